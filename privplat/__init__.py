@@ -1,0 +1,47 @@
+"""Measure what an image-privacy defense still leaks, beside what stays useful."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from privplat.api import per_image, results, run, summary
+    from privplat.core.context import Context
+    from privplat.core.data import Examples, Listing, Release, Rows, Target, Task
+    from privplat.core.hooks import hookimpl
+    from privplat.core.interfaces import Attack, Dataset, Defense, Metric, Model
+    from privplat.errors import ContractError, InputError, PrivplatError
+
+__all__ = [
+    "Attack",
+    "Context",
+    "ContractError",
+    "Dataset",
+    "Defense",
+    "Examples",
+    "InputError",
+    "Listing",
+    "Metric",
+    "Model",
+    "PrivplatError",
+    "Release",
+    "Rows",
+    "Target",
+    "Task",
+    "hookimpl",
+    "per_image",
+    "results",
+    "run",
+    "summary",
+]
+
+_HOMES = ("errors", "core.hooks", "api", "core.context", "core.data", "core.interfaces")
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use, lightest module first, so that reading results never imports torch.
+    if name in __all__:
+        for home in _HOMES:
+            module = import_module(f"privplat.{home}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'privplat' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from privplat.cli.main import main
+
+main()

@@ -1,0 +1,94 @@
+"""The Python API. Each function imports what it needs, so that reading results never loads torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from privplat.core.runner import Report
+
+RESULT_COLUMNS = ("defense", "attack", "target", "metric", "value", "low", "high", "floor")
+SUMMARY_COLUMNS = ("defense", "target", "role", "score", "low", "high", "attack", "verdict")
+
+
+def run(study: str | Path | None = None, /, *, progress: bool = True, **options: Any) -> pd.DataFrame:
+    """Run a study and store it. Returns one row for each defense, attack, target and metric.
+
+    `study` is a TOML file. `options` are those of `privplat run`, and replace the file's. Plugins are given by name
+    or as instances. The frame's `attrs` hold the run's `summary`, `steps`, `failures` and `warnings`.
+    """
+    report = evaluate(study, progress=progress, **options)
+    frame = _frame(report.results, RESULT_COLUMNS)
+    frame.attrs.update(summary=report.summary, steps=report.steps, failures=report.failures, warnings=report.warnings)
+    return frame
+
+
+def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **options: Any) -> Report:
+    """`run`, with the result as plain lists and dicts."""
+    from privplat.core.runner import run_study
+    from privplat.core.study import make_study
+    from privplat.progress import ProgressDisplay
+
+    checked = make_study(None if study is None else Path(study), options)
+    with ProgressDisplay(quiet=not progress) as display:
+        return run_study(checked, display)
+
+
+def results(store: str | Path | None = None, *, superseded: bool = False) -> pd.DataFrame:
+    """Every stored result."""
+    from privplat.storage import queries
+
+    return _frame(queries.read(store, superseded).results, RESULT_COLUMNS)
+
+
+def summary(store: str | Path | None = None, *, superseded: bool = False) -> pd.DataFrame:
+    """For each stored defense and target, the strongest attacker's score and the verdict."""
+    from privplat.storage import queries
+
+    return _frame(queries.read(store, superseded).summary, SUMMARY_COLUMNS)
+
+
+def per_image(result: Mapping[str, Any] | pd.Series[Any], store: str | Path | None = None) -> pd.DataFrame:
+    """The per-image values behind one row of results, with each image's file, subject and fold."""
+    import pandas as pd
+
+    from privplat.storage import queries
+
+    return pd.DataFrame(queries.per_image(store, result["evaluation"], result["attack"], result["metric"]))
+
+
+def list_plugins(folders: Iterable[Path] = ()) -> dict[str, Any]:
+    """Each kind's plugins with their parameters, and under `problems` those that could not be loaded."""
+    import pydantic_core
+
+    from privplat.core.plugin import parameter_model
+    from privplat.core.registry import KINDS, Registry
+
+    registry = Registry(folders)
+    listing: dict[str, Any] = {}
+    for kind in KINDS:
+        listing[f"{kind}s"] = [
+            {
+                "name": cls.full_name(),
+                "about": cls.about(),
+                "origin": registry.origins[cls],
+                "parameters": {
+                    key: {"required": True}
+                    if field.is_required()
+                    else {"default": pydantic_core.to_jsonable_python(field.get_default(call_default_factory=True))}
+                    for key, field in parameter_model(cls).model_fields.items()
+                },
+            }
+            for cls in registry.classes(kind)
+        ]
+    return listing | {"problems": registry.problems}
+
+
+def _frame(rows: list[dict[str, Any]], columns: tuple[str, ...]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(columns))

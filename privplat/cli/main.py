@@ -1,0 +1,161 @@
+"""The verbs. Heavy imports wait until a verb needs them, so that --help and `results` never load torch."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from privplat import api
+from privplat.cli import render, spreadsheet
+from privplat.errors import InputError, PrivplatError, unknown
+
+app = typer.Typer(
+    help="Measure what an image-privacy defense still leaks, beside what stays useful.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Dataset = Annotated[str | None, Option(metavar="PATH|NAME", help="A folder or file, or a name. Default: phantom.")]
+Size = Annotated[int | None, Option(metavar="PX", help="The images' side. Default: the dataset's, mostly 64.")]
+Limit = Annotated[int | None, Option(metavar="N", help="Use N images, taking whole subjects at random.")]
+Seed = Annotated[int | None, Option(metavar="S", help="Default: 0.")]
+Device = Annotated[str | None, Option(metavar="D", help="auto, cpu, cuda or cuda:N. Default: CUDA if there is one.")]
+Precision = Annotated[str | None, Option(metavar="P", help="Of training: auto, fp32 or bf16. Default: auto.")]
+PluginsDir = Annotated[list[Path] | None, Option(metavar="DIR", help="Load, and so run, the Python files in DIR.")]
+Store = Annotated[Path | None, Option(metavar="DIR", help="Default: $PRIVPLAT_STORE, or else ./.privplat.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    """Errors become messages, and what a plugin prints stays out of the output."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except PrivplatError as error:
+        render.message(f"error: {error}")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+@app.command()
+def run(
+    study: Annotated[Path | None, Argument(metavar="[STUDY.toml]", help="Options as a file.")] = None,
+    defense: Annotated[list[str] | None, Option(metavar="D", help="Such as colorspace:rgb-hsv. Repeatable.")] = None,
+    attack: Annotated[list[str] | None, Option(metavar="A", help="Repeatable. Default: all that fit.")] = None,
+    metric: Annotated[list[str] | None, Option(metavar="M", help="Repeatable. Default: all that fit.")] = None,
+    dataset: Dataset = None,
+    hide: Annotated[list[str] | None, Option(metavar="T", help="pixels, or a label column. Repeatable.")] = None,
+    keep: Annotated[list[str] | None, Option(metavar="T", help="Either option replaces both default lists.")] = None,
+    size: Size = None,
+    limit: Limit = None,
+    folds: Annotated[int | None, Option(metavar="K", help="Default: 3.")] = None,
+    split: Annotated[str | None, Option(metavar="HOW", help="roles (the default), cv-images or cv-subjects.")] = None,
+    seed: Seed = None,
+    device: Device = None,
+    precision: Precision = None,
+    max_leak: Annotated[
+        float | None, Option(metavar="X", help="The tolerance, 0.05 by default. If given, exit 3 unless none-found.")
+    ] = None,
+    plugins_dir: PluginsDir = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Cross defenses with attacks. Print leakage and utility, and store them."""
+    options = {name: value for name, value in locals().items() if name not in ("study", "as_json")}
+    with _working():
+        report = api.evaluate(study, **options)
+    if as_json:
+        _print_json({name: getattr(report, name) for name in ("results", "summary", "steps", "failures", "warnings")})
+    else:
+        render.findings(report.results, report.summary)
+    render.steps(report.steps, report.failures)
+    raise typer.Exit(report.exit_status)
+
+
+@app.command()
+def results(
+    store: Store = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print one row for each result.")] = False,
+    superseded: Annotated[bool, Option("--superseded", help="Include results of a defense's earlier code.")] = False,
+) -> None:
+    """Show what the store holds."""
+    from privplat.storage import queries
+    from privplat.storage.store import store_path
+
+    with _working():
+        if as_json and as_csv:
+            raise InputError("choose one of --json and --csv")
+        contents = queries.read(store, superseded)
+    if as_json:
+        _print_json({"results": contents.results, "summary": contents.summary})
+    elif as_csv:
+        spreadsheet.write(contents.results, api.RESULT_COLUMNS, sys.stdout)
+    else:
+        render.findings(contents.results, contents.summary)
+    if not contents.summary:
+        render.message(f"No results in {store_path(store)} yet. Try: privplat run --defense colorspace:rgb-hsv")
+    if contents.superseded and not superseded:
+        render.message(f"{contents.superseded} evaluations were replaced by later ones. --superseded shows them.")
+
+
+@app.command()
+def plugins(plugins_dir: PluginsDir = None, as_json: Json = False) -> None:
+    """List the defenses, attacks, metrics, datasets and models, with their parameters."""
+    with _working():
+        listing = api.list_plugins(plugins_dir or [])
+    if as_json:
+        _print_json(listing)
+    else:
+        render.plugins({kind: entries for kind, entries in listing.items() if kind != "problems"})
+    for problem in listing["problems"]:
+        render.message(f"warning: {problem}")
+
+
+@app.command()
+def reproduce(
+    paper: Annotated[str, Argument(metavar="PAPER", help="colorspace")],
+    dataset: Dataset = None,
+    keep: Annotated[str | None, Option(metavar="T", help="The label to classify. Default: the dataset's.")] = None,
+    size: Size = None,
+    limit: Limit = None,
+    folds: Annotated[int | None, Option(metavar="K", help="Default: the paper's 10.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Of the autoencoders. Default: the paper's 32.")] = None,
+    seed: Seed = None,
+    device: Device = None,
+    precision: Precision = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Run a paper's protocol, and print our figures beside the published ones."""
+    options = {name: value for name, value in locals().items() if name not in ("paper", "as_json")}
+    with _working():
+        if paper.lower() != "colorspace":
+            raise unknown("paper", paper, ["colorspace"])
+        from privplat.papers import colorspace
+
+        reproduction = colorspace.reproduce(**options)
+    if as_json:
+        _print_json(asdict(reproduction))
+    else:
+        for section in reproduction.sections:
+            render.table(section.title, section.header, section.rows, section.notes)
+    render.steps(reproduction.steps, reproduction.failures)
+    raise typer.Exit(1 if reproduction.failures else 0)
+
+
+def main() -> None:
+    app(prog_name="privplat")

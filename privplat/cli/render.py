@@ -1,0 +1,118 @@
+"""Results as text. Cells are never cut short, and names are never read as markup or terminal codes."""
+
+import re
+import sys
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SPLITS = {"roles": "of subject-disjoint roles", "cv-images": "by image", "cv-subjects": "by subject"}
+
+
+def _say(text: str = "") -> None:
+    print(_CONTROL.sub("?", text))
+
+
+def message(text: str) -> None:
+    print(_CONTROL.sub("?", text), file=sys.stderr)
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], notes: Iterable[str] = ()) -> None:
+    lines = [header, *rows]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    _say(title)
+    for line in lines:
+        _say("  " + "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    for note in notes:
+        _say(f"  {note}")
+    _say()
+
+
+def findings(results: Sequence[Row], summary: Sequence[Row]) -> None:
+    """One block for each setting, since results from different data, sizes or splits do not compare."""
+    by_evaluation = _grouped(results, lambda row: row["evaluation"])
+    for rows in _grouped(summary, lambda row: row["setting"]).values():
+        _heading(rows[0])
+        for row in rows:
+            _details(row, by_evaluation.get(row["evaluation"], []))
+        _summary(rows)
+
+
+def steps(counts: Mapping[str, int], failures: Sequence[str]) -> None:
+    sys.stdout.flush()
+    for failure in failures:
+        message(f"failed: {failure}")
+    message("steps: {computed} computed, {cached} cached, {failed} failed".format(**counts))
+
+
+def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:
+    for kind, entries in kinds.items():
+        rows = []
+        for entry in entries:
+            parameters = [f"{name}={info.get('default', '(required)')}" for name, info in entry["parameters"].items()]
+            rows.append([entry["name"], ", ".join(parameters), entry["about"]])
+        table(kind.capitalize(), ["name", "parameters", "what it is"], rows)
+
+
+def _heading(row: Row) -> None:
+    people = "" if row["subjects"] is None else f" of {row['subjects']} subjects"
+    folds = f"{row['folds']} fold{'s' * (row['folds'] > 1)} {_SPLITS[row['split']]}"
+    _say(f"{row['dataset']} ({row['fingerprint'][:8]}): {row['images']} images{people} at {row['size']} px")
+    _say(f"{folds}, seed {row['seed']}. Ranges are 95% intervals that resample subjects.")
+    for note in row["notes"]:
+        _say(note)
+    _say()
+
+
+def _details(evaluation: Row, results: Sequence[Row]) -> None:
+    numbers = {(row["attack"], row["metric"]): row for row in results if row["value"] is not None}
+    floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
+    rows = []
+    for attacker in evaluation["attackers"]:
+        name = attacker["attack"]
+        cells = [_interval(numbers[name, m], "value") if (name, m) in numbers else "-" for m in floors]
+        rows.append([name, *cells, "failed" if attacker["error"] else f"{attacker['score']:.3f}"])
+    if rows:
+        rows.append(["floor (no release)", *(f"{floor:.{_digits(floor)}f}" for floor in floors.values()), "0"])
+        what = "Leakage" if evaluation["role"] == "hide" else "Utility"
+        table(f"{what} of {evaluation['target']} from {_defense(evaluation)}", ["attack", *floors, "score"], rows)
+    for row in results:
+        if isinstance(row["table"], dict) and "counts" in row["table"] and not numbers:
+            classes = row["table"]["classes"]
+            counts = [[name, *map(str, line)] for name, line in zip(classes, row["table"]["counts"], strict=True)]
+            table(f"{row['metric']} of {row['attack']}", ["true \\ guessed", *classes], counts)
+
+
+def _summary(evaluations: Sequence[Row]) -> None:
+    rows, notes = [], []
+    for row in evaluations:
+        score = "-" if row["score"] is None else _interval(row, "score", 3)
+        rows.append([_defense(row), row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or ""])
+        remarks = [row["reason"]] if row["reason"] and row["verdict"] != "leak" else []
+        notes += [f"! {row['defense']}, {row['target']}: {remark}" for remark in remarks + row["flags"]]
+    demo = " on demonstration data" if evaluations[0]["demo"] else ""
+    title = f"Summary{demo}: the strongest attacker's score, from 0 (the floor) to 1 (perfect)"
+    table(title, ["defense", "role", "target", "score", "attack", "verdict"], rows, notes)
+
+
+def _defense(row: Row) -> str:
+    return row["defense"] + (" (superseded)" if row.get("superseded") else "")
+
+
+def _digits(value: float) -> int:
+    size = abs(value)
+    return 1 if size >= 10 else 3 if size >= 0.1 or size == 0 else 4 if size >= 0.01 else 5
+
+
+def _interval(row: Row, name: str, digits: int | None = None) -> str:
+    digits = _digits(row[name]) if digits is None else digits
+    return f"{row[name]:.{digits}f} [{row['low']:.{digits}f}, {row['high']:.{digits}f}]"
+
+
+def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Hashable, list[Row]]:
+    groups: dict[Hashable, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups

@@ -1,0 +1,1 @@
+"""Interfaces, splits, statistics and the runner. Knows no particular plugin."""

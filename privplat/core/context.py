@@ -1,0 +1,80 @@
+"""Where and how a step runs: seed, device, precision and progress."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from privplat.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass
+class Context:
+    """What the platform tells a running plugin. Every plugin has one as `self.context`."""
+
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: str = "fp32"
+    progress: Callable[[float], None] = lambda share: None
+    curves: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type to train in. Releases and scores never use less than float32."""
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def track(self, items: Sequence[T]) -> Iterator[T]:
+        """Iterate, and show the user how far the loop has come."""
+        for done, item in enumerate(items):
+            self.progress(done / len(items))
+            yield item
+
+    def record(self, curve: str, value: float) -> None:
+        """Add a point to a training curve, which is stored with the step."""
+        self.curves.setdefault(curve, []).append(float(value))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, which plugins tend to use, and give the caller's state back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device {name}: PyTorch finds {torch.cuda.device_count()} CUDA devices. Use --device cpu")
+    return device
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """bf16 only where the hardware has it: emulated, it is slower than fp32."""
+    if name != "auto":
+        return name
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def device_name(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"

@@ -1,0 +1,122 @@
+"""What plugins are handed, and what they hand back."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[Any]
+ImageSource = Path | Array | Callable[[], Array]
+
+BATCH = 128
+
+
+class Rows:
+    """Images [N, 3, H, W] or vectors [N, D], held compactly.
+
+    Indexing gives a new float32 tensor on the step's device, with images in 0..1: `rows[:]` is all of them.
+    """
+
+    def __init__(self, array: Array, device: torch.device | str = "cpu") -> None:
+        self._array = array
+        self.device = torch.device(device)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def kind(self) -> str:
+        """`vectors` or `images`."""
+        return "vectors" if self._array.ndim == 2 else "images"
+
+    def __getitem__(self, index: Any) -> Tensor:
+        part = np.array(self._array[index.cpu().numpy() if isinstance(index, Tensor) else index], order="C")
+        values = torch.from_numpy(part).to(self.device).float()
+        return values.div_(np.iinfo(part.dtype).max) if part.dtype.kind == "u" else values
+
+    def batches(self, size: int = BATCH) -> Iterator[Tensor]:
+        for start in range(0, len(self), size):
+            yield self[start : start + size]
+
+    def take(self, index: Array) -> "Rows":
+        """A copy of some rows, which keeps no reference to the others."""
+        return Rows(np.asarray(self._array[index]), self.device)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Something to recover: `pixels`, or a `label` column whose values index `classes`."""
+
+    name: str
+    kind: str
+    classes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The data of one role: what a defense or a model is fitted on, or what an attacker learns from."""
+
+    images: Rows
+    """Originals. For a later defense in a chain, the release of the one before it."""
+    subjects: Array
+    """[N] integers, equal for images of one person."""
+    labels: Mapping[str, Array] = field(default_factory=dict)
+    """For each label target, [N] class indices, with -1 where the label is missing."""
+    hide: tuple[Target, ...] = ()
+    keep: tuple[Target, ...] = ()
+    features: Mapping[str, Rows] = field(default_factory=dict)
+    """The outputs that `Defense.features` asked for."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """What a defense that can fail returns: every image's output, and `ok` [N], false where it failed."""
+
+    values: Tensor
+    ok: Tensor
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that an attacker has. The victims come in random order, without their truth."""
+
+    target: Target
+    learn: Examples
+    """The attacker's own originals, with their subjects and the target's labels."""
+    learn_release: Rows
+    victims: Rows
+    """The victims' releases."""
+    query: Callable[[Tensor], Tensor]
+    """Run the fitted defense on images of the attacker's choice."""
+    public: Callable[[], Mapping[str, Any]]
+    """Load the models that the defense makes public."""
+    earlier: Mapping[str, Rows] = field(default_factory=dict)
+    """The guesses about the same victims that `Attack.builds_on` asked for."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A dataset before it is decoded. Every sequence has one entry for each image."""
+
+    files: Sequence[str]
+    """Unique names that do not change when the dataset moves."""
+    images: Sequence[ImageSource]
+    """Files, uint8 or uint16 arrays [H, W] or [H, W, 3], or functions that make such arrays."""
+    subjects: Sequence[str] | None = None
+    labels: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    hide: Sequence[str] = ("pixels",)
+    keep: Sequence[str] = ()
+    size: int = 64
+    """The side in pixels to work at, unless the user chooses another."""
+    demo: bool = False
+    """Whether these are made-up images, which every result must then say."""
+    notes: Sequence[str] = ()

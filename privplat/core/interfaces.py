@@ -1,0 +1,135 @@
+"""The classes that plugins extend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from privplat.core.data import Array, Examples, Listing, Release, Target, Task
+from privplat.core.plugin import Plugin
+
+
+class Fittable(Plugin):
+    """A plugin that may learn from data. It is fitted once, saved, and loaded into a new instance for each use."""
+
+    reads_labels: ClassVar[bool] = True
+    """Set to False if `fit` needs neither labels nor targets: studies with other targets then share the fit."""
+
+    def fit(self, data: Examples) -> None:
+        """Learn from `data`, and keep what was learned in attributes."""
+
+    def state(self) -> dict[str, Any]:
+        """What `fit` learned, as tensors, arrays and JSON values. Override it and `load` to keep anything else."""
+        given = {*self.parameters, "_parameters", "context", "models"}
+        return {key: value for key, value in vars(self).items() if key not in given}
+
+    def load(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    @classmethod
+    def learns(cls) -> bool:
+        return cls.fit is not Fittable.fit
+
+
+class Model(Fittable, ABC):
+    """A function of images, fixed or trained, that defenses and attacks share."""
+
+    @abstractmethod
+    def apply(self, images: Tensor) -> Tensor:
+        """Float [N, 3, H, W] in 0..1 -> [N, ...]."""
+
+
+class UsesModels(Plugin):
+    models: Mapping[str, Model]
+
+    def uses(self) -> Mapping[str, str]:
+        """Models to have ready as `self.models[key]`, fitted once on the originals of this plugin's role."""
+        return {}
+
+
+class Defense(Fittable, UsesModels, ABC):
+    """Turns images into what gets published."""
+
+    accepts: ClassVar[tuple[str, ...]] = ("images",)
+    """What it can follow in a chain: `images`, `vectors` or both."""
+
+    if TYPE_CHECKING:
+        release: Callable[..., Tensor | Release]  # Its keyword arguments are each defense's own.
+    else:
+
+        @abstractmethod
+        def release(self, images: Tensor) -> Tensor | Release:
+            """Float [N, 3, H, W] in 0..1 -> the same, or vectors [N, D]."""
+
+    def features(self) -> Mapping[str, str]:
+        """Models whose outputs are computed once and shared.
+
+        They arrive as `data.features[key]` in `fit`, and as keyword arguments of `release`.
+        """
+        return {}
+
+    def public(self) -> Mapping[str, Any]:
+        """Fitted models that the threat model lets attackers read."""
+        return {}
+
+
+class Attack(UsesModels, ABC):
+    """Recovers a target from releases. Aimed at a kept target, it measures utility."""
+
+    targets: ClassVar[tuple[str, ...]]
+    """The kinds of target that it fits: `pixels`, `label`."""
+    releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
+    knows: ClassVar[str] = "informed"
+    """`informed` learns on the defense's output, `naive` on undefended data, and `own-model` is the model that the
+    defense was tuned against, which never counts as utility."""
+
+    @abstractmethod
+    def guess(self, task: Task) -> Tensor:
+        """For each victim: an image [N, 3, H, W] in 0..1, or class scores [N, C] of which the largest is the answer."""
+
+    def builds_on(self) -> Mapping[str, str]:
+        """Attacks to run first. Their guesses arrive as `task.earlier[key]`."""
+        return {}
+
+
+class Metric(Plugin, ABC):
+    """Compares guesses with the truth, image by image, so that subjects can be resampled."""
+
+    targets: ClassVar[tuple[str, ...]]
+    output: ClassVar[str] = "number"
+    """`number`, or `table` for a table or a curve."""
+
+    @abstractmethod
+    def measure(self, guess: Tensor, truth: Tensor) -> Tensor:
+        """A batch of guesses and their truth (images, or class indices [N]) -> per-image values [N] or [N, K]."""
+
+    def combine(self, values: Array, weights: Array) -> Array:
+        """The metric [B], with image n counted `weights[b, n]` times. By default, the mean."""
+        return weights @ values / weights.sum(axis=1)
+
+    def floor(self, values: Array) -> float:
+        """The best result with no release, given the values of the mean image or the class prior as the guess."""
+        return float(self.combine(values, np.ones((1, len(values))))[0])
+
+    def table(self, values: Array, target: Target) -> Any:
+        """The result as JSON values, where `output` is `table`."""
+        raise NotImplementedError(f"{self.name} declares a table but has no table()")
+
+
+class Dataset(Plugin, ABC):
+    """Lists images with their subjects and labels. One that reads from disk declares a `path` parameter."""
+
+    fallback: ClassVar[bool] = False
+    """Whether it is tried only after the more specific layouts."""
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        """Whether `--dataset PATH` means this layout."""
+        return False
+
+    @abstractmethod
+    def load(self) -> Listing:
+        """List the images. The platform decodes them."""

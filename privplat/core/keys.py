@@ -1,0 +1,48 @@
+"""Content keys: equal for equal work, wherever its files lie."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic_core
+
+from privplat.core.plugin import Plugin
+from privplat.core.sources import code_of
+
+
+def digest(*parts: Any) -> str:
+    """A hash of JSON values, arrays, dataclasses, plugins and the contents of paths."""
+    return hashlib.sha256(json.dumps(parts, default=_encode, sort_keys=True).encode()).hexdigest()
+
+
+def derive_seed(*parts: Any) -> int:
+    """A seed that depends on these parts only, so that adding work to a study changes no other step's draws."""
+    return int(digest(*parts)[:8], 16) >> 1
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Plugin):
+        code = code_of(type(value))
+        # A text parameter can name a file too, such as a model that is either a name or a file.
+        files = {k: Path(v) for k, v in value.parameters.items() if isinstance(v, str) and os.path.isfile(v)}  # noqa: PTH113
+        return [value.full_name(), code.digest, code.versions, value.parameters, files]
+    if isinstance(value, np.ndarray):
+        return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, Path):
+        if value.is_dir():
+            return {file.relative_to(value).as_posix(): file for file in value.rglob("*") if file.is_file()}
+        return file_digest(value) if value.is_file() else f"missing {value}"
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return pydantic_core.to_jsonable_python(value)

@@ -1,0 +1,97 @@
+"""What all plugins share: a name, and parameters that are declared once as annotated class attributes."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import pydantic
+
+from privplat.core.context import Context
+from privplat.errors import ContractError, InputError, unknown
+
+_INTERFACE_MODULES = (__name__, "privplat.core.interfaces")
+
+
+class Plugin:
+    name: ClassVar[str]
+    variant: ClassVar[str | None] = None
+    """Which member of a family this is: the `linear` of `inversion:linear`."""
+    positional: ClassVar[str | None] = None
+    """The parameter that a bare first item sets: the `spaces` of `colorspace:rgb-hsv`."""
+
+    context: Context
+
+    def __init__(self, **parameters: Any) -> None:
+        model = parameter_model(type(self))
+        for key in parameters.keys() - model.model_fields.keys():
+            raise unknown(f"{self.full_name()} parameter", key, model.model_fields)
+        try:
+            self._parameters = dict(model(**parameters))
+        except pydantic.ValidationError as error:
+            raise InputError(f"{self.full_name()}: {explain(error)}") from None
+        vars(self).update(self._parameters)
+        self.context = Context()
+
+    @classmethod
+    def full_name(cls) -> str:
+        return f"{cls.name}:{cls.variant}" if cls.variant else cls.name
+
+    @classmethod
+    def about(cls) -> str:
+        """The first line of the class's docstring."""
+        return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self._parameters}
+
+    @property
+    def label(self) -> str:
+        """The one spelling of this plugin and its parameters, as results show it. Defaults are left out."""
+        fields = parameter_model(type(self)).model_fields
+        parameters = self.parameters
+        items = [self.variant] if self.variant else []
+        if self.positional and not self.variant:
+            items.append(str(parameters.pop(self.positional)))
+        items += [f"{key}={value}" for key, value in sorted(parameters.items()) if value != fields[key].default]
+        return f"{self.name}:{','.join(items)}" if items else self.name
+
+    def fresh(self, context: Context) -> Self:
+        """A new, unfitted instance, so that no state passes from one step to another."""
+        twin = type(self)(**self.parameters)
+        twin.context = context
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"
+
+
+@functools.cache
+def parameter_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
+    """The validator of a plugin's parameters."""
+    reserved = {key for base in cls.__mro__ if base.__module__ in _INTERFACE_MODULES for key in base.__annotations__}
+    fields: dict[str, Any] = {
+        key: (hint, getattr(cls, key, ...))
+        for key, hint in typing.get_type_hints(cls, include_extras=True).items()
+        if key not in reserved and not key.startswith("_") and ClassVar not in (hint, typing.get_origin(hint))
+    }
+    config = pydantic.ConfigDict(allow_inf_nan=False, validate_default=True, protected_namespaces=())
+    try:
+        return pydantic.create_model(cls.__name__, __config__=config, **fields)
+    except pydantic.PydanticSchemaGenerationError:
+        raise ContractError(
+            f"{cls.__name__}: annotated attributes are parameters, and one has a type that cannot be typed on a "
+            "command line. Start its name with an underscore if it is fitted state"
+        ) from None
+
+
+def explain(error: pydantic.ValidationError) -> str:
+    def one(problem: Mapping[str, Any]) -> str:
+        name = problem["loc"][0] if problem["loc"] else "options"
+        if problem["type"] == "missing":
+            return f"{name} is required"
+        return f"{name}={problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}"
+
+    return "; ".join(one(problem) for problem in error.errors())

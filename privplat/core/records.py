@@ -1,0 +1,170 @@
+"""Turns an evaluation's finished steps into the rows that the store keeps."""
+
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pydantic_core
+
+from privplat.core import verdicts
+from privplat.core.cohort import Cohort
+from privplat.core.graph import Executor, Hardware, Step, ancestry
+from privplat.core.keys import derive_seed, digest
+from privplat.core.plan import Cell, Evaluation, Measurement
+from privplat.core.plugin import Plugin
+from privplat.core.selection import chain_label
+from privplat.core.sources import code_of
+from privplat.core.study import Study
+from privplat.errors import some
+from privplat.storage import schema
+
+FEW_SUBJECTS = 30
+
+
+class Recorder:
+    def __init__(self, study: Study, cohort: Cohort, hardware: Hardware, executor: Executor) -> None:
+        self._study, self._cohort, self._hardware, self._executor = study, cohort, hardware, executor
+        self._setting_key = digest(cohort.fingerprint, cohort.size, study.split, study.folds, study.seed)
+
+    def setting(self) -> schema.Setting:
+        study, cohort = self._study, self._cohort
+        return schema.Setting(
+            key=self._setting_key,
+            dataset=cohort.name,
+            fingerprint=cohort.fingerprint,
+            size=cohort.size,
+            split=study.split,
+            folds=study.folds,
+            seed=study.seed,
+            images=len(cohort.files),
+            subjects=None if cohort.subject_names is None else len(set(cohort.subject_names)),
+            demo=cohort.demo,
+            notes=cohort.notes,
+            files=cohort.files,
+            subject_names=cohort.subject_names,
+        )
+
+    def evaluation(self, planned: Evaluation, run_id: int) -> schema.Evaluation:
+        victims = planned.victims
+        defense, target = chain_label(planned.chain), victims.target
+        releases = [step.key for step in planned.releases]
+        sides = [[side.learn, side.score] for side in planned.sides]
+        record = schema.Evaluation(
+            key=digest(self._setting_key, defense, releases, sides, target.name.casefold(), planned.role),
+            setting_key=self._setting_key,
+            run_id=run_id,
+            defense=defense,
+            parameters=[_parameters(defense) for defense in planned.chain],
+            target=target.name,
+            role=planned.role,
+            classes=list(target.classes),
+            tolerance=verdicts.DEFAULT_TOLERANCE if self._study.max_leak is None else self._study.max_leak,
+            victims=np.stack([victims.rows, victims.folds], axis=1).astype(np.int32),
+            attempts=[attempt for cell in planned.cells for attempt in self._attempt(planned, cell)],
+        )
+        self.conclude(planned, record)
+        return record
+
+    def conclude(self, planned: Evaluation, record: schema.Evaluation) -> None:
+        """Set the score, verdict and flags from all of the record's attempts."""
+        finished = {attempt.attack: attempt.values for attempt in record.attempts if attempt.values is not None}
+        seed = derive_seed(self._study.seed, "resample")
+        best = verdicts.strongest(planned.victims.target.kind, finished, planned.victims.subjects, seed)
+        for name, value in asdict(best).items():
+            setattr(record, name, value)
+        record.verdict = record.reason = None
+        if planned.role == "hide" and self._study.split == "roles":
+            record.verdict, record.reason = verdicts.verdict(best, record.tolerance)
+        elif planned.role == "hide":
+            record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
+        record.flags = list(self._flags(planned, record))
+
+    def _attempt(self, planned: Evaluation, cell: Cell) -> Iterator[schema.Attempt]:
+        outcome = self._executor.outcomes[cell.score.key]
+        if outcome.status == "skipped":
+            return
+        attempt = schema.Attempt(
+            attack=cell.attack.label,
+            knows=cell.attack.knows,
+            parameters=_parameters(cell.attack),
+            step_key=cell.score.key,
+            error=outcome.error,
+        )
+        if outcome.done:
+            scored = self._executor.result(cell.score)
+            attempt.score, attempt.low, attempt.high = (scored.meta[name] for name in ("value", "low", "high"))
+            attempt.values = np.array(scored.arrays["values"])
+            attempt.results = [
+                self._result(measurement, [*planned.chain, cell.attack, measurement.metric])
+                for measurement in cell.measurements
+                if all(self._executor.outcomes[step.key].done for step in (measurement.step, measurement.floor) if step)
+            ]
+        yield attempt
+
+    def _result(self, measurement: Measurement, plugins: Sequence[Plugin]) -> schema.Result:
+        measured = self._executor.result(measurement.step)
+        outcome = self._executor.outcomes[measurement.step.key]
+        lineage = ancestry([measurement.step])
+        return schema.Result(
+            metric=measurement.metric.label,
+            parameters=_parameters(measurement.metric),
+            **measured.meta,
+            **(self._executor.result(measurement.floor).meta if measurement.floor else {}),
+            device=outcome.device,
+            precision=self._hardware.precision,
+            versions=_versions(lineage, plugins),
+            created=outcome.finished,
+            seconds=sum(self._executor.outcomes[step.key].seconds for step in lineage),
+            step_key=measurement.step.key,
+            values=np.array(measured.arrays["values"]),
+        )
+
+    def _flags(self, planned: Evaluation, record: schema.Evaluation) -> Iterator[str]:
+        """Reasons to trust this row less."""
+        victims, target = planned.victims, planned.victims.target
+        if failed := [attempt.attack for attempt in record.attempts if attempt.error is not None]:
+            yield f"{some(failed)} did not finish, so the score may be too low"
+        if not record.attempts:
+            yield "none of the chosen attacks fits this target and this release"
+        if (subjects := len(np.unique(victims.subjects))) < FEW_SUBJECTS:
+            yield f"only {subjects} subjects were attacked, so the interval is unreliable"
+        if lost := self._failed_releases(planned):
+            yield f"the defense failed on {lost} of {len(victims.rows)} victims' images, which are scored as released"
+        if target.kind != "label":
+            return
+        labels = self._cohort.labels[target.name]
+        if unlabelled := int((labels < 0).sum()):
+            yield f"{unlabelled} images have no label and sit out"
+        unseen = {int(c) for side in planned.sides for c in np.setdiff1d(labels[side.score], labels[side.learn])}
+        if unseen:
+            names = some([target.classes[index] for index in sorted(unseen)])
+            yield f"in some fold the attacker had no example of class {names}, so the score may be too low"
+        if backwards := [one.attack for one in record.attempts if one.high is not None and one.high < 0]:
+            yield f"{some(backwards)} is reliably worse than chance, so another reading of its answers may leak"
+
+    def _failed_releases(self, planned: Evaluation) -> int:
+        count = 0
+        for step, side in zip(planned.releases, planned.sides, strict=True):
+            if self._executor.outcomes[step.key].done:
+                arrays = self._executor.result(step).arrays
+                count += int(np.isin(side.score, arrays["rows"][~arrays["ok"]]).sum())
+        return count
+
+
+def _parameters(plugin: Plugin) -> dict[str, Any]:
+    return pydantic_core.to_jsonable_python(plugin.parameters)
+
+
+def _versions(lineage: Sequence[Step], plugins: Sequence[Plugin]) -> dict[str, str]:
+    """Every library that the steps and plugins behind a result import."""
+    versions = dict(_OWN_VERSIONS)
+    models = [step.arguments["model"] for step in lineage if "model" in step.arguments]
+    for code in {step.function for step in lineage} | {type(plugin) for plugin in [*plugins, *models]}:
+        versions |= code_of(code).versions
+    return dict(sorted(versions.items()))
+
+
+_OWN_VERSIONS = {"privplat": importlib.metadata.version("privplat"), "python": platform.python_version()}

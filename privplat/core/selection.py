@@ -1,0 +1,103 @@
+"""Which plugins a study runs, and which attacks go with which target."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from privplat.core.checks import check_class
+from privplat.core.data import Target
+from privplat.core.interfaces import Attack, Defense, Metric
+from privplat.core.keys import digest
+from privplat.core.plugin import Plugin
+from privplat.core.registry import Registry, of_type
+from privplat.core.study import Study
+from privplat.errors import InputError
+
+P = TypeVar("P", bound=Plugin)
+Chain = tuple[Defense, ...]
+
+
+def chain_label(chain: Sequence[Plugin]) -> str:
+    return "+".join(defense.label for defense in chain)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """An attack, and the kinds of release on which it is to run."""
+
+    attack: Attack
+    kinds: tuple[str, ...]
+
+
+class Selection:
+    def __init__(self, study: Study, registry: Registry) -> None:
+        self._registry = registry
+        chains: list[Chain] = []
+        for choice in study.defense:
+            if isinstance(choice, str):
+                chains += registry.defenses(choice)
+            else:
+                chains.append(tuple(of_type(self._create("defense", [choice]), Defense)))
+        self.chains = _once_each(chains)
+        self._attacks = _unique(of_type(self._create("attack", study.attack), Attack))
+        self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))
+
+    def _create(self, kind: str, choices: Iterable[str | Plugin]) -> list[Plugin]:
+        plugins = []
+        for choice in choices:
+            if isinstance(choice, str):
+                plugins += self._registry.create(kind, choice)
+            else:
+                check_class(type(choice))
+                if extra := sorted(vars(choice).keys() - vars(choice.fresh(choice.context)).keys()):
+                    raise InputError(f"{choice.label}: steps make new instances, so {extra[0]} must be a parameter")
+                plugins.append(choice)
+        return plugins
+
+    def require_fit(self, targets: Sequence[Target]) -> None:
+        """Refuse, before any training, a named attack or metric that has nothing to work on."""
+        kinds = {target.kind for target in targets}
+        named: list[Attack | Metric] = [*self._attacks, *self._metrics]
+        for plugin in named:
+            if not kinds & set(plugin.targets):
+                raise InputError(
+                    f"{plugin.label} needs a {' or '.join(plugin.targets)} target, but the study has only "
+                    f"{', '.join(target.name for target in targets)}. Add one with --hide or --keep"
+                )
+
+    def attacks(self, target: Target, role: str) -> list[Pairing]:
+        """The named attacks that fit, or all that fit if none is named.
+
+        A kept target is always measured: all that fit stand in on any kind of release that the named ones miss.
+        """
+
+        def fits(attack: Attack) -> bool:
+            return target.kind in attack.targets and not (role == "keep" and attack.knows == "own-model")
+
+        pairings = [Pairing(attack, tuple(attack.releases)) for attack in self._attacks if fits(attack)]
+        if self._attacks and role == "hide":
+            return pairings
+        covered = {kind for pairing in pairings for kind in pairing.kinds}
+        for attack in filter(fits, of_type(self._registry.defaults("attack"), Attack)):
+            if kinds := tuple(kind for kind in attack.releases if kind not in covered):
+                pairings.append(Pairing(attack, kinds))
+        return pairings
+
+    def metrics(self, target: Target) -> list[Metric]:
+        """The named metrics that fit the target, or all that fit if no named one does."""
+        named = [metric for metric in self._metrics if target.kind in metric.targets]
+        return named or [m for m in of_type(self._registry.defaults("metric"), Metric) if target.kind in m.targets]
+
+
+def _unique(plugins: list[P]) -> list[P]:
+    return [plugin for (plugin,) in _once_each([(plugin,) for plugin in plugins])]
+
+
+def _once_each(chains: list[tuple[P, ...]]) -> list[tuple[P, ...]]:
+    """Results are told apart by label, so different plugins must not share one."""
+    by_label: dict[str, tuple[P, ...]] = {}
+    for chain in chains:
+        first = by_label.setdefault(chain_label(chain), chain)
+        if first is not chain and digest(first) != digest(chain):
+            raise InputError(f"two different plugins are both called {chain_label(chain)}: rename one")
+    return list(by_label.values())

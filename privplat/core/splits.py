@@ -1,0 +1,89 @@
+"""Who fits the defense, who teaches the attacker, and who is attacked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from privplat.core.data import Array
+from privplat.errors import InputError
+
+FEWEST_IN_ROLE = 2
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Row numbers of the attacker's own data and of the victims."""
+
+    learn: Array
+    score: Array
+
+
+@dataclass(frozen=True)
+class Fold:
+    fit: Array
+    hide: Sides
+    keep: Sides
+
+    def sides(self, role: str) -> Sides:
+        return self.hide if role == "hide" else self.keep
+
+
+def roles(subjects: Array, folds: int, seed: int) -> list[Fold]:
+    """Three roles with no subject in common, rotated one way.
+
+    A fold's attacker learns on the groups that follow its victims, and on fewer than half of all groups, so no two
+    folds train on each other. Fewer than three folds run the first rotations of three.
+    """
+    count = max(folds, 3)
+    group = _groups(subjects, count, seed)
+    generator = np.random.default_rng(seed)
+    result = []
+    for fold in range(folds):
+        distance = (group - fold) % count
+        learns = (distance >= 1) & (distance <= (count - 1) // 2)
+        sides = _shuffled(np.flatnonzero(learns), np.flatnonzero(distance == 0), generator)
+        result.append(Fold(np.flatnonzero(~learns & (distance != 0)), sides, sides))
+    return result
+
+
+def held_out(subjects: Array | None, strata: Array, folds: int, seed: int) -> list[Fold]:
+    """Stratified cross-validation, of subjects if they are given and otherwise of images.
+
+    The defense and the kept targets train on all folds but one. The attacker of a hidden target owns that one, and
+    attacks the defense's training data. These roles overlap, so they give no verdict.
+    """
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    if folds < 2:
+        raise InputError("cross-validation needs at least 2 folds")
+    _require_subjects(np.arange(len(strata)) if subjects is None else subjects, folds)
+    splitter = (StratifiedKFold if subjects is None else StratifiedGroupKFold)(folds, shuffle=True, random_state=seed)
+    try:
+        parts = list(splitter.split(strata, strata, subjects))
+    except ValueError as error:
+        raise InputError(f"cannot make {folds} stratified folds: {error}") from None
+    generator = np.random.default_rng(seed)
+    return [Fold(train, _shuffled(test, train, generator), _shuffled(train, test, generator)) for train, test in parts]
+
+
+def _shuffled(learn: Array, score: Array, generator: np.random.Generator) -> Sides:
+    # Files are often sorted by person or by class, so their order would tell an attacker the truth.
+    return Sides(learn, generator.permutation(score))
+
+
+def _groups(subjects: Array, count: int, seed: int) -> Array:
+    """Each image's group. Subjects are dealt out at random, the most photographed first, to keep groups even."""
+    _require_subjects(subjects, count)
+    _, subject, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    order = order[np.argsort(-sizes[order], kind="stable")]
+    lap, place = np.divmod(np.arange(len(order)), count)
+    group = np.empty(len(order), dtype=np.int64)
+    group[order] = np.where(lap % 2 == 0, place, count - 1 - place)
+    return group[subject]
+
+
+def _require_subjects(subjects: Array, groups: int) -> None:
+    have, need = len(np.unique(subjects)), groups * FEWEST_IN_ROLE
+    if have < need:
+        raise InputError(f"too few subjects: {groups} groups need at least {need}, and the data has {have}")

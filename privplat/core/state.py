@@ -1,0 +1,56 @@
+"""Saves what a plugin learned as arrays and JSON, never as a pickle, and loads it into a new instance."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from privplat.core.context import Context
+from privplat.core.interfaces import Fittable
+from privplat.errors import ContractError
+from privplat.storage.artifacts import Artifact
+
+F = TypeVar("F", bound=Fittable)
+
+
+def pack(state: Mapping[str, Any]) -> Artifact:
+    artifact = Artifact({}, {"tensors": {}, "values": {}})
+    for name, value in state.items():
+        if isinstance(value, Tensor):
+            artifact.meta["tensors"][name] = str(value.dtype).removeprefix("torch.")
+            artifact.arrays[name] = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            artifact.arrays[name] = np.asarray(value)
+        elif _survives_json(value):
+            artifact.meta["values"][name] = value
+        else:
+            raise ContractError(
+                f"its fitted attribute {name!r} ({type(value).__name__}) is not a tensor, an array or a JSON value. "
+                "Override state() and load() to save it as those"
+            )
+    return artifact
+
+
+def restore(plugin: F, saved: Artifact | None, context: Context, **attributes: Any) -> F:
+    """A new instance of `plugin`, with its saved state if it has one."""
+    twin = plugin.fresh(context)
+    vars(twin).update(attributes)
+    if saved is not None:
+        state = dict(saved.meta["values"])
+        for name, array in saved.arrays.items():
+            state[name] = np.array(array)
+            if dtype := saved.meta["tensors"].get(name):
+                state[name] = torch.from_numpy(state[name]).to(context.device, getattr(torch, dtype))
+        twin.load(state)
+    return twin
+
+
+def _survives_json(value: Any) -> bool:
+    """JSON would turn the keys of {1: 2} into text. A tuple coming back as a list does no harm."""
+    try:
+        return bool(json.loads(json.dumps(value)) == (list(value) if isinstance(value, tuple) else value))
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,111 @@
+"""A study: everything that one run is asked to do. It comes from options, from a TOML file, or from both."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import BeforeValidator, Field
+
+from privplat.core.plugin import Plugin, explain
+from privplat.errors import InputError, unknown
+
+MAX_SIZE = 512
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _name_or_plugin(value: Any) -> Any:
+    value = value() if isinstance(value, type) and issubclass(value, Plugin) else value
+    if not isinstance(value, str | Path | Plugin):
+        raise ValueError("must be a name or a plugin")
+    return value if isinstance(value, Plugin) else str(value).strip()
+
+
+def _device(value: Any) -> Any:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", value := str(value).strip().lower()):
+        raise ValueError("must be auto, cpu, cuda or cuda:N")
+    return value
+
+
+Named = Annotated[str | Plugin, BeforeValidator(_name_or_plugin)]
+Plugins = Annotated[list[Named], BeforeValidator(_listed)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class Study(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(arbitrary_types_allowed=True, frozen=True, allow_inf_nan=False)
+
+    defense: Plugins = []
+    attack: Plugins = []
+    metric: Plugins = []
+    dataset: Named = "phantom"
+    hide: Names = []
+    keep: Names = []
+    size: int | None = Field(None, ge=16, le=MAX_SIZE)
+    limit: int | None = Field(None, ge=1)
+    split: Annotated[Literal["roles", "cv-images", "cv-subjects"], BeforeValidator(_lower)] = "roles"
+    folds: int = Field(3, ge=1, le=100)
+    seed: int = Field(0, ge=0, lt=2**32)
+    device: Annotated[str, BeforeValidator(_device)] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_lower)] = "auto"
+    max_leak: float | None = Field(None, ge=0, le=1)
+    plugins_dir: Annotated[list[Path], BeforeValidator(_listed)] = []
+    store: Path | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", fallback=lambda plugin: plugin.label)
+
+
+def make_study(file: Path | None, options: Mapping[str, Any]) -> Study:
+    """The study in `file`, if any, with each option that is not None put in place of the file's."""
+    values = _read(file) if file is not None else {}
+    values |= _by_field({key: value for key, value in options.items() if value is not None})
+    try:
+        study = Study(**values)
+    except pydantic.ValidationError as error:
+        raise InputError(explain(error)) from None
+    if not study.defense:
+        raise InputError("name at least one defense, such as --defense none. `privplat plugins` lists them")
+    return study
+
+
+def _by_field(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys may be spelled as options are, in any case, and lists in the plural."""
+    result = {}
+    for key, value in values.items():
+        name = key.lower().replace("-", "_")
+        name = name if name in Study.model_fields else name.removesuffix("s")
+        if name not in Study.model_fields:
+            raise unknown("option", key, Study.model_fields)
+        if name in result:
+            raise InputError(f"the option {name} is given twice")
+        result[name] = value
+    return result
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        values = _by_field(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError, InputError) as error:
+        raise InputError(f"the study {file} cannot be read: {error}") from None
+
+    def beside(path: Any) -> Any:
+        return file.parent / Path(path).expanduser() if isinstance(path, str) else path
+
+    # Paths are relative to the file, so that a study means the same from any folder.
+    if isinstance(values.get("dataset"), str) and beside(values["dataset"]).exists():
+        values["dataset"] = beside(values["dataset"]).absolute()
+    if "store" in values:
+        values["store"] = beside(values["store"])
+    if "plugins_dir" in values:
+        values["plugins_dir"] = [beside(path) for path in _listed(values["plugins_dir"])]
+    return values

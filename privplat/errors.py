@@ -1,0 +1,38 @@
+"""Errors that are shown to users as a message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class PrivplatError(Exception):
+    """Something went wrong, and the message says what."""
+
+
+class InputError(PrivplatError):
+    """A name, option or file that the user gave cannot be used."""
+
+
+class ContractError(PrivplatError):
+    """A plugin returned something that its interface does not allow."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a mistyped name, with the nearest valid one."""
+    choices = {choice.casefold(): choice for choice in sorted(valid)}
+    if not choices:
+        return InputError(f"unknown {what} {name!r}: there are none to choose from")
+    (nearest,) = difflib.get_close_matches(name.casefold(), choices, n=1, cutoff=0)
+    return InputError(
+        f"unknown {what} {name!r}. Did you mean {choices[nearest]!r}? Choose from: {some(list(choices.values()), 20)}"
+    )
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def describe(error: BaseException) -> str:
+    """An error as one message. Its type is named unless the message was written for users."""
+    return str(error) if isinstance(error, PrivplatError) else f"{type(error).__name__}: {error}"

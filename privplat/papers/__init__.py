@@ -1,0 +1,1 @@
+"""Published protocols, rerun and set beside the published figures."""

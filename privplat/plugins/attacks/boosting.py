@@ -1,0 +1,33 @@
+"""The XGBoost member of the attribute family. It has its own module, since XGBoost needs OpenMP to import."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from xgboost import XGBClassifier
+
+from privplat import Attack, hookimpl
+from privplat.toolkit.classifiers import GridSearched
+
+
+class Boosting(GridSearched):
+    """Gradient-boosted trees."""
+
+    variant = "xgboost"
+    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"max_depth": [2, 5], "min_child_weight": [0.5, 5]}
+
+    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
+        return XGBClassifier(
+            n_estimators=100,
+            learning_rate=0.1,
+            colsample_bynode=0.5,
+            max_bin=32,
+            n_jobs=torch.get_num_threads() if final else 1,
+            random_state=self.context.seed,
+            **settings,
+        )
+
+
+@hookimpl
+def privplat_attacks() -> list[type[Attack]]:
+    return [Boosting]

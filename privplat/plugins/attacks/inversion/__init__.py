@@ -1,0 +1,11 @@
+"""Attacks that rebuild a victim's image from its release, whether that is a vector or an image."""
+
+from privplat import Attack, hookimpl
+from privplat.plugins.attacks.inversion.decoders import PaperDecoder, Strong
+from privplat.plugins.attacks.inversion.linear import Linear
+from privplat.plugins.attacks.inversion.nearest import Nearest
+
+
+@hookimpl
+def privplat_attacks() -> list[type[Attack]]:
+    return [PaperDecoder, Linear, Nearest, Strong]

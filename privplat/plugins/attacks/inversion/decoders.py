@@ -1,0 +1,126 @@
+"""Inversion by a trained network."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from privplat import Attack, Context, Task
+from privplat.plugins.attacks.inversion.linear import LinearInverse
+from privplat.toolkit.linear import Scaler, subject_folds
+from privplat.toolkit.networks import Decoder, Restorer, from_patches, to_patches
+from privplat.toolkit.training import Trainer, stack
+
+_BATCH = 128
+
+RATES = (4e-3, 1e-3)
+DECAY = 0.1
+HELD_OUT_PARTS = 5
+STEPS_BETWEEN_CHECKS = 30
+SHARES = [tenths / 10 for tenths in range(11)]
+PROGRESS = 0.005  # The share of the held-out error that a check must remove to count as progress.
+NEGLIGIBLE = 1e-9  # Far below the error of rounding to 8 bits.
+
+
+class NetworkInverse:
+    """A decoder for vectors, or a U-Net for images. It learns what its starting point leaves out."""
+
+    def __init__(self, release: Tensor, images: Tensor, context: Context) -> None:
+        self.size, self.scale, self.start = images.shape[-1], Scaler(release), _starting_point(release, images)
+        self.network = Decoder(self.size, release.shape[1]) if release.ndim == 2 else Restorer()
+        missed = images - self.start(release)
+        self.unit = missed.square().mean().sqrt().clamp(min=1e-8)
+        inputs = stack(map(self._prepare, release.split(_BATCH)), context)
+        targets = stack((to_patches(batch / self.unit) for batch in missed.split(_BATCH)), context)
+        self.trainer = partial(Trainer, self.network, [inputs], [targets], context)
+
+    def _prepare(self, release: Tensor) -> Tensor:
+        scaled = self.scale(release).float()
+        return scaled if release.ndim == 2 else to_patches(scaled.view_as(release))
+
+    @torch.no_grad()
+    def __call__(self, release: Tensor) -> Tensor:
+        outputs = [self.network(self._prepare(batch)) for batch in release.split(_BATCH)]
+        return self.start(release) + from_patches(torch.cat(outputs), self.size) * self.unit
+
+
+def _starting_point(release: Tensor, images: Tensor) -> Callable[[Tensor], Tensor]:
+    """The mean image, plus as much of a released image as least squares lets through."""
+    mean = images.mean(0)
+    if release.ndim == 2:
+        return lambda batch: mean.expand(len(batch), *mean.shape)
+    centre = release.mean(0)
+    gain = ((release - centre) * (images - mean)).mean() / (release - centre).square().mean().clamp(min=1e-12)
+    return lambda batch: mean + gain * (batch - centre)
+
+
+class PaperDecoder(Attack):
+    """The colour-space paper's attacker: a decoder to RGB, trained for a fixed number of epochs (Eq. 2)."""
+
+    name = "inversion"
+    variant = "decoder"
+    targets = ("pixels",)
+
+    epochs: PositiveInt = 50
+    batch: PositiveInt = 64
+
+    def guess(self, task: Task) -> Tensor:
+        decoder = NetworkInverse(task.learn_release[:], task.learn.images[:], self.context)
+        decoder.trainer(self.batch, RATES[0]).train(self.epochs)
+        return torch.cat([decoder(batch).clamp(0, 1) for batch in task.victims.batches()])
+
+
+class Strong(Attack):
+    """A decoder trained until the attacker's held-out subjects stop improving, and blended with `linear`."""
+
+    name = "inversion"
+    variant = "strong"
+    targets = ("pixels",)
+
+    patience: PositiveInt = 3
+    """Checks without progress before the learning rate is cut. After the last cut, training stops."""
+
+    def guess(self, task: Task) -> Tensor:
+        release, images, subjects = task.learn_release[:], task.learn.images[:], task.learn.subjects
+        linear = LinearInverse(release, images, subjects, self.context.seed)
+        masks = subject_folds(subjects, HELD_OUT_PARTS, self.context.seed)
+        if not masks:
+            return torch.cat([linear(batch).clamp(0, 1) for batch in task.victims.batches()])
+
+        held = torch.from_numpy(masks[0]).to(images.device)
+        held_release, held_images = release[held], images[held]
+        held_linear = LinearInverse(release[~held], images[~held], subjects[~masks[0]], self.context.seed)(held_release)
+        decoder = NetworkInverse(release[~held], images[~held], self.context)
+        self._converge(decoder, lambda: _error(decoder(held_release), held_images))
+        # A share of 0 is among the choices, so the blend is never worse than `linear` on these subjects.
+        held_decoded = decoder(held_release)
+        errors = [_error(held_linear.lerp(held_decoded, share), held_images) for share in SHARES]
+        for error in errors:
+            self.context.record("held-out mse by the decoder's share", error)
+        share = SHARES[errors.index(min(errors))]
+        return torch.cat([linear(batch).lerp(decoder(batch), share).clamp(0, 1) for batch in task.victims.batches()])
+
+    def _converge(self, decoder: NetworkInverse, held_out_error: Callable[[], float]) -> None:
+        """Train, and leave the decoder as it was at its best check."""
+        trainer = decoder.trainer(32, RATES[0], DECAY)
+        epochs = math.ceil(STEPS_BETWEEN_CHECKS / trainer.steps_per_epoch)
+        best, state = held_out_error(), copy.deepcopy(decoder.network.state_dict())
+        for rate in self.context.track(RATES):
+            trainer.optimiser.param_groups[0]["lr"] = rate
+            stale = 0
+            while stale < self.patience and best > NEGLIGIBLE:
+                for _ in range(epochs):
+                    trainer.epoch()
+                self.context.record("held-out mse", error := held_out_error())
+                stale = 0 if error < best * (1 - PROGRESS) else stale + 1
+                if error < best:
+                    best, state = error, copy.deepcopy(decoder.network.state_dict())
+            decoder.network.load_state_dict(state)
+
+
+def _error(guess: Tensor, truth: Tensor) -> float:
+    return (guess.clamp(0, 1) - truth).square().mean().item()

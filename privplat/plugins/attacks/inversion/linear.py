@@ -1,0 +1,69 @@
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from privplat import Attack, Task
+from privplat.toolkit.linear import Ridge, Scaler, row_space, subject_folds
+
+SEARCH_FOLDS = 5
+FILTER_SIDE = 5
+
+
+class LocalFilter:
+    """The least-squares convolution from released images to originals, both less their mean image."""
+
+    def __init__(self, release: Tensor, images: Tensor) -> None:
+        self.mean = release.mean(0)
+        taps = 3 * FILTER_SIDE**2
+        gram, cross = (release.new_zeros(taps, columns, dtype=torch.float64) for columns in (taps, 3))
+        for inputs, outputs in zip((release - self.mean).split(4), (images - images.mean(0)).split(4), strict=True):
+            windows = F.unfold(inputs, FILTER_SIDE, padding=FILTER_SIDE // 2).double()
+            gram += (windows @ windows.mT).sum(0)
+            cross += (windows @ outputs.flatten(2).mT.double()).sum(0)
+        solution = torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ cross
+        self.kernel = solution.T.reshape(3, 3, FILTER_SIDE, FILTER_SIDE).float()
+
+    def __call__(self, release: Tensor) -> Tensor:
+        return F.conv2d(release - self.mean, self.kernel, padding=FILTER_SIDE // 2)
+
+
+class LinearInverse:
+    """Ridge regression from releases to pixels.
+
+    It can only mix the attacker's own images, and so misses detail that a released image shows plainly. For images
+    it therefore follows a convolution, if that does better on held-out subjects.
+    """
+
+    def __init__(self, release: Tensor, images: Tensor, subjects: NDArray[Any], seed: int) -> None:
+        self.shape = images.shape[1:]
+        self.scale = Scaler(release)
+        scaled = self.scale(release)
+        self.basis = row_space(scaled)
+        features = scaled @ self.basis
+        held_out = [torch.from_numpy(mask).to(images.device) for mask in subject_folds(subjects, SEARCH_FOLDS, seed)]
+        self.filter: LocalFilter | None = None
+        self.ridge = Ridge(features, images.flatten(1), held_out)
+        if release.ndim == 4:
+            local = LocalFilter(release, images)
+            ridge = Ridge(features, (images - local(release)).flatten(1), held_out)
+            if ridge.error <= self.ridge.error:
+                self.filter, self.ridge = local, ridge
+
+    def __call__(self, release: Tensor) -> Tensor:
+        images = self.ridge(self.scale(release) @ self.basis).view(-1, *self.shape)
+        return images if self.filter is None else images + self.filter(release)
+
+
+class Linear(Attack):
+    """Ridge regression from the release to the pixels."""
+
+    name = "inversion"
+    variant = "linear"
+    targets = ("pixels",)
+
+    def guess(self, task: Task) -> Tensor:
+        inverse = LinearInverse(task.learn_release[:], task.learn.images[:], task.learn.subjects, self.context.seed)
+        return torch.cat([inverse(batch).clamp(0, 1) for batch in task.victims.batches()])

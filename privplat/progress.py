@@ -1,0 +1,74 @@
+"""Shows a run's progress on standard error: bars on a terminal, and plain lines in a log."""
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from privplat.core.graph import Outcome
+
+_WORTH_A_LINE_SECONDS = 1
+_HEARTBEAT_SECONDS = 20
+
+
+class ProgressDisplay:
+    """Failures and warnings are shown even when `quiet`."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        interactive = self._console.is_terminal or self._console.is_jupyter
+        self._lines = not quiet and not interactive
+        self._bars = Progress(
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            disable=quiet or not interactive,
+        )
+        self._study = self._bars.add_task("reading the dataset", total=None)
+        self._step = self._bars.add_task("", total=None, visible=False)
+        self._total = self._done = 0
+        self._label, self._last_line = "", time.monotonic()
+
+    def __enter__(self) -> Self:
+        if not self._bars.disable:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def planned(self, steps: int) -> None:
+        self._total = steps
+        self._bars.update(self._study, total=steps, description=f"{steps} steps")
+
+    def started(self, label: str) -> None:
+        self._label = label
+        self._bars.reset(self._step, total=1, description=label, visible=True)
+
+    def advanced(self, share: float) -> None:
+        self._bars.update(self._step, completed=share)
+        if time.monotonic() - self._last_line > _HEARTBEAT_SECONDS:
+            self._line(f"{self._label}: {share:.0%}")
+
+    def finished(self, label: str, outcome: Outcome) -> None:
+        self._done += 1
+        self._bars.advance(self._study)
+        if outcome.status == "failed":
+            self._console.print(f"failed: {outcome.error}")
+        elif outcome.status == "computed" and (
+            outcome.seconds > _WORTH_A_LINE_SECONDS or time.monotonic() - self._last_line > _HEARTBEAT_SECONDS
+        ):
+            self._line(f"{label}: {outcome.seconds:.1f} s")
+
+    def warn(self, message: str) -> None:
+        self._console.print(f"warning: {message}")
+
+    def _line(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        if self._lines:
+            self._console.print(f"[{self._done}/{self._total}] {text}")

@@ -1,0 +1,105 @@
+"""Reads a store as rows of JSON values: the form that the command line prints and the Python API returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import literal_column, select
+from sqlalchemy.orm import selectinload
+
+from privplat.errors import InputError
+from privplat.storage import schema
+from privplat.storage.store import DATABASE, Store, store_path
+
+Row = dict[str, Any]
+
+_SETTING = ("dataset", "fingerprint", "images", "subjects", "size", "split", "folds", "seed", "demo", "notes")
+_SUMMARY = ("defense", "target", "role", "score", "low", "high", "attack", "verdict", "reason", "tolerance")
+_NUMBERS = ("metric", "value", "low", "high", "floor")
+_DETAILS = ("table", "fold_values", "fold_floors", "device", "precision", "versions", "created", "seconds")
+
+
+@dataclass
+class Contents:
+    results: list[Row] = field(default_factory=list)
+    summary: list[Row] = field(default_factory=list)
+    superseded: int = 0
+    """How many evaluations a later one replaced, because the defense's code, weights or device changed."""
+
+
+def read(path: str | Path | None, superseded: bool = False) -> Contents:
+    """Everything in a store. One that does not exist yet is empty, and is not created."""
+    contents = Contents()
+    if not (store_path(path) / DATABASE).exists():
+        return contents
+    query = (
+        select(schema.Evaluation)
+        .options(selectinload(schema.Evaluation.attempts).selectinload(schema.Attempt.results))
+        .options(selectinload(schema.Evaluation.setting))
+        .order_by(literal_column("evaluations.rowid"))
+    )
+    with Store(path) as store, store.session() as session:
+        evaluations = session.scalars(query).all()
+        current = _current(evaluations)
+        contents.superseded = len(evaluations) - len(current)
+        for evaluation in evaluations:
+            if superseded or evaluation.key in current:
+                mark = {"superseded": evaluation.key not in current} if superseded else {}
+                contents.summary.append(summary_row(evaluation.setting, evaluation) | mark)
+                contents.results += [row | mark for row in result_rows(evaluation.setting, evaluation)]
+    return contents
+
+
+def per_image(path: str | Path | None, evaluation_key: str, attack: str, metric: str) -> dict[str, Any]:
+    """The columns of a result's per-image values."""
+    query = select(schema.Result).join(schema.Attempt).where(schema.Result.metric == metric)
+    query = query.where(schema.Attempt.evaluation_key == evaluation_key, schema.Attempt.attack == attack)
+    with Store(path) as store, store.session() as session:
+        result = session.scalars(query).one_or_none()
+        if result is None:
+            raise InputError(f"the store in {store.path} has no such result")
+        evaluation = session.get_one(schema.Evaluation, evaluation_key)
+        files, subjects = evaluation.setting.files, evaluation.setting.subject_names
+        rows, folds = evaluation.victims.T
+        values = result.values
+    columns: dict[str, Any] = {
+        "file": [files[row] for row in rows],
+        "subject": [subjects[row] if subjects else None for row in rows],
+        "fold": folds + 1,
+    }
+    return columns | ({"value": values} if values.ndim == 1 else {f"value_{n}": v for n, v in enumerate(values.T)})
+
+
+def summary_row(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
+    attackers = [_pick(one, ("attack", "knows", "score", "low", "high", "error")) for one in evaluation.attempts]
+    extra = {"flags": list(evaluation.flags), "attackers": attackers}
+    return _pick(evaluation, _SUMMARY) | extra | _where(setting, evaluation)
+
+
+def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[Row]:
+    where = _where(setting, evaluation)
+    return [
+        {"defense": evaluation.defense, "attack": attempt.attack, "target": evaluation.target}
+        | _pick(result, _NUMBERS)
+        | {"role": evaluation.role, "knows": attempt.knows}
+        | where
+        | {"parameters": {"defense": evaluation.parameters, "attack": attempt.parameters, "metric": result.parameters}}
+        | _pick(result, _DETAILS)
+        for attempt in evaluation.attempts
+        for result in attempt.results
+    ]
+
+
+def _current(evaluations: Sequence[schema.Evaluation]) -> set[str]:
+    """The latest evaluation of each defense and target in each setting. A failure replaces no finished one."""
+    ordered = sorted(evaluations, key=lambda evaluation: (evaluation.score is not None, evaluation.run_id))
+    return set({(e.setting_key, e.defense, e.target.casefold(), e.role): e.key for e in ordered}.values())
+
+
+def _where(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
+    return _pick(setting, _SETTING) | {"setting": setting.key, "evaluation": evaluation.key}
+
+
+def _pick(record: object, names: Sequence[str]) -> Row:
+    return {name: getattr(record, name) for name in names}

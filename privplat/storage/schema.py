@@ -1,0 +1,160 @@
+"""The tables. A change here needs a migration: what users stored must open in every later version."""
+
+import io
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import JSON, Dialect, ForeignKey, LargeBinary, MetaData, TypeDecorator, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+class ArrayBlob(TypeDecorator[NDArray[Any]]):
+    """An array in .npy form."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: NDArray[Any] | None, dialect: Dialect) -> bytes | None:
+        if value is None:
+            return None
+        buffer = io.BytesIO()
+        np.save(buffer, value, allow_pickle=False)
+        return buffer.getvalue()
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> NDArray[Any] | None:
+        return None if value is None else np.load(io.BytesIO(value), allow_pickle=False)
+
+    def compare_values(self, x: Any, y: Any) -> bool:
+        return x is y
+
+
+class Base(DeclarativeBase):
+    # SQLite can alter a constraint only if it has a name.
+    metadata: ClassVar[MetaData] = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+        }
+    )
+
+
+class Setting(Base):
+    """Data, size, split and seed. Only results of one setting are comparable."""
+
+    __tablename__ = "settings"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    dataset: Mapped[str]
+    fingerprint: Mapped[str]
+    size: Mapped[int]
+    split: Mapped[str]
+    folds: Mapped[int]
+    seed: Mapped[int]
+    images: Mapped[int]
+    subjects: Mapped[int | None]
+    demo: Mapped[bool]
+    notes: Mapped[list[str]] = mapped_column(JSON)
+    files: Mapped[list[str]] = mapped_column(JSON, deferred=True)
+    subject_names: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+
+
+class Run(Base):
+    __tablename__ = "runs"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    started: Mapped[str]
+    finished: Mapped[str | None]
+    device: Mapped[str]
+    study: Mapped[dict[str, Any]] = mapped_column(JSON)
+
+
+class StepLog(Base):
+    """A step that a run computed, or that failed."""
+
+    __tablename__ = "steps"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    label: Mapped[str]
+    seconds: Mapped[float]
+    error: Mapped[str | None]
+    trace: Mapped[str | None]
+    curves: Mapped[dict[str, list[float]]] = mapped_column(JSON)
+
+
+class Evaluation(Base):
+    """One target of one defense's release, judged by the strongest of all attacks ever run on that release."""
+
+    __tablename__ = "evaluations"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    setting_key: Mapped[str] = mapped_column(ForeignKey("settings.key"), index=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    defense: Mapped[str]
+    parameters: Mapped[list[dict[str, Any]]] = mapped_column(JSON)
+    target: Mapped[str]
+    role: Mapped[str]
+    classes: Mapped[list[str]] = mapped_column(JSON)
+    attack: Mapped[str | None]
+    score: Mapped[float | None]
+    low: Mapped[float | None]
+    high: Mapped[float | None]
+    tolerance: Mapped[float]
+    verdict: Mapped[str | None]
+    reason: Mapped[str | None]
+    flags: Mapped[list[str]] = mapped_column(JSON)
+    victims: Mapped[NDArray[Any]] = mapped_column(ArrayBlob, deferred=True)
+    """[N, 2]: the dataset row and the fold behind each per-image value."""
+
+    setting: Mapped[Setting] = relationship()
+    attempts: Mapped[list["Attempt"]] = relationship(cascade="all, delete-orphan", order_by="Attempt.id")
+
+
+class Attempt(Base):
+    """One attack on an evaluation: its own score, which can be negative, or its error."""
+
+    __tablename__ = "attempts"
+    __table_args__ = (UniqueConstraint("evaluation_key", "attack"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    evaluation_key: Mapped[str] = mapped_column(ForeignKey("evaluations.key"))
+    attack: Mapped[str]
+    knows: Mapped[str]
+    parameters: Mapped[dict[str, Any]] = mapped_column(JSON)
+    step_key: Mapped[str]
+    error: Mapped[str | None]
+    score: Mapped[float | None]
+    low: Mapped[float | None]
+    high: Mapped[float | None]
+    values: Mapped[NDArray[Any] | None] = mapped_column(ArrayBlob, deferred=True)
+
+    results: Mapped[list["Result"]] = relationship(cascade="all, delete-orphan", order_by="Result.id")
+
+
+class Result(Base):
+    """One metric of an attempt: a number with its interval and floor, or a table."""
+
+    __tablename__ = "results"
+    __table_args__ = (UniqueConstraint("attempt_id", "metric"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id"))
+    metric: Mapped[str]
+    parameters: Mapped[dict[str, Any]] = mapped_column(JSON)
+    value: Mapped[float | None]
+    low: Mapped[float | None]
+    high: Mapped[float | None]
+    floor: Mapped[float | None]
+    fold_values: Mapped[list[float | None] | None] = mapped_column(JSON(none_as_null=True))
+    fold_floors: Mapped[list[float | None] | None] = mapped_column(JSON(none_as_null=True))
+    table: Mapped[Any | None] = mapped_column(JSON(none_as_null=True))
+    device: Mapped[str]
+    precision: Mapped[str]
+    versions: Mapped[dict[str, str]] = mapped_column(JSON)
+    created: Mapped[str]
+    seconds: Mapped[float]
+    step_key: Mapped[str]
+    values: Mapped[NDArray[Any]] = mapped_column(ArrayBlob, deferred=True)

@@ -1,0 +1,152 @@
+"""Opens a store, brings its schema up to date, and writes to it."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import sqlalchemy
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy.orm import Session
+
+from privplat.errors import InputError, PrivplatError
+from privplat.storage import schema
+from privplat.storage.artifacts import Cache
+
+DATABASE = "results.sqlite"
+_LOCK_WAIT_SECONDS = 60
+
+R = TypeVar("R", bound=schema.Base)
+
+
+def store_path(given: str | Path | None) -> Path:
+    return Path(given or os.environ.get("PRIVPLAT_STORE") or ".privplat").expanduser()
+
+
+class Store:
+    """A folder with the database, which holds all results, and a cache that can be deleted."""
+
+    def __init__(self, path: str | Path | None = None, create: bool = False) -> None:
+        self.path = store_path(path)
+        self.cache = Cache(self.path / "cache")
+        if create:
+            self._create()
+        elif not (self.path / DATABASE).is_file():
+            raise InputError(f"there is no store in {self.path}")
+        # The rollback journal, not WAL, which fails on network file systems. Transactions begin by hand, below.
+        self._engine = sqlalchemy.create_engine(
+            sqlalchemy.URL.create("sqlite", database=str(self.path / DATABASE)),
+            connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
+            poolclass=sqlalchemy.NullPool,
+        )
+        try:
+            self._migrate()
+        except PrivplatError as error:
+            raise InputError(str(error)) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def session(self, write: bool = False) -> Iterator[Session]:
+        """One transaction. A writer takes the lock at once: taking it later can fail without waiting."""
+        try:
+            with Session(self._engine, expire_on_commit=False) as session, session.begin():
+                session.execute(sqlalchemy.text("BEGIN IMMEDIATE" if write else "BEGIN"))
+                yield session
+        except sqlalchemy.exc.DatabaseError as error:
+            raise PrivplatError(f"the store's database {self.path / DATABASE} cannot be used: {error.orig}") from None
+
+    def start_run(self, study: dict[str, Any], device: str) -> int:
+        with self.session(write=True) as session:
+            session.add(run := schema.Run(started=_now(), device=device, study=study))
+        return run.id
+
+    def finish_run(self, run_id: int) -> None:
+        with self.session(write=True) as session:
+            session.get_one(schema.Run, run_id).finished = _now()
+
+    def log_step(self, step: schema.StepLog) -> None:
+        with self.session(write=True) as session:
+            session.add(step)
+
+    def save(
+        self, setting: schema.Setting, new: schema.Evaluation, conclude: Callable[[schema.Evaluation], None]
+    ) -> schema.Evaluation:
+        """Add a run's attempts to those already made on the same release, and conclude anew from all of them.
+
+        So a later run with weaker attackers cannot make a defense look more private.
+        """
+        with self.session(write=True) as session:
+            session.merge(setting)
+            stored = session.get(schema.Evaluation, new.key) or _copy(new)
+            session.add(stored)
+            stored.run_id, stored.tolerance, stored.target = new.run_id, new.tolerance, new.target
+            for attempt in new.attempts:
+                _merge(session, stored, attempt)
+            conclude(stored)
+        return stored
+
+    def _create(self) -> None:
+        try:
+            if not self.path.exists():
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (self.path / ".gitignore").write_text("*\n")
+            # The store holds people's images and file names, so only its owner may read it.
+            self.cache.root.mkdir(mode=0o700, exist_ok=True)
+            if not (self.path / DATABASE).exists():
+                (self.path / DATABASE).touch(mode=0o600)
+        except OSError as error:
+            raise InputError(f"cannot make a store in {self.path}: {error.strerror}") from None
+
+    def _migrate(self) -> None:
+        config = migration_config()
+        scripts = ScriptDirectory.from_config(config)
+        with self.session() as session:
+            revision = MigrationContext.configure(session.connection()).get_current_revision()
+        if revision == scripts.get_current_head():
+            return
+        if revision is not None and revision not in {script.revision for script in scripts.walk_revisions()}:
+            raise InputError(f"the store in {self.path} was written by a newer privplat. Upgrade to open it")
+        with self.session(write=True) as session:
+            config.attributes["connection"] = session.connection()
+            command.upgrade(config, "head")
+
+
+def migration_config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", "privplat.storage:migrations")
+    return config
+
+
+def _merge(session: Session, stored: schema.Evaluation, new: schema.Attempt) -> None:
+    old = next((attempt for attempt in stored.attempts if attempt.attack == new.attack), None)
+    if old is not None and old.error is None and new.error is not None:
+        return  # What an attack once found stands, even if it now fails.
+    if old is not None and (old.step_key != new.step_key or old.error is not None):
+        stored.attempts.remove(old)
+        session.flush()
+        old = None
+    if old is None:
+        stored.attempts.append(old := _copy(new))
+    metrics = {result.metric for result in new.results}
+    old.results = [result for result in old.results if result.metric not in metrics]
+    session.flush()
+    old.results += [_copy(result) for result in new.results]
+
+
+def _copy(row: R) -> R:
+    """A row's columns without its children, so that the caller's objects never join a session."""
+    return type(row)(**{column.key: getattr(row, column.key) for column in row.__table__.columns})
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

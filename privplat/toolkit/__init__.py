@@ -1,0 +1,1 @@
+"""Parts for writing plugins. The built-in plugins and third parties share them."""

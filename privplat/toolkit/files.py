@@ -1,0 +1,44 @@
+"""Finding a dataset's files, and fetching those that may be downloaded."""
+
+import os
+import sys
+from pathlib import Path
+
+import pooch
+
+from privplat.errors import InputError
+
+
+def find(root: Path, name: str, depth: int) -> list[Path]:
+    """Files in `root`, or up to `depth` folders below it, whose name ends in `name` in any letter case."""
+    found, folders = [], [root]
+    for _ in range(depth + 1):
+        entries = [entry for folder in folders for entry in _visible(folder)]
+        found += [Path(entry) for entry in entries if entry.name.casefold().endswith(name.casefold())]
+        folders = [Path(entry) for entry in entries if entry.is_dir()]
+    return sorted(found)
+
+
+def download(url: str, checksum: str, name: str) -> Path:
+    """The file at `url`, fetched once into the user's cache folder or PRIVPLAT_DOWNLOADS.
+
+    `checksum` is such as `sha256:9f86...`. A file that does not match it is never kept.
+    """
+    folder = Path(os.environ.get("PRIVPLAT_DOWNLOADS") or pooch.os_cache("privplat"))
+    if not (folder / name).exists():
+        print(f"downloading {url}", file=sys.stderr)
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        return Path(pooch.retrieve(url, checksum, name, folder))
+    except ValueError:
+        problem = "what arrived does not match its checksum"
+    except OSError as error:
+        problem = type(error).__name__
+    raise InputError(f"cannot download {url} ({problem}). Fetch it another way, and save it as {folder / name}")
+
+
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return [entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))]
+    except (NotADirectoryError, PermissionError):
+        return []
