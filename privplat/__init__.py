@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from privplat.core.data import Examples, Listing, Release, Rows, Target, Task
     from privplat.core.hooks import hookimpl
     from privplat.core.interfaces import Attack, Dataset, Defense, Metric, Model
-    from privplat.errors import ContractError, InputError, PrivplatError
+    from privplat.errors import ContractError, InputError, PrivplatError, unknown
 
 __all__ = [
     "Attack",
@@ -32,6 +32,7 @@ __all__ = [
     "results",
     "run",
     "summary",
+    "unknown",
 ]
 
 _HOMES = ("errors", "core.hooks", "api", "core.context", "core.data", "core.interfaces")

@@ -1,6 +1,5 @@
 """What all plugins share: a name, and parameters that are declared once as annotated class attributes."""
 
-import functools
 import inspect
 import typing
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from privplat.core.context import Context
 from privplat.errors import ContractError, InputError, unknown
 
 _INTERFACE_MODULES = (__name__, "privplat.core.interfaces")
+_models: dict[type, type[pydantic.BaseModel]] = {}
 
 
 class Plugin:
@@ -68,10 +68,17 @@ class Plugin:
         return f"<{self.label}>"
 
 
-@functools.cache
 def parameter_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
     """The validator of a plugin's parameters."""
-    reserved = {key for base in cls.__mro__ if base.__module__ in _INTERFACE_MODULES for key in base.__annotations__}
+    if cls not in _models:
+        _models[cls] = _build_model(cls)
+    return _models[cls]
+
+
+def _build_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
+    reserved = {
+        key for base in cls.__mro__ if base.__module__ in _INTERFACE_MODULES for key in inspect.get_annotations(base)
+    }
     fields: dict[str, Any] = {
         key: (hint, getattr(cls, key, ...))
         for key, hint in typing.get_type_hints(cls, include_extras=True).items()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pluggy
 
@@ -83,11 +83,6 @@ class Registry:
         found = [cls for cls in self.origins if issubclass(cls, KINDS[kind])]
         return sorted(found, key=lambda cls: cls.name)
 
-    def defenses(self, text: str) -> list[tuple[Defense, ...]]:
-        """Each chain of a sweep. A lone defense is a chain of one."""
-        choices = [self.create("defense", link) for link in spec.links(text)]
-        return [tuple(of_type(chain, Defense)) for chain in itertools.product(*choices)]
-
     def one(self, kind: str, text: str) -> Plugin:
         plugins = self.create(kind, text)
         if len(plugins) != 1:
@@ -152,7 +147,7 @@ class Registry:
 def of_type(plugins: Iterable[Plugin], base: Callable[..., P]) -> list[P]:
     """The same plugins, once each is known to be a `base`."""
     assert isinstance(base, type)
-    checked = []
+    checked: list[Any] = []
     for plugin in plugins:
         if not isinstance(plugin, base):
             raise InputError(f"{plugin!r} is not a {base.__name__}")

@@ -1,9 +1,11 @@
 """Which plugins a study runs, and which attacks go with which target."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from privplat.core import spec
 from privplat.core.checks import check_class
 from privplat.core.data import Target
 from privplat.core.interfaces import Attack, Defense, Metric
@@ -34,10 +36,8 @@ class Selection:
         self._registry = registry
         chains: list[Chain] = []
         for choice in study.defense:
-            if isinstance(choice, str):
-                chains += registry.defenses(choice)
-            else:
-                chains.append(tuple(of_type(self._create("defense", [choice]), Defense)))
+            links = spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
+            chains += itertools.product(*(of_type(self._create("defense", [link]), Defense) for link in links))
         self.chains = _once_each(chains)
         self._attacks = _unique(of_type(self._create("attack", study.attack), Attack))
         self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))

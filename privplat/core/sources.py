@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 _first_seen: dict[Path, bytes] = {}
+_known: dict[Any, "Code"] = {}
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,17 @@ def just_loaded(path: Path, source: bytes) -> None:
 
 def look_again() -> None:
     """Forget every digest. Between two runs of one process, files and notebook cells may have changed."""
-    code_of.cache_clear()
+    _known.clear()
 
 
-@functools.cache
 def code_of(thing: Any) -> Code:
     """Code that its files do not identify gets a random digest, and so is recomputed in every run."""
+    if thing not in _known:
+        _known[thing] = _identify(thing)
+    return _known[thing]
+
+
+def _identify(thing: Any) -> Code:
     parts = [base for base in getattr(thing, "__mro__", [thing]) if base.__module__ not in sys.stdlib_module_names]
     digests, versions = [thing.__qualname__], {}
     pending: list[tuple[Path, str]] = []

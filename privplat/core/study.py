@@ -30,21 +30,26 @@ def _name_or_plugin(value: Any) -> Any:
     return value if isinstance(value, Plugin) else str(value).strip()
 
 
+def _defense(value: Any) -> Any:
+    """A tuple is a chain."""
+    return tuple(map(_name_or_plugin, value)) if isinstance(value, tuple) and value else _name_or_plugin(value)
+
+
 def _device(value: Any) -> Any:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", value := str(value).strip().lower()):
         raise ValueError("must be auto, cpu, cuda or cuda:N")
     return value
 
 
-Named = Annotated[str | Plugin, BeforeValidator(_name_or_plugin)]
+Named = Annotated[Any, BeforeValidator(_name_or_plugin)]
 Plugins = Annotated[list[Named], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
 class Study(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(arbitrary_types_allowed=True, frozen=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
 
-    defense: Plugins = []
+    defense: Annotated[list[Annotated[Any, BeforeValidator(_defense)]], BeforeValidator(_listed)] = []
     attack: Plugins = []
     metric: Plugins = []
     dataset: Named = "phantom"

@@ -23,7 +23,7 @@ def reproduce(
 ) -> Reproduction:
     """Run the paper's protocol, and then the same with folds by patient. `options` are those of `privplat.run`."""
     suffix = "" if epochs is None else f",epochs={epochs}"
-    study = options | {
+    study: dict[str, Any] = options | {
         "defense": [f"colorspace:{spaces}{suffix}" for spaces in COMBINATIONS],
         "attack": [*INVERSIONS, *CLASSIFIERS],
         "metric": ["mse", "ssim", "macro-f1"],

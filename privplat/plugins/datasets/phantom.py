@@ -67,7 +67,9 @@ def photograph(subject: int, photo: int) -> NDArray[np.uint8]:
     image = left_eye(subject)
     shift = tuple(rng.normal(0, 0.015 * SIDE, 2).tolist())
     image = image.rotate(rng.normal(0, 4), Image.Resampling.BILINEAR, translate=shift, fillcolor=(150, 70, 36))
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0.6, 1.4))), dtype=np.float32)
+    pixels: NDArray[np.floating] = np.asarray(
+        image.filter(ImageFilter.GaussianBlur(rng.uniform(0.6, 1.4))), dtype=np.float32
+    )
     pixels = pixels[:, ::-1] if EYES[photo % 2] == "right" else pixels
     light = rng.uniform(0.8, 1.15) * (0.55 + 0.5 * _glow(rng.normal(0, 0.15, 2), 1.0))
     pixels = pixels * light + 3 * rng.standard_normal((SIDE, SIDE, 1), dtype=np.float32)

@@ -10,7 +10,7 @@ import torch
 from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
 
-from privplat import Defense, Examples, Rows, hookimpl
+from privplat import Defense, Examples, Rows, hookimpl, unknown
 from privplat.toolkit.networks import Decoder, Encoder, to_patches
 from privplat.toolkit.training import Trainer, stack
 
@@ -21,7 +21,9 @@ _SMALLEST_DEVIATION = 0.01  # Of a channel's range. Grey images have no hue to m
 
 def _canonical(spaces: str) -> str:
     names = [name.strip() for name in spaces.lower().split("-")]
-    if len(set(names)) != len(names) or not set(names) <= set(SPACES):
+    for name in set(names) - set(SPACES):
+        raise unknown("colour space", name, SPACES)
+    if len(set(names)) != len(names):
         raise ValueError("join some of rgb, hsv and lab with hyphens, each once, as in rgb-hsv")
     return "-".join(space for space in SPACES if space in names)
 

@@ -1,0 +1,81 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+from typer.testing import CliRunner
+
+from privplat import api
+from privplat.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+PLANTED = Path(__file__).parent / "plugins"
+
+settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test touches the user's store, and none can download from anywhere but its own server."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PRIVPLAT_STORE", raising=False)
+    monkeypatch.setenv("PRIVPLAT_DOWNLOADS", str(tmp_path / "downloads"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("PRIVPLAT_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data in {folder}: set PRIVPLAT_TEST_DATA")
+    return folder
+
+
+def evaluate(**options):
+    """A small, quick study, with the planted plugins at hand."""
+    small = {"dataset": "phantom:subjects=30,photos=2", "size": 16, "plugins_dir": PLANTED, "device": "cpu"}
+    if "keep" not in options:
+        small["hide"] = "pixels"
+    return api.evaluate(progress=False, **small | options)
+
+
+def row(rows, **wanted):
+    (found,) = [candidate for candidate in rows if all(candidate[key] == value for key, value in wanted.items())]
+    return found
+
+
+def cli(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def write_plugin(folder, name, source):
+    folder = Path(folder)
+    folder.mkdir(exist_ok=True)
+    (folder / f"{name}.py").write_text("import torch\nfrom privplat import *\n" + textwrap.dedent(source))
+    return folder
+
+
+def make_folder(folder, subjects=12, photos=2):
+    """Noise images whose brightness tells the label `tone`."""
+    folder = Path(folder)
+    (folder / "img").mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    lines = ["file,subject,tone"]
+    for subject in range(subjects):
+        for photo in range(photos):
+            light = (subject + photo) % 2
+            pixels = rng.integers(0, 100, (16, 16, 3)) + 150 * light
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / "img" / f"{subject}_{photo}.png")
+            lines.append(f"img/{subject}_{photo}.png,s{subject},{'light' if light else 'dark'}")
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+    return folder

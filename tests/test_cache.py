@@ -1,0 +1,134 @@
+"""Work is repeated when, and only when, something that it depends on has changed."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import evaluate, make_folder, python, write_plugin
+from PIL import Image
+
+import privplat
+from privplat import Defense
+from privplat.core.keys import digest
+
+DIM = """
+    from pathlib import Path
+    {imports}
+    class Dim(Defense):
+        name = "dim"
+        gain: Path | None = None
+        def release(self, images):
+            return images * (float(self.gain.read_text()) if self.gain else {factor})
+    @hookimpl
+    def privplat_defenses(): return [Dim]
+"""
+
+
+def numbers(report, defense=None):
+    rows = [one for one in report.results if defense in (None, one["defense"])]
+    return [(one["attack"], one["metric"], one["value"], one["low"], one["high"], one["floor"]) for one in rows]
+
+
+def dim(defense="dim"):
+    return evaluate(defense=defense, attack="inversion:linear", plugins_dir="mine", folds=1)
+
+
+def test_an_unchanged_second_run_computes_nothing_and_adds_no_row():
+    study = {"defense": "colorspace:epochs=1", "attack": ["inversion:linear", "attribute:linear"]}
+    first, second = (evaluate(hide="pixels", keep="eye", **study) for _ in range(2))
+    assert second.steps == {"computed": 0, "cached": first.steps["computed"], "failed": 0}
+    assert (second.results, second.summary) == (first.results, first.summary)
+    assert len(privplat.results()) == len(first.results)
+
+
+def test_one_seed_gives_one_result_whatever_else_is_in_the_grid():
+    study = {"attack": ["inversion:decoder,epochs=2", "inversion:linear"], "folds": 1}
+    alone = evaluate(defense="colorspace:epochs=1", store="a", **study)
+    among = evaluate(defense=["static", "colorspace:epochs=1"], store="b", **study)
+    other = evaluate(defense="colorspace:epochs=1", store="a", seed=1, **study)
+    assert numbers(alone) == numbers(among, "colorspace:rgb-hsv,epochs=1") != numbers(other)
+
+
+@pytest.mark.parametrize("change", [{"size": 20}, {"precision": "bf16"}, {"limit": 50}, {"defense": "thumb:side=2"}])
+def test_a_changed_option_is_recomputed(change):
+    study = {"defense": "thumb", "attack": "inversion:decoder,epochs=2", "precision": "fp32", "folds": 1}
+    before, after = evaluate(**study), evaluate(**study | change)
+    assert after.steps["computed"] > 0
+    assert numbers(after) != numbers(before)
+
+
+def test_a_plugins_changed_code_is_recomputed_and_supersedes_the_old_result():
+    write_plugin("mine", "dim", DIM.format(imports="", factor=1))
+    assert dim().summary[0]["score"] > 0.99
+    write_plugin("mine", "dim", DIM.format(imports="# Only a comment.", factor=1))
+    assert dim().steps["computed"] == 0
+    write_plugin("mine", "dim", DIM.format(imports="", factor=0))
+    assert dim().summary[0]["score"] < 0.01
+    assert privplat.summary()["score"].round().tolist() == [0]
+    assert privplat.summary(superseded=True)["score"].round().tolist() == [1, 0]
+
+
+def test_a_change_in_a_file_that_a_plugin_imports_is_recomputed():
+    write_plugin("mine", "dim", DIM.format(imports="from _settings import FACTOR", factor="FACTOR"))
+    study = ["--defense", "dim", "--attack", "inversion:linear", "--dataset", "phantom:subjects=12", "--size", 16]
+    verdicts = []
+    for factor in ("1.0", "0"):
+        Path("mine/_settings.py").write_text(f"FACTOR = {factor}\n")
+        python("-m", "privplat", "run", *study, "--hide", "pixels", "--plugins-dir", "mine", check=True)
+        verdicts += privplat.summary()["verdict"].tolist()
+    assert verdicts == ["leak", "inconclusive"]
+
+
+def test_new_weights_at_the_same_path_are_recomputed():
+    write_plugin("mine", "dim", DIM.format(imports="", factor=1))
+    scores = []
+    for gain in "01":
+        Path("gain.txt").write_text(gain)
+        scores.append(round(dim("dim:gain=gain.txt").summary[0]["score"]))
+    assert scores == [0, 1]
+
+
+def test_a_class_that_no_file_identifies_is_never_taken_from_the_cache():
+    def scaled(factor):
+        class Scaled(Defense):
+            name = "scaled"
+
+            def release(self, images):
+                return images * factor
+
+        return Scaled
+
+    reports = [evaluate(defense=scaled(factor), attack="inversion:linear") for factor in (0, 1)]
+    assert [round(report.summary[0]["score"]) for report in reports] == [0, 1]
+
+
+def test_data_is_known_by_content_not_by_place():
+    study = {"defense": "thumb", "attack": ["inversion:linear", "attribute:linear"], "hide": ["pixels", "tone"]}
+    first = evaluate(dataset=make_folder("a"), store="one", **study)
+    study |= {"dataset": shutil.move("a", "b"), "store": shutil.move("one", "two")}
+    assert evaluate(**study).steps["computed"] == 0
+
+    table = Path("b/labels.csv")
+    table.write_text(table.read_text().replace("s3,dark", "s3,light"))
+    relabelled = evaluate(**study)
+    assert 0 < relabelled.steps["computed"] < relabelled.steps["cached"]
+    assert [one["score"] for one in relabelled.summary] < [one["score"] for one in first.summary]
+
+    Image.new("RGB", (16, 16)).save("b/img/0_0.png")
+    repainted = evaluate(**study)
+    assert repainted.summary[0]["score"] != first.summary[0]["score"]
+    assert len({report.summary[0]["fingerprint"] for report in (first, relabelled, repainted)}) == 3
+
+
+def test_a_truncated_entry_is_recomputed():
+    first = evaluate(defense="thumb", attack="inversion:linear")
+    largest = max(Path(".privplat/cache").rglob("*.npy"), key=lambda file: file.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:500])
+    again = evaluate(defense="thumb", attack="inversion:linear")
+    assert (again.steps["computed"], numbers(again)) == (1, numbers(first))
+
+
+def test_keys_tell_arrays_apart_by_shape_and_type():
+    zeros = [np.zeros(4, np.uint8), np.zeros((2, 2), np.uint8), np.zeros(2, np.uint16), [0, 0, 0, 0]]
+    assert len(set(map(digest, zeros))) == 4

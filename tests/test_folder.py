@@ -1,0 +1,137 @@
+import re
+
+import pytest
+from conftest import evaluate, make_folder, row
+
+from privplat import InputError
+from privplat.core.cohort import load_cohort
+from privplat.core.labels import clean_label, encode
+from privplat.core.registry import Registry
+from privplat.core.study import Study
+
+
+@pytest.fixture
+def table(tmp_path):
+    return make_folder(tmp_path / "data") / "labels.csv"
+
+
+def cohort(table, **options):
+    return load_cohort(Study(dataset=table.parent, **{"hide": "tone"} | options), Registry())
+
+
+def edit(table, change):
+    table.write_bytes(change(table.read_text()).encode())
+
+
+SAVED_AS = {
+    "bom": lambda text: "\ufeff" + text,
+    "semicolons": lambda text: text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "title": lambda text: "Study 7, exported\n\n" + text,
+    "empty rows": lambda text: text.replace("\n", "\n,,\n\n"),
+    "empty columns": lambda text: text.replace("\n", ",,\n"),
+    "header case": lambda text: text.replace("file,subject,tone", "File, SUBJECT ,Tone"),
+    "backslashes": lambda text: text.replace("img/", ".\\img\\"),
+    "label case": lambda text: text.replace("light", "LIGHT ", 3).replace("dark", " Dark", 2),
+    "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
+    "row order": lambda text: "\n".join(text.splitlines()[:1] + text.splitlines()[:0:-1]),
+    "pasted twice": lambda text: text + text,
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_as_people_save_it_is_the_same_data(table, form):
+    clean = cohort(table)
+    edit(table, SAVED_AS[form])
+    saved = cohort(table)
+    assert (saved.fingerprint, saved.files, saved.hide) == (clean.fingerprint, clean.files, clean.hide)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text + "img/gone.png,s1,dark\n", r"no such file: line 26 \(img/gone.png\)"),
+        (lambda text: text + "img/0_0.png,s0,light\n", r"listed twice.*line 2 .*line 26"),
+        (lambda text: text.replace("file,", "image,"), "no header line with the column file"),
+        (lambda text: text.replace(",s3,", ",,"), "no subject: line 8"),
+        (lambda text: text.replace("s3,dark", "s3,dark,very"), "more cells than the header.*line 9"),
+        (lambda text: text.replace("s3,dark", 's3,"dark'), "stray quote"),
+        (lambda text: text.replace("subject", "Tone"), "two columns called tone"),
+        (lambda text: text.splitlines()[0], "no rows"),
+        (lambda text: text.replace("light", "dark"), "one class only"),
+    ],
+)
+def test_a_bad_table_gets_a_message_that_names_the_cause(table, change, message):
+    edit(table, change)
+    with pytest.raises(InputError, match=message):
+        cohort(table)
+
+
+def test_another_encoding_is_refused_with_the_remedy(table):
+    table.write_bytes(table.read_text().encode("utf-16"))
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        cohort(table)
+
+
+def test_subjects_are_text(table):
+    edit(table, lambda text: text.replace(",s0,", ",007,").replace(",s1,", ",7,"))
+    assert len(set(cohort(table).subjects)) == 12
+
+
+def test_numbers_are_classes_by_value():
+    target, indices = encode("n", [clean_label(cell) for cell in ["10", "2", "2.0", " 02", "", "NA", "1e1"]])
+    assert (target.classes, indices.tolist()) == (("2", "10"), [1, 0, 0, 0, -1, -1, 1])
+
+
+def test_a_quantity_is_not_taken_for_classes():
+    with pytest.raises(InputError, match="group the values into ranges"):
+        encode("age", [str(age) for age in range(20, 60)])
+
+
+def test_an_image_with_no_label_sits_out_for_that_target_only(table):
+    edit(table, lambda text: text.replace("s3,dark", "s3,"))
+    report = evaluate(
+        dataset=table.parent, defense="thumb", attack=["attribute:linear", "inversion:linear"], hide=["tone", "pixels"]
+    )
+    assert sum(map(sum, row(report.results, metric="confusion")["table"]["counts"])) == 23
+    assert "1 images have no label and sit out" in row(report.summary, target="tone")["flags"]
+    assert not any("label" in flag for flag in row(report.summary, target="pixels")["flags"])
+
+
+def test_results_say_when_roles_may_share_people(table):
+    edit(table, lambda text: text.replace("subject", "site"))
+    report = evaluate(dataset=table.parent, defense="thumb", attack="inversion:linear")
+    assert all(
+        any("roles may share people" in note for note in one["notes"]) for one in report.results + report.summary
+    )
+
+
+def test_a_limit_takes_whole_subjects_at_random(table):
+    limited = cohort(table, limit=14)
+    assert (len(limited.files), len(set(limited.subjects))) == (14, 7)
+    assert limited.files != cohort(table, limit=14, seed=1).files
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"hide": "tones"}, "Did you mean 'tone'"),
+        ({"keep": "Tone"}, "both hidden and kept"),
+        ({"hide": "identity"}, "no attack on identity"),
+    ],
+)
+def test_unusable_targets_are_refused(table, options, message):
+    with pytest.raises(InputError, match=message):
+        cohort(table, **options)
+
+
+def test_an_unreadable_image_stops_the_study_and_is_not_cached(table):
+    image = table.parent / "img" / "3_1.png"
+    whole = image.read_bytes()
+    image.write_bytes(whole[:200])
+    study = {"dataset": table.parent, "defense": "thumb", "attack": "inversion:linear"}
+    with pytest.raises(InputError, match=r"1 of 24 images cannot be read: .*3_1\.png"):
+        evaluate(**study)
+    image.write_bytes(whole)
+    assert evaluate(**study).steps["cached"] == 0

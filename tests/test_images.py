@@ -1,0 +1,100 @@
+import struct
+import zlib
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from privplat import Context, InputError, Rows
+from privplat.core.decoding import decode
+from privplat.core.images import letterbox, read_image
+
+PICTURE = np.random.default_rng(0).integers(0, 256, (6, 10, 3), dtype=np.uint8)
+DEEP = np.random.default_rng(0).integers(0, 65536, (6, 10, 3), dtype=np.uint16)
+
+
+def turned(orientation=6):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.TIFF", "a.bmp", "a.webp"])
+def test_formats_give_the_same_picture(tmp_path, name):
+    Image.fromarray(PICTURE).save(tmp_path / name, lossless=True)
+    assert np.array_equal(read_image(tmp_path / name), PICTURE)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "CMYK", "P", "L"])
+def test_modes_give_rgb(tmp_path, mode):
+    grey = PICTURE[..., :1].repeat(3, axis=2)
+    Image.fromarray(grey).convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / "a.tif")
+    assert np.array_equal(read_image(tmp_path / "a.tif"), grey)
+
+
+def test_a_rotated_jpeg_is_read_upright(tmp_path):
+    upright = np.zeros((32, 16, 3), np.uint8)
+    upright[:16] = 255
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "a.jpg", exif=turned())
+    assert np.abs(read_image(tmp_path / "a.jpg").astype(int) - upright).max() < 8
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_rotated_16_bit_image_is_read_upright(tmp_path, name):
+    Image.fromarray(np.rot90(DEEP[..., 0])).save(tmp_path / name, exif=turned())
+    assert np.array_equal(read_image(tmp_path / name)[..., 1], DEEP[..., 0])
+
+
+@pytest.mark.parametrize("pixels", [DEEP, DEEP[..., 0]], ids=["colour", "grey"])
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+def test_16_bit_images_keep_every_bit(tmp_path, pixels, encode):
+    (tmp_path / "a").write_bytes(encode(np.ascontiguousarray(pixels)))
+    assert np.array_equal(read_image(tmp_path / "a"), np.broadcast_to(pixels.reshape(6, 10, -1), DEEP.shape))
+
+
+def test_float_images_are_read_only_where_their_scale_is_plain(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", (DEEP[..., 0] / 65535).astype(np.float32))
+    assert np.array_equal(read_image(tmp_path / "a.tif")[..., 0], DEEP[..., 0])
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0].astype(np.float32))
+    with pytest.raises(InputError, match="scale is unknown"):
+        read_image(tmp_path / "a.tif")
+
+
+def test_a_dataset_of_mixed_depths_keeps_each_images_values():
+    shallow, deep = PICTURE[:, :6], DEEP[:, :6]
+    decoded = Rows(decode(Context(), [shallow, deep, shallow], 6).arrays["values"])[:].permute(0, 2, 3, 1)
+    assert decoded.numpy() == pytest.approx(np.stack([shallow / 255, deep / 65535, shallow / 255]), abs=1e-6)
+
+
+@given(st.integers(8, 90), st.integers(8, 90))
+def test_resizing_keeps_the_whole_picture_and_its_shape(height, width):
+    lit = letterbox(np.full((height, width, 3), 200, np.uint8), 32)[0] == 200
+    rows, columns = lit.any(axis=1).sum(), lit.any(axis=0).sum()
+    assert lit.sum() == rows * columns
+    assert (rows, columns) == pytest.approx(np.array([height, width]) * 32 / max(height, width), abs=0.5)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda _: b"<html>Quota</html>", lambda _: b""]
+)
+@pytest.mark.parametrize(
+    "encode", [imagecodecs.jpeg_encode, lambda p: imagecodecs.png_encode(p.astype(np.uint16) * 257)]
+)
+def test_a_damaged_file_is_named(tmp_path, damage, encode):
+    (tmp_path / "bad.jpg").write_bytes(damage(bytes(encode(np.tile(PICTURE, (9, 9, 1))))))
+    with pytest.raises(InputError, match=r"bad\.jpg is not a readable image"):
+        read_image(tmp_path / "bad.jpg")
+
+
+@pytest.mark.parametrize("side", [13_000, 60_000])
+def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
+    data = bytearray(imagecodecs.png_encode(PICTURE))
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (tmp_path / "a.png").write_bytes(data)
+    with pytest.raises(InputError, match="more than 150,000,000 pixels"):
+        read_image(tmp_path / "a.png")

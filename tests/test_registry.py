@@ -1,0 +1,96 @@
+import pytest
+from conftest import PLANTED, evaluate, write_plugin
+
+from privplat import InputError
+from privplat.core import spec
+from privplat.core.registry import Registry
+
+
+def labels(kind, text):
+    return [plugin.label for plugin in Registry([PLANTED]).create(kind, text)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "expected"),
+    [
+        ("defense", "colorspace", ["colorspace:rgb-hsv"]),
+        ("defense", "ColorSpace:LAB-rgb", ["colorspace:rgb-lab"]),
+        ("defense", "colorspace:hsv, epochs=8, code=64", ["colorspace:hsv,epochs=8"]),
+        ("defense", "colorspace:spaces=hsv", ["colorspace:hsv"]),
+        ("defense", "thumb:side=2/4/8", ["thumb:side=2", "thumb", "thumb:side=8"]),
+        ("attack", "inversion", [f"inversion:{name}" for name in ("decoder", "linear", "nearest", "strong")]),
+        ("attack", "inversion:Linear", ["inversion:linear"]),
+        ("attack", "inversion:decoder,epochs=5", ["inversion:decoder,epochs=5"]),
+    ],
+)
+def test_names_have_one_spelling(kind, text, expected):
+    assert labels(kind, text) == expected
+    assert [label for again in expected for label in labels(kind, again)] == expected
+
+
+def test_a_familys_parameter_goes_to_the_members_that_have_it():
+    assert labels("attack", "inversion:epochs=5")[:2] == ["inversion:decoder,epochs=5", "inversion:linear"]
+
+
+def test_paths_and_exponents_are_neither_sweeps_nor_chains():
+    assert spec.links("a:x=1e+3+b:file=/p/q+r.npz + c") == ["a:x=1e+3", "b:file=/p/q+r.npz", "c"]
+    assert [point.items for point in spec.parse("b:file=runs/2/4")] == [{"file": "runs/2/4"}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "message"),
+    [
+        ("defense", "colourspace", "Did you mean 'colorspace'"),
+        ("defense", "colorspace:epoch=3", "Did you mean 'epochs'"),
+        ("defense", "colorspace:rgb-hvs", "Did you mean 'hsv'"),
+        ("defense", "colorspace:rgb-rgb", "each once"),
+        ("defense", "colorspace:epochs=many", "epochs='many'.*integer"),
+        ("defense", "colorspace:epochs=0", "greater than 0"),
+        ("defense", "colorspace:epochs=3,hsv", "key=value"),
+        ("defense", "add-noise:sigma=nan", "finite"),
+        ("defense", "thumb:8", "side="),
+        ("attack", "inversion:liner", "Did you mean 'linear'"),
+        ("metric", "f1", "Did you mean 'macro-f1'"),
+    ],
+)
+def test_a_mistake_gets_the_nearest_valid_choice(kind, text, message):
+    with pytest.raises(InputError, match=message):
+        labels(kind, text)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("import not_installed", "not_installed"),
+        ("def broken(:", "SyntaxError"),
+        ("raise SystemExit(4)", "SystemExit"),
+        ("@hookimpl\ndef privplat_defenses(): return 1 / 0", "ZeroDivisionError"),
+        ("@hookimpl\ndef privplat_defenses(): return [int]", "not a subclass of Defense"),
+        ("@hookimpl\ndef privplat_defences(): return []", "Did you mean 'privplat_defenses'"),
+        ("class A(Defense): name = 'a'\n@hookimpl\ndef privplat_defenses(): return [A]", "must define release"),
+        (
+            "class A(Attack):\n name = 'a'; targets = 'pixels'; guess = print\n"
+            "@hookimpl\ndef privplat_attacks(): return [A]",
+            "A.targets must be a tuple",
+        ),
+    ],
+)
+def test_a_plugin_that_cannot_be_loaded_is_named_and_the_others_go_on(source, message, capsys):
+    folder = write_plugin("mine", "broken", source)
+    report = evaluate(defense="thumb", attack="inversion:linear", plugins_dir=[folder, PLANTED])
+    (warning,) = report.warnings
+    assert "broken.py" in warning and message in warning
+    assert warning in capsys.readouterr().err
+    assert report.results and report.exit_status == 0
+
+
+def test_a_plugin_cannot_silently_take_anothers_name():
+    source = """
+        class Mine(Defense):
+            name = "none"
+            def release(self, images): return images * 0
+        @hookimpl
+        def privplat_defenses(): return [Mine]
+    """
+    with pytest.raises(InputError, match=r"two plugins are named none.*mine\.py"):
+        evaluate(defense="none", plugins_dir=write_plugin("mine", "mine", source))
