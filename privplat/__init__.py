@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from privplat.core.data import Examples, Listing, Release, Rows, Target, Task
     from privplat.core.hooks import hookimpl
     from privplat.core.interfaces import Attack, Dataset, Defense, Metric, Model
-    from privplat.errors import ContractError, InputError, PrivplatError, unknown
+    from privplat.core.pairs import Pairs
+    from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, unknown
 
 __all__ = [
     "Attack",
@@ -22,6 +23,8 @@ __all__ = [
     "Listing",
     "Metric",
     "Model",
+    "NotApplicable",
+    "Pairs",
     "PrivplatError",
     "Release",
     "Rows",
@@ -35,7 +38,7 @@ __all__ = [
     "unknown",
 ]
 
-_HOMES = ("errors", "core.hooks", "api", "core.context", "core.data", "core.interfaces")
+_HOMES = ("errors", "core.hooks", "api", "core.context", "core.data", "core.pairs", "core.interfaces")
 
 
 def __getattr__(name: str) -> Any:

@@ -61,6 +61,17 @@ def per_image(result: Mapping[str, Any] | pd.Series[Any], store: str | Path | No
     return pd.DataFrame(queries.per_image(store, result["evaluation"], result["attack"], result["metric"]))
 
 
+def describe_dataset(**options: Any) -> dict[str, Any]:
+    """What kind of dataset a study with these options reads, and its default targets."""
+    from privplat.core.cohort import load_listing
+    from privplat.core.registry import Registry
+    from privplat.core.study import make_study
+
+    study = make_study(None, options | {"defense": "none"})
+    dataset, listing = load_listing(study, Registry(study.plugins_dir))
+    return {"kind": dataset.name, "keep": list(listing.keep), "pairs": len(listing.pairs)}
+
+
 def list_plugins(folders: Iterable[Path] = ()) -> dict[str, Any]:
     """Each kind's plugins with their parameters, and under `problems` those that could not be loaded."""
     import pydantic_core

@@ -16,6 +16,11 @@ class ContractError(PrivplatError):
     """A plugin returned something that its interface does not allow."""
 
 
+class NotApplicable(Exception):
+    """Raised by an attack that turns out not to fit the defense, which is then skipped, or by a metric that cannot be
+    measured on this data, whose result then carries the message in place of a number."""
+
+
 def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the nearest valid one."""
     choices = {choice.casefold(): choice for choice in sorted(valid)}

@@ -24,7 +24,7 @@ from privplat.errors import ContractError, InputError
 P = TypeVar("P", bound=Plugin)
 
 _STUDY: dict[str, Any] = {"dataset": "phantom:subjects=15", "size": 32, "folds": 1, "device": "cpu", "progress": False}
-_TARGETS = {"pixels": "pixels", "label": "eye"}
+_TARGETS = {"pixels": "pixels", "label": "eye", "identity": "identity"}
 
 
 def check_defense(defense: Defense | type[Defense], **options: Any) -> None:
@@ -50,7 +50,7 @@ def check_metric(metric: Metric | type[Metric]) -> None:
     hide = [_TARGETS[kind] for kind in metric.targets]
     _run_twice(defense=_Thumbnail(), attack=_Probe(), metric=metric, hide=hide)
     generator = torch.Generator().manual_seed(0)
-    for kind in metric.targets:
+    for kind in set(metric.targets) - {"identity"}:  # Its batch is a whole fold.
         guess = torch.rand((12, 3, 32, 32) if kind == "pixels" else (12, 3), generator=generator)
         truth = guess.roll(1, 0) if kind == "pixels" else torch.arange(12) % 3
         values = checks.checked_values(metric.measure(guess.clone(), truth.clone()), 12)
@@ -91,7 +91,7 @@ class _Probe(Attack):
     """Not a real attack: it queries the defense, and its guess changes whenever a release does."""
 
     name = "probe"
-    targets = ("pixels", "label")
+    targets = ("pixels", "label", "identity")
 
     def guess(self, task: Task) -> Tensor:
         images = task.learn.images[:8]
@@ -105,7 +105,8 @@ class _Probe(Attack):
         trace = (release @ torch.randn(release.shape[1])).sin().abs()
         if task.target.kind == "pixels":
             return trace.view(-1, 1, 1, 1).expand(-1, *images.shape[1:])
-        return (trace[:, None] * torch.arange(1, len(task.target.classes) + 1) * 10).sin()
+        columns = len(task.target.classes if task.gallery is None else task.gallery)
+        return (trace[:, None] * torch.arange(1, columns + 1) * 10).sin()
 
 
 def _instance(plugin: P | type[P]) -> P:

@@ -1,10 +1,14 @@
+import functools
+import http.server
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import numpy as np
+import pooch
 import pytest
 from hypothesis import settings
 from PIL import Image
@@ -22,11 +26,30 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test touches the user's store, and none can download from anywhere but its own server."""
+    """No test touches the user's store, and data and FaceNet come from a test's own server or not at all."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PRIVPLAT_STORE", raising=False)
     monkeypatch.setenv("PRIVPLAT_DOWNLOADS", str(tmp_path / "downloads"))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    retrieve = pooch.retrieve
+
+    def from_loopback(url, *arguments):
+        assert url.startswith("http://127.0.0.1:"), f"a test tried to download {url}"
+        return retrieve(url, *arguments)
+
+    monkeypatch.setattr(pooch, "retrieve", from_loopback)
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A folder, and its address on a loopback server."""
+    (folder := tmp_path / "served").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield folder, f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -66,6 +66,7 @@ def test_a_plugins_changed_code_is_recomputed_and_supersedes_the_old_result():
     write_plugin("mine", "dim", DIM.format(imports="", factor=0))
     assert dim().summary[0]["score"] < 0.01
     assert privplat.summary()["score"].round().tolist() == [0]
+    assert "another version of this release, inversion:linear scored higher" in privplat.summary()["flags"][0][-1]
     assert privplat.summary(superseded=True)["score"].round().tolist() == [1, 0]
 
 
@@ -80,12 +81,14 @@ def test_a_change_in_a_file_that_a_plugin_imports_is_recomputed():
     assert verdicts == ["leak", "inconclusive"]
 
 
-def test_new_weights_at_the_same_path_are_recomputed():
+@pytest.mark.parametrize("path", ["gain.txt", "~/gain.txt"])
+def test_new_weights_at_the_same_path_are_recomputed(path, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
     write_plugin("mine", "dim", DIM.format(imports="", factor=1))
     scores = []
     for gain in "01":
         Path("gain.txt").write_text(gain)
-        scores.append(round(dim("dim:gain=gain.txt").summary[0]["score"]))
+        scores.append(round(dim(f"dim:gain={path}").summary[0]["score"]))
     assert scores == [0, 1]
 
 

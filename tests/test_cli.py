@@ -9,6 +9,7 @@ from conftest import PLANTED, cli, make_folder, python, row, write_plugin
 
 SMALL = ["--dataset", "phantom:subjects=30,photos=2", "--size", 16, "--plugins-dir", PLANTED]
 QUICK = ["run", "--defense", "thumb", "--attack", "inversion:linear", "--attack", "attribute:linear", *SMALL]
+QUICK += ["--hide", "pixels", "--keep", "grade"]
 
 
 def test_run_prints_leakage_and_utility_with_floors_and_results_repeats_them():
@@ -24,11 +25,13 @@ def test_json_follows_the_contract():
     output = json.loads(cli(*QUICK, "--json").stdout)
     assert output["steps"].keys() == {"computed", "cached", "failed"}
     assert {one["metric"] for one in output["results"]} == {
-        *("mse", "psnr", "ssim", "macro-f1", "accuracy", "balanced-accuracy", "confusion")
+        *("mse", "psnr", "ssim", "macro-f1", "accuracy", "balanced-accuracy", "confusion", "histogram")
     }
     for one in output["results"]:
         assert list(one)[:8] == ["defense", "attack", "target", "metric", "value", "low", "high", "floor"]
-        assert one["table"] if one["metric"] == "confusion" else one["low"] <= one["value"] <= one["high"]
+        assert (
+            one["table"] if one["metric"] in ("confusion", "histogram") else one["low"] <= one["value"] <= one["high"]
+        )
     for one in output["summary"]:
         assert list(one)[:8] == ["defense", "target", "role", "score", "low", "high", "attack", "verdict"]
         assert 0 <= one["low"] <= one["score"] <= one["high"] <= 1
@@ -41,7 +44,9 @@ def test_users_text_stays_text():
     table = make_folder("data") / "labels.csv"
     name = "=cmd[bold]\x1b[2J"
     table.write_text(table.read_text().replace("tone", name))
-    run = cli("run", "--defense", "none", "--dataset", "data", "--size", 16, "--hide", name)
+    run = cli(
+        "run", "--defense", "none", "--dataset", "data", "--size", 16, "--hide", name, "--attack", "attribute:linear"
+    )
     assert "=cmd[bold]?[2J" in run.stdout
     rows = list(csv.DictReader(io.StringIO(cli("results", "--csv").stdout)))
     assert {one["target"] for one in rows} == {f"'{name}"}
@@ -87,6 +92,8 @@ def test_max_leak_sets_the_tolerance():
         (["run", "--defense", "none", "--store", __file__], "cannot make a store"),
         (["run", "gone.toml"], "gone.toml"),
         (["results", "--json", "--csv"], "one of"),
+        (["reproduce", "k-attribute"], "CelebA, MUCT and LFW"),
+        (["reproduce", "colorspace", "--matcher", "matcher"], "not an option of colorspace"),
         (["reproduce", "colourspace"], "Did you mean 'colorspace'"),
     ],
 )
@@ -99,7 +106,10 @@ def test_bad_usage_is_a_message_and_status_2(arguments, message):
 def test_a_study_file_means_the_same_from_any_folder_and_options_replace_it():
     make_folder("project/data")
     study = Path("project/study.toml")
-    study.write_text('\ufeffDefenses = "none"\ndataset = "data"\nhide = "tone"\nsize = 16\nseed = 3\nstore = "out"\n')
+    study.write_text(
+        '\ufeffDefenses = "none"\ndataset = "data"\nhide = "tone"\n'
+        'attack = "attribute:linear"\nsize = 16\nseed = 3\nstore = "out"\n'
+    )
     (summary,) = json.loads(cli("run", study, "--seed", 4, "--json").stdout)["summary"]
     assert (summary["defense"], summary["target"], summary["seed"], summary["size"]) == ("none", "tone", 4, 16)
     assert Path("project/out/results.sqlite").exists()
@@ -107,7 +117,14 @@ def test_a_study_file_means_the_same_from_any_folder_and_options_replace_it():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('defence = ["none"]', "Did you mean 'defense'"), ("defense = [none]", "line 1"), ("defense = [3]", "defense=3")],
+    [
+        ('defence = ["none"]', "Did you mean 'defense'"),
+        ("defense = [none]", "line 1"),
+        ("defense = [3]", "defense=3"),
+        ('defense = "none"\nmax-leak = true', "not true or false"),
+        ('defense = "none"\ndataset = "~nobody7/x"', "does not exist"),
+        ('defense = "none"\ndataset = ""', "unknown dataset"),
+    ],
 )
 def test_a_bad_study_file_is_explained(text, message):
     Path("study.toml").write_text(text)
@@ -122,7 +139,8 @@ def test_plugins_lists_parameters_and_names_what_is_broken():
         assert part in run.stdout
     assert "broken.py" in run.stderr
     assert row(json.loads(cli("plugins", "--json").stdout)["datasets"], name="folder")["parameters"] == {
-        "path": {"required": True}
+        "path": {"required": True},
+        "faces": {"default": False},
     }
 
 

@@ -6,7 +6,14 @@ from privplat import Attack, ContractError, Dataset, Defense, Listing, Metric, M
 from privplat.core.registry import Registry
 
 REGISTRY = Registry()
-BUILT_IN = [(kind, plugin) for kind in ("defense", "attack", "metric", "model") for plugin in REGISTRY.defaults(kind)]
+# These need weights or a defense with a classifier, or are slow to train. They have tests of their own.
+ELSEWHERE = ("facenet", "k-attribute", "own-model", "naive", "recalibrated", "informed", "trained")
+BUILT_IN = [
+    (kind, plugin)
+    for kind in ("defense", "attack", "metric", "model")
+    for plugin in REGISTRY.defaults(kind)
+    if plugin.name not in ELSEWHERE and plugin.variant not in ELSEWHERE
+]
 
 
 @pytest.mark.parametrize(

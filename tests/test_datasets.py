@@ -1,8 +1,5 @@
-import functools
 import hashlib
-import http.server
 import shutil
-import threading
 from collections import Counter
 
 import numpy as np
@@ -31,7 +28,7 @@ def names(targets):
 def test_deepdrid(real_data, inside):
     data = cohort(real_data / "deepdrid" / inside)
     assert (len(data.files), len(set(data.subjects))) == (1600, 400)
-    assert (names(data.hide), names(data.keep)) == (["pixels"], ["grade"])
+    assert (names(data.hide), names(data.keep)) == (["pixels", "identity"], ["grade"])
     tables = pd.concat(map(pd.read_csv, (real_data / "deepdrid").rglob("*.csv"))).set_index("image_id")
     grades = tables.left_eye_DR_Level.fillna(tables.right_eye_DR_Level)
     assert data.labels["grade"].tolist() == grades[[image.stem for image in data.images]].tolist()
@@ -121,18 +118,13 @@ def test_a_bad_npz_is_refused(tmp_path, changes, message):
 
 
 @pytest.fixture
-def mirror(tmp_path, monkeypatch):
-    """A server on loopback that stands for RetinaMNIST's host."""
-    (folder := tmp_path / "served").mkdir()
-    data = write_npz(folder / "retinamnist.npz").read_bytes()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(medmnist, "RETINAMNIST_URL", f"http://127.0.0.1:{server.server_port}/{{name}}")
-        monkeypatch.setitem(medmnist.RETINAMNIST_MD5, 28, hashlib.md5(data).hexdigest())
-        yield folder / "retinamnist.npz"
-        server.shutdown()
+def mirror(served, monkeypatch):
+    """Stands for RetinaMNIST's host."""
+    folder, address = served
+    file = write_npz(folder / "retinamnist.npz")
+    monkeypatch.setattr(medmnist, "RETINAMNIST_URL", address + "/{name}")
+    monkeypatch.setitem(medmnist.RETINAMNIST_MD5, 28, hashlib.md5(file.read_bytes()).hexdigest())
+    return file
 
 
 def test_retinamnist_downloads_once(mirror):
@@ -142,9 +134,9 @@ def test_retinamnist_downloads_once(mirror):
     assert cohort("retinamnist").fingerprint == first.fingerprint
 
 
-@pytest.mark.parametrize(("served", "message"), [("<html>Quota</html>", "checksum"), (None, "HTTPError")])
-def test_a_bad_download_is_not_kept(mirror, tmp_path, served, message):
-    mirror.write_text(served) if served else mirror.unlink()
+@pytest.mark.parametrize(("page", "message"), [("<html>Quota</html>", "checksum"), (None, "HTTPError")])
+def test_a_bad_download_is_not_kept(mirror, tmp_path, page, message):
+    mirror.write_text(page) if page else mirror.unlink()
     with pytest.raises(InputError, match=message):
         cohort("retinamnist")
     assert not list((tmp_path / "downloads").glob("*"))

@@ -84,6 +84,12 @@ def test_numbers_are_classes_by_value():
     assert (target.classes, indices.tolist()) == (("2", "10"), [1, 0, 0, 0, -1, -1, 1])
 
 
+def test_placeholders_are_missing_labels_unless_they_are_the_classes():
+    target, indices = encode("g", [clean_label(cell) for cell in ["m", "-", "f", "?", "Unknown", "\uff4d"]])
+    assert (target.classes, indices.tolist()) == (("f", "m"), [1, -1, 0, -1, -1, 1])
+    assert encode("test", ["+", "-"])[0].classes == ("+", "-")
+
+
 def test_a_quantity_is_not_taken_for_classes():
     with pytest.raises(InputError, match="group the values into ranges"):
         encode("age", [str(age) for age in range(20, 60)])
@@ -118,7 +124,7 @@ def test_a_limit_takes_whole_subjects_at_random(table):
     [
         ({"hide": "tones"}, "Did you mean 'tone'"),
         ({"keep": "Tone"}, "both hidden and kept"),
-        ({"hide": "identity"}, "no attack on identity"),
+        ({"hide": "membership"}, "no attack on membership"),
     ],
 )
 def test_unusable_targets_are_refused(table, options, message):

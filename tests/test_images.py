@@ -70,6 +70,14 @@ def test_a_dataset_of_mixed_depths_keeps_each_images_values():
     assert decoded.numpy() == pytest.approx(np.stack([shallow / 255, deep / 65535, shallow / 255]), abs=1e-6)
 
 
+def test_12_bit_data_in_16_bit_files_is_not_left_black():
+    scans = [DEEP[:, :6] >> 4, DEEP[:, :6] >> 5]
+    decoded = decode(Context(), scans, 6)
+    assert decoded.meta["bits"] == 12
+    values = Rows(decoded.arrays["values"])[:].permute(0, 2, 3, 1).numpy()
+    assert values == pytest.approx(np.stack(scans) / 4095, abs=1e-4)
+
+
 @given(st.integers(8, 90), st.integers(8, 90))
 def test_resizing_keeps_the_whole_picture_and_its_shape(height, width):
     lit = letterbox(np.full((height, width, 3), 200, np.uint8), 32)[0] == 200

@@ -46,12 +46,14 @@ def install(scripts, what):
     assert Path(where.strip()).is_relative_to(scripts.parent)
 
 
-def test_the_wheel_runs_the_main_job_and_finds_the_installed_example(scripts, repository):
+def test_the_wheel_runs_the_main_job_and_finds_the_installed_example(scripts, repository, monkeypatch):
+    monkeypatch.setenv("HF_HOME", "no-models")
     python("-m", "pip", "wheel", *OFFLINE, "--wheel-dir", "wheels", repository, check=True)
     install(scripts, next(Path("wheels").glob("*.whl")))
     output = json.loads(call(scripts / "privplat", *MAIN_JOB))
-    pixels, grade = output["summary"]
+    pixels, _, grade = output["summary"]
     assert (pixels["verdict"], pixels["demo"], len(pixels["attackers"]), grade["target"]) == ("leak", True, 4, "grade")
+    assert not Path("no-models").exists()
     assert json.loads(call(scripts / "privplat", "results", "--json"))["results"] == output["results"]
 
     example = shutil.copytree(ROOT / "examples" / "posterize", "example")

@@ -6,7 +6,8 @@ from conftest import evaluate, row
 
 @pytest.mark.parametrize("defense", ["constant", "constant:vectors=false", "static", "static:vectors=false"])
 def test_a_release_that_says_nothing_scores_nothing_and_is_never_called_safe(defense):
-    report = evaluate(dataset="tones", defense=defense, hide=["pixels", "tone"], folds=1, max_leak=0.05)
+    attacks = ["inversion", "attribute:linear"] if "false" in defense else None  # Leaves out the slow networks.
+    report = evaluate(dataset="tones", defense=defense, attack=attacks, hide=["pixels", "tone"], folds=1, max_leak=0.05)
     assert not report.failures
     assert row(report.summary, target="pixels")["score"] < 0.05
     assert [(one["low"] < 0.02, one["verdict"]) for one in report.summary] == [(True, "inconclusive")] * 2
@@ -60,10 +61,11 @@ def test_a_class_missing_from_a_fold_is_flagged_and_no_crash():
     assert len(report.summary[0]["attackers"]) == 4
     assert report.summary[0]["score"] == pytest.approx(0.5, abs=0.1)  # Two classes of three can be read.
     assert any("no example of class a" in flag for flag in report.summary[0]["flags"])
+    assert any("few subjects have class 'a' (1)" in flag for flag in report.summary[0]["flags"])
 
 
 def test_images_that_the_defense_failed_on_are_scored_and_counted():
-    (summary,) = evaluate(dataset="tones", defense="fails-on-light", attack="attribute", hide="tone").summary
+    (summary,) = evaluate(dataset="tones", defense="fails-on-light", attack="attribute:linear", hide="tone").summary
     assert summary["score"] == 1
     assert any("failed on 60 of 120" in flag for flag in summary["flags"])
 

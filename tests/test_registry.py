@@ -66,6 +66,11 @@ def test_a_mistake_gets_the_nearest_valid_choice(kind, text, message):
         ("raise SystemExit(4)", "SystemExit"),
         ("@hookimpl\ndef privplat_defenses(): return 1 / 0", "ZeroDivisionError"),
         ("@hookimpl\ndef privplat_defenses(): return [int]", "not a subclass of Defense"),
+        (
+            "class A(Defense):\n name = 'a'; release = print\n def __init__(self): pass\n"
+            "@hookimpl\ndef privplat_defenses(): return [A]",
+            "must not define __init__",
+        ),
         ("@hookimpl\ndef privplat_defences(): return []", "Did you mean 'privplat_defenses'"),
         ("class A(Defense): name = 'a'\n@hookimpl\ndef privplat_defenses(): return [A]", "must define release"),
         (
@@ -81,6 +86,7 @@ def test_a_plugin_that_cannot_be_loaded_is_named_and_the_others_go_on(source, me
     (warning,) = report.warnings
     assert "broken.py" in warning and message in warning
     assert warning in capsys.readouterr().err
+    assert any("an attacker may be missing" in flag for flag in report.summary[0]["flags"])
     assert report.results and report.exit_status == 0
 
 

@@ -203,7 +203,7 @@ def test_an_attack_can_build_on_another_and_use_a_shared_model():
                 return images.mean((1, 2, 3)) - self.cut
         class Reread(Attack):
             name, targets, knows = "reread", ("label",), "naive"
-            def uses(self): return {"tone": "threshold"}
+            def uses(self, hide, keep): return {"tone": "threshold"}
             def builds_on(self): return {"restored": "inversion:linear"}
             def guess(self, task):
                 lightness = self.models["tone"].apply(task.earlier["restored"][:])
@@ -244,20 +244,61 @@ def test_kept_targets_are_measured_even_where_the_named_attack_does_not_fit():
     used = {(one["defense"], one["role"]): [a["attack"] for a in one["attackers"]] for one in report.summary}
     assert used == {
         ("none", "hide"): [],
-        ("none", "keep"): ["attribute:linear"],
+        ("none", "keep"): [
+            *("attribute:linear", "attribute:naive", "attribute:recalibrated,of=naive", "attribute:informed")
+        ],
         ("thumb", "hide"): ["attribute:svm"],
         ("thumb", "keep"): ["attribute:svm"],
     }
     unattacked = row(report.summary, defense="none", role="hide")
     assert (unattacked["score"], unattacked["verdict"]) == (None, "inconclusive")
+    assert "attribute:svm does not fit this release, and did not run" in unattacked["flags"]
 
 
-def test_the_defenses_own_model_never_counts_as_utility(tasks):
-    class Own(Spy):
-        knows = "own-model"
+def test_the_defenses_own_model_never_counts_as_utility():
+    class Own(Attack):
+        name, targets, knows = "own", ("label",), "own-model"
 
-    report = evaluate(dataset="tones", defense="none", attack=Own, hide="coin", keep="tone", folds=1)
-    assert [[a["attack"] for a in one["attackers"]] for one in report.summary] == [["spy"], ["attribute:linear"]]
+        def guess(self, task):
+            lightness = task.victims[:].mean((1, 2, 3)) - 0.5
+            return torch.stack([-lightness, lightness], 1)
+
+    report = evaluate(dataset="tones", defense="none", attack=[Own, Spy], keep="tone", folds=1)
+    assert row(report.results, attack="own", metric="accuracy")["value"] == 1
+    assert (report.summary[0]["attack"], report.summary[0]["score"]) == ("spy", 0)
+
+
+def test_no_model_is_trained_for_an_attack_that_does_not_fit_the_release():
+    report = evaluate(defense="thumb", attack=["inversion:linear", "attribute:naive"], hide=["pixels", "eye"])
+    assert not report.failures and not any(label.startswith("fit") for label in logged_steps())
+
+
+def test_a_plugin_that_breaks_while_the_study_is_planned_is_named_and_the_others_go_on():
+    class Needy(Spy):
+        def uses(self, hide, keep):
+            return ["color:hsv"]
+
+    class Lost(Misbehaving):
+        def features(self):
+            return {"view": "colour:hsv"}
+
+    report = evaluate(defense=[Lost, "thumb"], attack=[Needy, "inversion:linear"], folds=1)
+    assert [failure.partition(":")[0] for failure in report.failures] == ["bad", "spy on pixels"]
+    assert [one["verdict"] for one in report.summary] == ["inconclusive", "leak"]
+
+
+def test_fitted_state_in_an_annotated_attribute_is_not_lost_silently():
+    class Gain(Defense):
+        name = "gain"
+        gain: float = 0.0
+
+        def fit(self, data):
+            self.gain = 1 / data.images[:].max().item()
+
+        def release(self, images):
+            return images * self.gain
+
+    assert "fit() changed gain" in evaluate(defense=Gain, attack="inversion:linear").failures[0]
 
 
 def test_an_attacker_that_is_always_wrong_is_flagged():

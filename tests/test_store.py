@@ -107,6 +107,32 @@ def test_a_later_weaker_run_cannot_hide_a_leak():
     assert len(privplat.results()) == 4
 
 
+def test_attacks_on_one_release_add_up_whatever_made_it_and_the_strictest_tolerance_stands():
+    evaluate(defense="none", attack="inversion:linear", precision="fp32")
+    evaluate(defense="none", attack="inversion:nearest", precision="bf16", max_leak=1)
+    (stored,) = privplat.summary().to_dict("records")
+    assert (stored["attack"], stored["verdict"], len(stored["attackers"])) == ("inversion:linear", "leak", 2)
+
+
+def test_weakening_an_attack_does_not_erase_what_it_found():
+    def attack(share):
+        class Mine(privplat.Attack):
+            name = "mine"
+            targets = ("pixels",)
+
+            def guess(self, task):
+                return task.learn.images[:].mean(0).lerp(task.victims[:], share)
+
+        return Mine
+
+    history = []
+    for share in (0.5, 0.0, 0.2, 1.0):
+        evaluate(defense="none", attack=attack(share), metric="mse")
+        history.append({one["attack"]: round(one["score"], 2) for one in privplat.summary()["attackers"][0]})
+    earlier = {"mine (earlier version)": 0.75}
+    assert history == [{"mine": 0.75}, {"mine": 0} | earlier, {"mine": 0.36} | earlier, {"mine": 1}]
+
+
 def test_metrics_of_several_runs_add_up():
     for metric in ("mse", "ssim", "mse"):
         evaluate(defense="thumb", attack="inversion:linear", metric=metric, plugins_dir=PLANTED)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
@@ -57,12 +57,12 @@ def run(
     attack: Annotated[list[str] | None, Option(metavar="A", help="Repeatable. Default: all that fit.")] = None,
     metric: Annotated[list[str] | None, Option(metavar="M", help="Repeatable. Default: all that fit.")] = None,
     dataset: Dataset = None,
-    hide: Annotated[list[str] | None, Option(metavar="T", help="pixels, or a label column. Repeatable.")] = None,
+    hide: Annotated[list[str] | None, Option(metavar="T", help="pixels, identity or a column. Repeatable.")] = None,
     keep: Annotated[list[str] | None, Option(metavar="T", help="Either option replaces both default lists.")] = None,
     size: Size = None,
     limit: Limit = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 3.")] = None,
-    split: Annotated[str | None, Option(metavar="HOW", help="roles (the default), cv-images or cv-subjects.")] = None,
+    split: Annotated[str | None, Option(metavar="HOW", help="roles (default), pairs, cv-images, cv-subjects.")] = None,
     seed: Seed = None,
     device: Device = None,
     precision: Precision = None,
@@ -127,27 +127,39 @@ def plugins(plugins_dir: PluginsDir = None, as_json: Json = False) -> None:
 
 @app.command()
 def reproduce(
-    paper: Annotated[str, Argument(metavar="PAPER", help="colorspace")],
+    paper: Annotated[str, Argument(metavar="PAPER", help="colorspace or k-attribute")],
     dataset: Dataset = None,
-    keep: Annotated[str | None, Option(metavar="T", help="The label to classify. Default: the dataset's.")] = None,
     size: Size = None,
     limit: Limit = None,
-    folds: Annotated[int | None, Option(metavar="K", help="Default: the paper's 10.")] = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="Of the autoencoders. Default: the paper's 32.")] = None,
+    folds: Annotated[int | None, Option(metavar="K", help="Default: 10 for colorspace, 1 for k-attribute.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Train the defense for N epochs, for a trial.")] = None,
+    keep: Annotated[str | None, Option(metavar="T", help="colorspace: the label. Default: the dataset's.")] = None,
+    matcher: Annotated[
+        list[str] | None, Option(metavar="A", help="k-attribute: the judges of identity. Default: the matcher family.")
+    ] = None,
     seed: Seed = None,
     device: Device = None,
     precision: Precision = None,
+    plugins_dir: PluginsDir = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """Run a paper's protocol, and print our figures beside the published ones."""
-    options = {name: value for name, value in locals().items() if name not in ("paper", "as_json")}
+    options = {
+        name: value for name, value in locals().items() if name not in ("paper", "as_json") and value is not None
+    }
     with _working():
-        if paper.lower() != "colorspace":
-            raise unknown("paper", paper, ["colorspace"])
-        from privplat.papers import colorspace
+        from privplat.papers import colorspace, k_attribute
 
-        reproduction = colorspace.reproduce(**options)
+        papers: dict[str, Callable[..., Any]] = {
+            "colorspace": colorspace.reproduce,
+            "k-attribute": k_attribute.reproduce,
+        }
+        if (paper := paper.lower()) not in papers:
+            raise unknown("paper", paper, papers)
+        if (foreign := "matcher" if paper == "colorspace" else "keep") in options:
+            raise InputError(f"--{foreign} is not an option of {paper}")
+        reproduction = papers[paper](**options)
     if as_json:
         _print_json(asdict(reproduction))
     else:

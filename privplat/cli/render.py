@@ -8,7 +8,12 @@ from typing import Any
 Row = Mapping[str, Any]
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_SPLITS = {"roles": "of subject-disjoint roles", "cv-images": "by image", "cv-subjects": "by subject"}
+_SPLITS = {
+    "roles": "of subject-disjoint roles",
+    "pairs": "of subject-disjoint roles, with the dataset's fixed pairs",
+    "cv-images": "by image",
+    "cv-subjects": "by subject",
+}
 
 
 def _say(text: str = "") -> None:
@@ -67,19 +72,24 @@ def _heading(row: Row) -> None:
 
 
 def _details(evaluation: Row, results: Sequence[Row]) -> None:
-    numbers = {(row["attack"], row["metric"]): row for row in results if row["value"] is not None}
+    numbers = {(row["attack"], row["metric"]): row for row in results if row["table"] is None}
     floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
+    gallery = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
     rows = []
     for attacker in evaluation["attackers"]:
         name = attacker["attack"]
         cells = [_interval(numbers[name, m], "value") if (name, m) in numbers else "-" for m in floors]
         rows.append([name, *cells, "failed" if attacker["error"] else f"{attacker['score']:.3f}"])
     if rows:
-        rows.append(["floor (no release)", *(f"{floor:.{_digits(floor)}f}" for floor in floors.values()), "0"])
+        rows.append(
+            ["floor (no release)", *("-" if v is None else f"{v:.{_digits(v)}f}" for v in floors.values()), "0"]
+        )
         what = "Leakage" if evaluation["role"] == "hide" else "Utility"
-        table(f"{what} of {evaluation['target']} from {_defense(evaluation)}", ["attack", *floors, "score"], rows)
+        table(
+            f"{what} of {evaluation['target']} from {_defense(evaluation)}", ["attack", *floors, "score"], rows, gallery
+        )
     for row in results:
-        if isinstance(row["table"], dict) and "counts" in row["table"] and not numbers:
+        if isinstance(row["table"], dict) and row["table"].keys() == {"classes", "counts"} and not numbers:
             classes = row["table"]["classes"]
             counts = [[name, *map(str, line)] for name, line in zip(classes, row["table"]["counts"], strict=True)]
             table(f"{row['metric']} of {row['attack']}", ["true \\ guessed", *classes], counts)
@@ -107,6 +117,8 @@ def _digits(value: float) -> int:
 
 
 def _interval(row: Row, name: str, digits: int | None = None) -> str:
+    if row[name] is None:
+        return row["note"]
     digits = _digits(row[name]) if digits is None else digits
     return f"{row[name]:.{digits}f} [{row['low']:.{digits}f}, {row['high']:.{digits}f}]"
 

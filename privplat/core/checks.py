@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privplat.core.data import Array, Listing, Release, Target
+from privplat.core.data import Array, Listing, Release, Task
 from privplat.core.interfaces import Attack, Defense, Metric
 from privplat.core.plugin import Plugin, parameter_model
 from privplat.core.spec import NAME
 from privplat.core.targets import TARGET_KINDS
-from privplat.errors import ContractError, InputError
+from privplat.errors import ContractError, InputError, some
 
 RELEASE_KINDS = ("images", "vectors")
 _SLACK = 1e-3  # Rounding can push a valid image this far out of 0..1.
@@ -47,6 +47,8 @@ def check_class(cls: type[Plugin]) -> None:
         require("knows", ("own-model", "naive", "informed"), several=False)
     if issubclass(cls, Metric):
         require("output", ("number", "table"), several=False)
+    if cls.__init__ is not Plugin.__init__:
+        raise ContractError(f"{cls.__name__} must not define __init__: declare parameters as annotated attributes")
     if not any(field.is_required() for field in fields.values()):
         cls()
 
@@ -84,10 +86,12 @@ def checked_release(output: Any, inputs: Tensor) -> tuple[Array, Array]:
     return _quantised(values, np.dtype(np.uint8), "the release"), ok.bool().cpu().numpy()
 
 
-def checked_guess(output: Any, target: Target, count: int, originals: Array) -> Array:
+def checked_guess(output: Any, task: Task, originals: Array) -> Array:
     """The guess as it is stored. Images keep the originals' bit depth."""
+    target, count = task.target, len(task.victims)
     guess = checked_rows(output, count, "the guess")
-    shape = [count, *originals.shape[1:]] if target.kind == "pixels" else [count, len(target.classes)]
+    columns = len(target.classes) if task.gallery is None else len(task.gallery)
+    shape = [count, *originals.shape[1:]] if target.kind == "pixels" else [count, columns]
     if list(guess.shape) != shape:
         raise ContractError(f"the guess for {target.name} has shape {list(guess.shape)}, not {shape}")
     return _quantised(guess, originals.dtype, "the guess") if target.kind == "pixels" else guess.cpu().numpy()
@@ -112,6 +116,8 @@ def check_listing(listing: Any) -> None:
             raise ContractError(f"the listing has {count} files but {len(column)} entries for {name}")
     if len(set(listing.files)) != count:
         raise ContractError("the listing's file names are not unique")
+    if strangers := {name for pair in listing.pairs for name in pair} - set(listing.files):
+        raise ContractError(f"the listing's pairs name files that it lacks: {some(sorted(strangers))}")
 
 
 def _quantised(images: Tensor, dtype: np.dtype[Any], what: str) -> Array:

@@ -54,11 +54,13 @@ class Rows:
 
 @dataclass(frozen=True)
 class Target:
-    """Something to recover: `pixels`, or a `label` column whose values index `classes`."""
+    """Something to recover: `pixels`, `identity`, or a `label` column whose values index `classes`."""
 
     name: str
     kind: str
     classes: tuple[str, ...] = ()
+    faces: bool = False
+    """For `identity`: whether the dataset says that its images are cropped faces."""
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,15 @@ class Task:
     """The attacker's own originals, with their subjects and the target's labels."""
     learn_release: Rows
     victims: Rows
-    """The victims' releases."""
+    """The victims' releases. For `identity`, the probes."""
     query: Callable[[Tensor], Tensor]
     """Run the fitted defense on images of the attacker's choice."""
     public: Callable[[], Mapping[str, Any]]
     """Load the models that the defense makes public."""
     earlier: Mapping[str, Rows] = field(default_factory=dict)
     """The guesses about the same victims that `Attack.builds_on` asked for."""
+    gallery: Rows | None = None
+    """For `identity`: other images of the victims, as originals or as releases, whichever the attack declares."""
 
 
 @dataclass(frozen=True)
@@ -113,10 +117,18 @@ class Listing:
     """Files, uint8 or uint16 arrays [H, W] or [H, W, 3], or functions that make such arrays."""
     subjects: Sequence[str] | None = None
     labels: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
-    hide: Sequence[str] = ("pixels",)
+    hide: Sequence[str] | None = None
+    """By default `pixels`, and `identity` too if enough subjects have several images."""
     keep: Sequence[str] = ()
     size: int = 64
     """The side in pixels to work at, unless the user chooses another."""
     demo: bool = False
     """Whether these are made-up images, which every result must then say."""
     notes: Sequence[str] = ()
+    faces: bool = False
+    """Whether the images, once cropped, each show one face."""
+    crop: Callable[[Array], Array | None] | None = None
+    """A module-level function that cuts the part of interest from an image [H, W, 3], before it is resized. Where it
+    returns None the whole image is used, and counted."""
+    pairs: Sequence[tuple[str, str]] = ()
+    """Fixed pairs of files for `identity`, the probe first. The split `pairs` uses them."""

@@ -1,6 +1,6 @@
 """The step that decodes a dataset, once, into an array that later steps map from disk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,21 +11,35 @@ from privplat.errors import InputError, some
 from privplat.storage.artifacts import Artifact
 
 _8_TO_16_BITS = 257
+_SENSOR_BITS = (8, 10, 12, 14, 16)
 
 
-def decode(context: Context, sources: Sequence[ImageSource], size: int) -> Artifact:
+def decode(
+    context: Context, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
+) -> Artifact:
     """[N, 3, size, size]: uint16 if any image has more than 8 bits a channel, and otherwise uint8."""
     values: Array = np.zeros((len(sources), 3, size, size), np.uint8)
-    problems = []
+    problems, uncropped, peaks = [], [], {}
     for row, source in enumerate(context.track(sources)):
         try:
-            image = images.load(source, size)
+            pixels = images.load(source)
         except InputError as error:
             problems.append(error)
             continue
+        if pixels.dtype == np.uint16:
+            peaks[row] = int(pixels.max())
+        part = pixels if crop is None else crop(pixels)
+        if part is None:
+            uncropped.append(row)
+        image = images.letterbox(pixels if part is None else part, size)
         if image.itemsize > values.itemsize:
             values = values.astype(np.uint16) * _8_TO_16_BITS
         values[row] = image.astype(np.uint16) * _8_TO_16_BITS if image.itemsize < values.itemsize else image
     if problems:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")
-    return Artifact({"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)})
+    # Scanners often keep 10 or 12 bits in a 16-bit file. Left nearly black, an 8-bit release would seem to hide them.
+    bits = next(bits for bits in _SENSOR_BITS if max(peaks.values(), default=65535) < 2**bits)
+    for row in peaks if bits < 16 else ():
+        values[row] = (values[row] * (65535 / (2**bits - 1))).round().clip(0, 65535)
+    arrays = {"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)}
+    return Artifact(arrays, {"uncropped": uncropped, "bits": bits})

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,12 +13,8 @@ import torch
 from privplat.core.context import Context, device_name, seeded
 from privplat.core.keys import digest
 from privplat.core.sources import code_of
-from privplat.errors import describe
+from privplat.errors import NotApplicable, describe
 from privplat.storage.artifacts import Artifact, Cache
-
-
-class NotApplicable(Exception):
-    """The step does not fit its input, which could be known only once that input was computed."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Hardware:
 class Step:
     """A pure call: `function(context, **arguments, **inputs)`, with each step among the inputs replaced by its result.
 
-    Inputs are steps, or lists and dicts of them.
+    Inputs are steps, or lists and dicts of them. They are settled in order, up to the first that fails or is skipped.
     """
 
     label: str
@@ -116,23 +112,21 @@ class Executor:
         self._watcher = watcher
 
     def run(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Outcome]]:
-        """Settle these steps and their inputs, yielding each that was not settled before."""
-        for step in ancestry(steps):
+        """Settle these steps and the inputs that they need, yielding each that was not settled before."""
+        for step in steps:
             if step.key not in self.outcomes:
-                outcome = self.outcomes[step.key] = self._settle(step)
+                outcome = self.outcomes[step.key] = yield from self._settle(step)
                 self._watcher.finished(step.label, outcome)
                 yield step, outcome
 
     def result(self, step: Step) -> Artifact:
         return self._cache.read(step.key)
 
-    def _settle(self, step: Step) -> Outcome:
-        before = [self.outcomes[need.key] for need in step.needs]
-        for outcome in before:
-            if outcome.error is not None:
-                return Outcome("blocked", outcome.error)
-        if not all(outcome.done for outcome in before):
-            return Outcome("skipped")
+    def _settle(self, step: Step) -> Generator[tuple[Step, Outcome], None, Outcome]:
+        for need in step.needs:
+            yield from self.run([need])
+            if not (outcome := self.outcomes[need.key]).done:
+                return Outcome("skipped") if outcome.error is None else Outcome("blocked", outcome.error)
         origin = self._cache.origin(step.key)
         return self._compute(step) if origin is None else Outcome("cached", **origin)
 

@@ -32,14 +32,12 @@ def read_image(path: Path) -> Array:
         raise InputError(f"{path} is not a readable image ({error})") from None
 
 
-def load(source: ImageSource, size: int) -> Array:
-    """An image as the platform holds it: [3, size, size]."""
-    pixels = read_image(source) if isinstance(source, Path) else _rgb(source() if callable(source) else source)
-    return letterbox(pixels, size)
+def load(source: ImageSource) -> Array:
+    return read_image(source) if isinstance(source, Path) else _rgb(source() if callable(source) else source)
 
 
 def letterbox(pixels: Array, size: int) -> Array:
-    """Scale the longer side to `size` (Lanczos) and centre on black. A crop would hide part of what can leak."""
+    """[3, size, size]: the longer side scaled to `size` (Lanczos), centred on black. A crop could hide a leak."""
     height, width = (max(1, round(side * size / max(pixels.shape[:2]))) for side in pixels.shape[:2])
     top, left = (size - height) // 2, (size - width) // 2
     result = np.zeros((3, size, size), pixels.dtype)

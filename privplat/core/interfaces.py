@@ -1,9 +1,9 @@
 """The classes that plugins extend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
@@ -45,8 +45,11 @@ class Model(Fittable, ABC):
 class UsesModels(Plugin):
     models: Mapping[str, Model]
 
-    def uses(self) -> Mapping[str, str]:
-        """Models to have ready as `self.models[key]`, fitted once on the originals of this plugin's role."""
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, "str | Model"]:
+        """Models to have ready as `self.models[key]`, fitted once on the originals of this plugin's role.
+
+        They are given by name or as instances. An attack is told its own target, as the hidden one.
+        """
         return {}
 
 
@@ -80,7 +83,7 @@ class Attack(UsesModels, ABC):
     """Recovers a target from releases. Aimed at a kept target, it measures utility."""
 
     targets: ClassVar[tuple[str, ...]]
-    """The kinds of target that it fits: `pixels`, `label`."""
+    """The kinds of target that it fits: `pixels`, `label`, `identity`."""
     releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
     knows: ClassVar[str] = "informed"
     """`informed` learns on the defense's output, `naive` on undefended data, and `own-model` is the model that the
@@ -88,7 +91,20 @@ class Attack(UsesModels, ABC):
 
     @abstractmethod
     def guess(self, task: Task) -> Tensor:
-        """For each victim: an image [N, 3, H, W] in 0..1, or class scores [N, C] of which the largest is the answer."""
+        """For each victim: an image [N, 3, H, W] in 0..1, class scores [N, C] of which the largest is the answer,
+        or similarities [N, G] to the gallery."""
+
+    def suits(self, target: Target) -> bool:
+        """Whether it belongs to the default suite, and to its family, for this target. Naming it runs it anyway."""
+        return True
+
+    def expand(self) -> Sequence[Self]:
+        """The attacks that this one stands for, each with results of its own."""
+        return [self]
+
+    def released_gallery(self) -> bool:
+        """For `identity`: whether the gallery is of releases, rather than of undefended images."""
+        return False
 
     def builds_on(self) -> Mapping[str, str]:
         """Attacks to run first. Their guesses arrive as `task.earlier[key]`."""
@@ -103,8 +119,11 @@ class Metric(Plugin, ABC):
     """`number`, or `table` for a table or a curve."""
 
     @abstractmethod
-    def measure(self, guess: Tensor, truth: Tensor) -> Tensor:
-        """A batch of guesses and their truth (images, or class indices [N]) -> per-image values [N] or [N, K]."""
+    def measure(self, guess: Tensor, truth: Any) -> Tensor | Array:
+        """A batch of guesses and their truth (images, or class indices [N]) -> per-image values [N] or [N, K].
+
+        For `identity` the batch is a fold: similarities [M], and their `Pairs`. A table may then have any rows.
+        """
 
     def combine(self, values: Array, weights: Array) -> Array:
         """The metric [B], with image n counted `weights[b, n]` times. By default, the mean."""

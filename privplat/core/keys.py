@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pydantic_core
 
-from privplat.core.plugin import Plugin
+from privplat.core.plugin import Plugin, expanded
 from privplat.core.sources import code_of
 
 
@@ -32,11 +32,12 @@ def file_digest(path: Path) -> str:
 def _encode(value: Any) -> Any:
     if isinstance(value, Plugin):
         code = code_of(type(value))
-        # A text parameter can name a file too, such as a model that is either a name or a file.
-        files = {k: Path(v) for k, v in value.parameters.items() if isinstance(v, str) and os.path.isfile(v)}  # noqa: PTH113
+        # A text parameter can name a file or a folder too, such as a model that is either a name or a file.
+        texts = {key: expanded(text) for key, text in value.parameters.items() if isinstance(text, str) and text}
+        files = {key: path for key, path in texts.items() if os.path.exists(path)}  # noqa: PTH110  (It never raises.)
         return [value.full_name(), code.digest, code.versions, value.parameters, files]
     if isinstance(value, np.ndarray):
-        return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+        return [value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()]
     if isinstance(value, Path):
         if value.is_dir():
             return {file.relative_to(value).as_posix(): file for file in value.rglob("*") if file.is_file()}

@@ -1,6 +1,8 @@
 """Turns a column as people type it into classes."""
 
+import functools
 import math
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 
@@ -10,13 +12,15 @@ from privplat.core.data import Array, Target
 from privplat.errors import InputError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
+PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a.", "tbd"})
 MAX_CLASSES = 100
 MAX_NUMERIC_CLASSES = 20
 
 
+@functools.lru_cache(4096, typed=True)
 def clean_label(value: object) -> str | None:
     """One spelling for `Male` and `male `, and for `1` and `1.0`. None if the label is missing."""
-    text = "" if value is None else " ".join(str(value).split()).casefold()
+    text = "" if value is None else " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
     if text in MISSING:
         return None
     number = _number(text)
@@ -26,6 +30,9 @@ def clean_label(value: object) -> str | None:
 def encode(name: str, column: Sequence[str | None]) -> tuple[Target, Array]:
     """The target for a cleaned column, and each image's class index, or -1."""
     values = {value for value in column if value is not None}
+    # No attacker can guess a "?", and as a class it would weigh as much as a real one. But "+" and "-" are classes.
+    real = {value for value in values if value not in PLACEHOLDERS and any(map(str.isalnum, value))}
+    values = real if len(real) >= 2 else values
     numeric = all(_number(value) is not None for value in values)
     if len(values) < 2:
         raise InputError(f"the column {name} has {'one class only' if values else 'no labels'}: nothing to recover")

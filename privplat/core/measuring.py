@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from privplat.core.checks import checked_values
 from privplat.core.context import Context
 from privplat.core.data import BATCH, Array, Rows, Target
 from privplat.core.interfaces import Metric
+from privplat.core.pairs import Lineup
 from privplat.core.statistics import estimate
 from privplat.core.targets import TARGET_KINDS
-from privplat.errors import ContractError
+from privplat.errors import ContractError, NotApplicable
 from privplat.storage.artifacts import Artifact
 
 
@@ -28,6 +28,7 @@ class Victims:
     folds: Array
     subjects: Array
     labels: Array | None
+    lineups: Sequence[Lineup] = ()
 
 
 def blind(context: Context, target: Target, learn: Array, labels: Array | None, originals: Artifact) -> Artifact:
@@ -49,7 +50,10 @@ def floor(
     context: Context, metric: Metric, victims: Victims, originals: Artifact, blinds: Sequence[Artifact]
 ) -> Artifact:
     metric = metric.fresh(context)
-    values = _measure(context, metric, victims, originals, blinds)
+    try:
+        values = _measure(context, metric, victims, originals, blinds)
+    except NotApplicable:
+        return Artifact({})
     folds = [float(metric.floor(values[victims.folds == fold])) for fold in range(len(blinds))]
     whole = float(metric.floor(values))
     if not np.isfinite(whole):
@@ -61,10 +65,13 @@ def measure(
     context: Context, metric: Metric, victims: Victims, originals: Artifact, guesses: Sequence[Artifact]
 ) -> Artifact:
     metric = metric.fresh(context)
-    values = _measure(context, metric, victims, originals, guesses)
+    try:
+        values = _measure(context, metric, victims, originals, guesses)
+    except NotApplicable as reason:
+        return Artifact({}, {"note": str(reason)})
     if metric.output == "table":
         table = json.loads(json.dumps(metric.table(values.copy(), victims.target), allow_nan=False))
-        return Artifact({"values": values}, {"table": table})
+        return Artifact({} if victims.lineups else {"values": values}, {"table": table})
 
     def combine(weights: Array) -> Array:
         result = np.asarray(metric.combine(values.copy(), weights), dtype=np.float64)
@@ -80,18 +87,28 @@ def measure(
 def _measure(
     context: Context, metric: Metric, victims: Victims, originals: Artifact, guesses: Sequence[Artifact]
 ) -> Array:
-    batches = _batches(context, victims, originals, guesses)
-    return np.concatenate([checked_values(metric.measure(guess, truth), len(truth)) for truth, guess in batches])
+    parts = []
+    for truth, guess in _batches(context, victims, originals, guesses):
+        values = metric.measure(guess, truth)
+        count = len(truth) if not victims.lineups else len(values) if metric.output == "table" else truth.images
+        parts.append(checked_values(values, count))
+    return np.concatenate(parts)
 
 
 def _batches(
     context: Context, victims: Victims, originals: Artifact, *guessers: Sequence[Artifact]
-) -> Iterator[list[Tensor]]:
+) -> Iterator[list[Any]]:
     """Batches of the truth, followed by each guesser's guesses. A blind guess is one row that stands for all."""
     images = Rows(originals.arrays["values"], context.device)
     for fold in context.track(range(len(guessers[0]))):
         members = np.flatnonzero(victims.folds == fold)
         arrays = [guesser[fold].arrays["values"] for guesser in guessers]
+        if victims.lineups:
+            lineup = victims.lineups[fold]
+            cells, shape = lineup.cells(), (len(lineup.probes), len(lineup.gallery))
+            similarities = [torch.from_numpy(np.broadcast_to(array, shape)[cells]) for array in arrays]
+            yield [lineup.pairs(victims.subjects[members]), *similarities]
+            continue
         guesses = [Rows(np.broadcast_to(array, (len(members), *array.shape[1:])), context.device) for array in arrays]
         for start in range(0, len(members), BATCH):
             batch = members[start : start + BATCH]

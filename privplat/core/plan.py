@@ -14,8 +14,10 @@ from privplat.core.interfaces import Attack, Fittable, Metric, Model
 from privplat.core.keys import derive_seed
 from privplat.core.registry import Registry, of_type
 from privplat.core.selection import Chain, Pairing, Selection, chain_label
+from privplat.core.sources import code_of
 from privplat.core.splits import Fold, Sides
 from privplat.core.study import Study
+from privplat.core.victims import pooled_victims, sides_for
 from privplat.errors import InputError
 
 _DEEPEST_ATTACK_CHAIN = 8
@@ -33,6 +35,7 @@ class Cell:
     """One attack on one target of one defense, over all folds."""
 
     attack: Attack
+    named: bool
     score: Step
     measurements: list[Measurement]
 
@@ -74,8 +77,8 @@ class Planner:
         self.decode = Step(
             f"decode {cohort.name}",
             decoding.decode,
-            {"sources": cohort.images, "size": cohort.size},
-            keyed_by=[cohort.images_key, cohort.size],
+            {"sources": cohort.images, "size": cohort.size, "crop": cohort.crop},
+            keyed_by=[cohort.images_key, cohort.size, cohort.crop and code_of(cohort.crop)],
         )
 
     def evaluations(self, selection: Selection) -> list[Evaluation]:
@@ -83,10 +86,14 @@ class Planner:
         selection.require_fit([target for target, _ in goals])
         evaluations = []
         for chain in selection.chains:
-            defended = [self._defend(chain, number, fold) for number, fold in enumerate(self._folds)]
+            try:
+                defended = [self._defend(chain, number, fold) for number, fold in enumerate(self._folds)]
+            except Exception as error:  # Planning runs a plugin's own code, to ask what it needs.
+                label = chain_label(chain)
+                defended = [_Defended(label, [], [], _failing(label, error))] * len(self._folds)
             for target, role in goals:
-                sides = [self._labelled(fold.sides(role), target) for fold in self._folds]
-                victims = self._victims(target, sides)
+                sides = [sides_for(target, fold.sides(role), self._cohort) for fold in self._folds]
+                victims = pooled_victims(target, sides, self._cohort)
                 cells = [
                     self._cell(pairing, selection.metrics(target), defended, sides, victims)
                     for pairing in selection.attacks(target, role)
@@ -102,8 +109,9 @@ class Planner:
         subjects = np.unique(self._cohort.subjects[rows], return_inverse=True)[1]
         return steps.Role(rows, subjects, labels, tuple(hide), tuple(keep))
 
-    def _models(self, specs: Mapping[str, str]) -> dict[str, Model]:
-        return {name: of_type([self._registry.one("model", text)], Model)[0] for name, text in specs.items()}
+    def _models(self, wanted: Mapping[str, str | Model]) -> dict[str, Model]:
+        models = [self._registry.one("model", one) if isinstance(one, str) else one for one in wanted.values()]
+        return dict(zip(wanted, of_type(models, Model), strict=True))
 
     def _fit_models(self, models: Mapping[str, Model], role: steps.Role, source: Step) -> dict[str, Step | None]:
         def fit(model: Model) -> Step:
@@ -118,7 +126,9 @@ class Planner:
         by_fold = False
         for position, defense in enumerate(chain):
             name = chain_label(chain[: position + 1])
-            stage = steps.Stage(defense, self._models(defense.uses()), self._models(defense.features()))
+            stage = steps.Stage(
+                defense, self._models(defense.uses(role.hide, role.keep)), self._models(defense.features())
+            )
             models = self._fit_models(stage.uses, role, source)
             feature_models = self._fit_models(stage.features, role, source)
             features = {key: self._apply(model, source, feature_models[key]) for key, model in stage.features.items()}
@@ -148,24 +158,6 @@ class Planner:
         inputs = {"source": source, "fitted": fitted}
         return self._step(f"apply {model.label}", steps.apply_model, {"model": model}, inputs, "apply")
 
-    def _labelled(self, sides: Sides, target: Target) -> Sides:
-        """An image with no label sits out, for that target only."""
-        if target.kind != "label":
-            return sides
-        labels = self._cohort.labels[target.name]
-        sides = Sides(sides.learn[labels[sides.learn] >= 0], sides.score[labels[sides.score] >= 0])
-        if not len(sides.learn) or not len(sides.score):
-            raise InputError(f"too few images have a label for {target.name}: a role of one fold gets none")
-        return sides
-
-    def _victims(self, target: Target, sides: list[Sides]) -> measuring.Victims:
-        rows = np.concatenate([np.sort(side.score) for side in sides])
-        folds = np.repeat(np.arange(len(sides)), [len(side.score) for side in sides])
-        labels = self._cohort.labels[target.name][rows] if target.kind == "label" else None
-        if labels is not None and len(np.unique(labels)) < 2:
-            raise InputError(f"the victims have one class of {target.name} only: use more images or more folds")
-        return measuring.Victims(target, rows, folds, self._cohort.subjects[rows], labels)
-
     def _attack(
         self, pairing: Pairing, target: Target, defended: _Defended, number: int, sides: Sides, depth: int = 0
     ) -> Step:
@@ -173,7 +165,7 @@ class Planner:
         if depth > _DEEPEST_ATTACK_CHAIN:
             raise InputError(f"{attack.label} builds on itself")
         role = replace(self._role(sides.learn, [target], []), hide=())
-        uses = self._models(attack.uses())
+        uses = self._models(attack.uses([target], []))
         earlier = {}
         for name, text in attack.builds_on().items():
             (other,) = of_type([self._registry.one("attack", text)], Attack)
@@ -184,13 +176,15 @@ class Planner:
         arguments = {
             "attacker": attack,
             "uses": uses,
-            "kinds": pairing.kinds,
             "target": target,
             "role": role,
-            "victims": sides.score,
+            "victims": sides.score if sides.lineup is None else sides.lineup.probes,
+            "gallery": sides.lineup.gallery if sides.lineup and target.kind == "identity" else None,
             "stages": defended.stages,
         }
+        kinds, released = {"kinds": pairing.kinds}, {"released": defended.release}
         inputs = {
+            "fits": Step(f"look at the release of {defended.label}", steps.require_kind, kinds, released),
             "originals": self.decode,
             "released": defended.release,
             "models": self._fit_models(uses, replace(role, hide=(target,)), self.decode),
@@ -209,7 +203,10 @@ class Planner:
         victims: measuring.Victims,
     ) -> Cell:
         target = victims.target
-        guesses = [self._attack(pairing, target, defended[n], n, side) for n, side in enumerate(sides)]
+        try:
+            guesses = [self._attack(pairing, target, defended[n], n, side) for n, side in enumerate(sides)]
+        except Exception as error:
+            guesses = [_failing(f"{pairing.attack.label} on {target.name}", error)] * len(sides)
         blinds = [self._blind(target, side) for side in sides]
         where = f"{pairing.attack.label} on {target.name} of {defended[0].label}"
 
@@ -224,12 +221,16 @@ class Planner:
             floor = step(f"{metric.label} floor of {target.name}", measuring.floor, {"blinds": blinds}, metric=metric)
             measurements.append(Measurement(metric, measured, floor if metric.output == "number" else None))
         score = step(f"score {where}", measuring.score, {"guesses": guesses, "blinds": blinds})
-        return Cell(pairing.attack, score, measurements)
+        return Cell(pairing.attack, pairing.named, score, measurements)
 
     def _blind(self, target: Target, sides: Sides) -> Step:
         labels = self._cohort.labels[target.name][sides.learn] if target.kind == "label" else None
         arguments = {"target": target, "learn": sides.learn, "labels": labels}
         return Step(f"guess {target.name} blind", measuring.blind, arguments, {"originals": self.decode})
+
+
+def _failing(label: str, error: Exception) -> Step:
+    return Step(label, steps.fail, {"error": error}, keyed_by=[label, repr(error)])
 
 
 def _as_read_by(plugin: Fittable, role: steps.Role) -> steps.Role:

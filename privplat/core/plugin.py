@@ -1,8 +1,10 @@
 """What all plugins share: a name, and parameters that are declared once as annotated class attributes."""
 
 import inspect
+import os
 import typing
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pydantic
@@ -28,7 +30,7 @@ class Plugin:
         for key in parameters.keys() - model.model_fields.keys():
             raise unknown(f"{self.full_name()} parameter", key, model.model_fields)
         try:
-            self._parameters = dict(model(**parameters))
+            self._parameters = {k: expanded(v) if isinstance(v, Path) else v for k, v in model(**parameters)}
         except pydantic.ValidationError as error:
             raise InputError(f"{self.full_name()}: {explain(error)}") from None
         vars(self).update(self._parameters)
@@ -92,6 +94,11 @@ def _build_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
             f"{cls.__name__}: annotated attributes are parameters, and one has a type that cannot be typed on a "
             "command line. Start its name with an underscore if it is fitted state"
         ) from None
+
+
+def expanded(path: str | Path) -> Path:
+    """With ~ spelled out, which a shell does not do in `name:file=~/x`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own method raises for an unknown user.)
 
 
 def explain(error: pydantic.ValidationError) -> str:

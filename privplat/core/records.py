@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pydantic_core
 
-from privplat.core import verdicts
+from privplat.core import flags, verdicts
 from privplat.core.cohort import Cohort
+from privplat.core.data import Array
 from privplat.core.graph import Executor, Hardware, Step, ancestry
 from privplat.core.keys import derive_seed, digest
 from privplat.core.plan import Cell, Evaluation, Measurement
@@ -21,16 +22,23 @@ from privplat.core.study import Study
 from privplat.errors import some
 from privplat.storage import schema
 
-FEW_SUBJECTS = 30
-
 
 class Recorder:
-    def __init__(self, study: Study, cohort: Cohort, hardware: Hardware, executor: Executor) -> None:
+    def __init__(
+        self, study: Study, cohort: Cohort, hardware: Hardware, executor: Executor, problems: list[str]
+    ) -> None:
         self._study, self._cohort, self._hardware, self._executor = study, cohort, hardware, executor
+        self._problems = problems
         self._setting_key = digest(cohort.fingerprint, cohort.size, study.split, study.folds, study.seed)
 
-    def setting(self) -> schema.Setting:
+    def setting(self, decode: Step) -> schema.Setting:
         study, cohort = self._study, self._cohort
+        notes = list(cohort.notes)
+        decoded = self._executor.result(decode).meta
+        if decoded["bits"] < 16:
+            notes.append(f"The 16-bit files use {decoded['bits']} bits at most, and were scaled as such.")
+        if missed := [cohort.files[row] for row in decoded["uncropped"]]:
+            notes.append(f"No face was found in {len(missed)} images, which are used whole: {some(missed, 3)}.")
         return schema.Setting(
             key=self._setting_key,
             dataset=cohort.name,
@@ -42,7 +50,7 @@ class Recorder:
             images=len(cohort.files),
             subjects=None if cohort.subject_names is None else len(set(cohort.subject_names)),
             demo=cohort.demo,
-            notes=cohort.notes,
+            notes=notes,
             files=cohort.files,
             subject_names=cohort.subject_names,
         )
@@ -50,8 +58,14 @@ class Recorder:
     def evaluation(self, planned: Evaluation, run_id: int) -> schema.Evaluation:
         victims = planned.victims
         defense, target = chain_label(planned.chain), victims.target
-        releases = [step.key for step in planned.releases]
+        # By content, so that attacks on one release add up, whatever code, device or precision made it.
+        releases = [
+            self._executor.result(step).meta["content"] if self._executor.outcomes[step.key].done else step.key
+            for step in planned.releases
+        ]
         sides = [[side.learn, side.score] for side in planned.sides]
+        galleries = [len(lineup.gallery) for lineup in victims.lineups if lineup.fixed is None]
+        ok = self._statuses(planned)
         record = schema.Evaluation(
             key=digest(self._setting_key, defense, releases, sides, target.name.casefold(), planned.role),
             setting_key=self._setting_key,
@@ -62,7 +76,9 @@ class Recorder:
             role=planned.role,
             classes=list(target.classes),
             tolerance=verdicts.DEFAULT_TOLERANCE if self._study.max_leak is None else self._study.max_leak,
-            victims=np.stack([victims.rows, victims.folds], axis=1).astype(np.int32),
+            victims=np.stack([victims.rows, victims.folds, ok], axis=1).astype(np.int32),
+            failed_images=int((~ok).sum()),
+            gallery=round(np.mean(galleries)) if galleries else None,
             attempts=[attempt for cell in planned.cells for attempt in self._attempt(planned, cell)],
         )
         self.conclude(planned, record)
@@ -70,17 +86,25 @@ class Recorder:
 
     def conclude(self, planned: Evaluation, record: schema.Evaluation) -> None:
         """Set the score, verdict and flags from all of the record's attempts."""
-        finished = {attempt.attack: attempt.values for attempt in record.attempts if attempt.values is not None}
+        finished = {
+            attempt.attack: attempt.values
+            for attempt in record.attempts
+            if attempt.values is not None and verdicts.counts(attempt.knows, record.role)
+        }
         seed = derive_seed(self._study.seed, "resample")
         best = verdicts.strongest(planned.victims.target.kind, finished, planned.victims.subjects, seed)
         for name, value in asdict(best).items():
             setattr(record, name, value)
         record.verdict = record.reason = None
-        if planned.role == "hide" and self._study.split == "roles":
+        if planned.role == "hide" and not self._study.split.startswith("cv-"):
             record.verdict, record.reason = verdicts.verdict(best, record.tolerance)
         elif planned.role == "hide":
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
-        record.flags = list(self._flags(planned, record))
+        skipped = [cell for cell in planned.cells if self._executor.outcomes[cell.score.key].status == "skipped"]
+        record.flags = [
+            *flags.of_attacks(record, planned.victims.target, skipped, self._problems),
+            *flags.of_data(record, planned, self._cohort),
+        ]
 
     def _attempt(self, planned: Evaluation, cell: Cell) -> Iterator[schema.Attempt]:
         outcome = self._executor.outcomes[cell.score.key]
@@ -119,39 +143,17 @@ class Recorder:
             created=outcome.finished,
             seconds=sum(self._executor.outcomes[step.key].seconds for step in lineage),
             step_key=measurement.step.key,
-            values=np.array(measured.arrays["values"]),
+            values=np.array(measured.arrays["values"]) if measured.arrays else None,
         )
 
-    def _flags(self, planned: Evaluation, record: schema.Evaluation) -> Iterator[str]:
-        """Reasons to trust this row less."""
-        victims, target = planned.victims, planned.victims.target
-        if failed := [attempt.attack for attempt in record.attempts if attempt.error is not None]:
-            yield f"{some(failed)} did not finish, so the score may be too low"
-        if not record.attempts:
-            yield "none of the chosen attacks fits this target and this release"
-        if (subjects := len(np.unique(victims.subjects))) < FEW_SUBJECTS:
-            yield f"only {subjects} subjects were attacked, so the interval is unreliable"
-        if lost := self._failed_releases(planned):
-            yield f"the defense failed on {lost} of {len(victims.rows)} victims' images, which are scored as released"
-        if target.kind != "label":
-            return
-        labels = self._cohort.labels[target.name]
-        if unlabelled := int((labels < 0).sum()):
-            yield f"{unlabelled} images have no label and sit out"
-        unseen = {int(c) for side in planned.sides for c in np.setdiff1d(labels[side.score], labels[side.learn])}
-        if unseen:
-            names = some([target.classes[index] for index in sorted(unseen)])
-            yield f"in some fold the attacker had no example of class {names}, so the score may be too low"
-        if backwards := [one.attack for one in record.attempts if one.high is not None and one.high < 0]:
-            yield f"{some(backwards)} is reliably worse than chance, so another reading of its answers may leak"
-
-    def _failed_releases(self, planned: Evaluation) -> int:
-        count = 0
-        for step, side in zip(planned.releases, planned.sides, strict=True):
+    def _statuses(self, planned: Evaluation) -> Array:
+        """For each victim, false if the defense said that it failed on that image."""
+        ok = np.ones(len(planned.victims.rows), bool)
+        for fold, step in enumerate(planned.releases):
             if self._executor.outcomes[step.key].done:
-                arrays = self._executor.result(step).arrays
-                count += int(np.isin(side.score, arrays["rows"][~arrays["ok"]]).sum())
-        return count
+                arrays, members = self._executor.result(step).arrays, planned.victims.folds == fold
+                ok[members] = arrays["ok"][np.searchsorted(arrays["rows"], planned.victims.rows[members])]
+        return ok
 
 
 def _parameters(plugin: Plugin) -> dict[str, Any]:

@@ -54,11 +54,12 @@ def run_study(study: Study, watcher: Watcher) -> Report:
     hardware = Hardware(device, choose_precision(study.precision, device))
     planner = Planner(study, cohort, registry, hardware)
     evaluations = planner.evaluations(selection)
-    watcher.planned(len(ancestry(step for evaluation in evaluations for step in evaluation.steps)))
+    work = [{step.key for step in ancestry(evaluation.steps)} for evaluation in evaluations]
+    watcher.planned(len(set().union(*work)))
 
     with Store(study.store, create=True) as store:
         executor = Executor(store.cache, watcher)
-        recorder = Recorder(study, cohort, hardware, executor)
+        recorder = Recorder(study, cohort, hardware, executor, registry.problems)
         run_id = store.start_run(study.as_json(), device_name(device))
 
         def settle(steps: list[Step]) -> None:
@@ -72,15 +73,14 @@ def run_study(study: Study, watcher: Watcher) -> Report:
         settle([planner.decode])
         if report.failures:
             raise InputError(report.failures[0])
-        setting = recorder.setting()
-        for planned in evaluations:
+        setting = recorder.setting(planner.decode)
+        for number, planned in enumerate(evaluations):
             settle(planned.steps)
+            watcher.planned(len(set(executor.outcomes).union(*work[number + 1 :])))  # Less what was skipped.
             record = recorder.evaluation(planned, run_id)
             row = queries.summary_row(setting, record)
             report.results += queries.result_rows(setting, record)
-            stored = store.save(setting, record, partial(recorder.conclude, planned))
-            if stored.attack != record.attack and stored.score is not None and stored.score > (record.score or 0):
-                row["flags"].append(f"in an earlier run {stored.attack} scored higher: {stored.score:.3f}")
+            row["flags"] += store.save(setting, record, partial(recorder.conclude, planned))
             report.summary.append(row)
         store.finish_run(run_id)
 

@@ -13,6 +13,7 @@ from privplat.core.keys import digest
 from privplat.core.plugin import Plugin
 from privplat.core.registry import Registry, of_type
 from privplat.core.study import Study
+from privplat.core.verdicts import counts
 from privplat.errors import InputError
 
 P = TypeVar("P", bound=Plugin)
@@ -29,6 +30,8 @@ class Pairing:
 
     attack: Attack
     kinds: tuple[str, ...]
+    named: bool = False
+    """Whether the user asked for this very attack, rather than for its family or the default suite."""
 
 
 class Selection:
@@ -39,7 +42,7 @@ class Selection:
             links = spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
             chains += itertools.product(*(of_type(self._create("defense", [link]), Defense) for link in links))
         self.chains = _once_each(chains)
-        self._attacks = _unique(of_type(self._create("attack", study.attack), Attack))
+        self._named = [of_type(self._create("attack", [choice]), Attack) for choice in study.attack]
         self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))
 
     def _create(self, kind: str, choices: Iterable[str | Plugin]) -> list[Plugin]:
@@ -57,7 +60,7 @@ class Selection:
     def require_fit(self, targets: Sequence[Target]) -> None:
         """Refuse, before any training, a named attack or metric that has nothing to work on."""
         kinds = {target.kind for target in targets}
-        named: list[Attack | Metric] = [*self._attacks, *self._metrics]
+        named: list[Attack | Metric] = [*itertools.chain(*self._named), *self._metrics]
         for plugin in named:
             if not kinds & set(plugin.targets):
                 raise InputError(
@@ -71,14 +74,19 @@ class Selection:
         A kept target is always measured: all that fit stand in on any kind of release that the named ones miss.
         """
 
-        def fits(attack: Attack) -> bool:
-            return target.kind in attack.targets and not (role == "keep" and attack.knows == "own-model")
+        def members(attacks: Iterable[Attack]) -> list[Attack]:
+            return _unique([one for attack in attacks if target.kind in attack.targets for one in attack.expand()])
 
-        pairings = [Pairing(attack, tuple(attack.releases)) for attack in self._attacks if fits(attack)]
-        if self._attacks and role == "hide":
+        def wanted(attack: Attack) -> bool:
+            return attack.suits(target) and counts(attack.knows, role)
+
+        singled_out = {type(family[0]) for family in self._named if len({type(one) for one in family}) == 1}
+        chosen = members(a for family in self._named for a in family if type(a) in singled_out or wanted(a))
+        pairings = [Pairing(attack, tuple(attack.releases), type(attack) in singled_out) for attack in chosen]
+        if self._named and role == "hide":
             return pairings
-        covered = {kind for pairing in pairings for kind in pairing.kinds}
-        for attack in filter(fits, of_type(self._registry.defaults("attack"), Attack)):
+        covered = {kind for pairing in pairings if counts(pairing.attack.knows, role) for kind in pairing.kinds}
+        for attack in members(filter(wanted, of_type(self._registry.defaults("attack"), Attack))):
             if kinds := tuple(kind for kind in attack.releases if kind not in covered):
                 pairings.append(Pairing(attack, kinds))
         return pairings

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privplat.core.data import Array
+from privplat.core.pairs import Lineup
 from privplat.errors import InputError
 
 FEWEST_IN_ROLE = 2
@@ -16,6 +17,7 @@ class Sides:
 
     learn: Array
     score: Array
+    lineup: Lineup | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ def roles(subjects: Array, folds: int, seed: int) -> list[Fold]:
         sides = _shuffled(np.flatnonzero(learns), np.flatnonzero(distance == 0), generator)
         result.append(Fold(np.flatnonzero(~learns & (distance != 0)), sides, sides))
     return result
+
+
+def linked(subjects: Array, pairs: Array) -> Array:
+    """A number for each image, equal for people whom a chain of pairs joins. Splitting by it keeps pairs whole."""
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(len(pairs)), tuple(subjects[pairs].T)), shape=(subjects.max() + 1,) * 2)
+    return csgraph.connected_components(graph, directed=False)[1][subjects]
 
 
 def held_out(subjects: Array | None, strata: Array, folds: int, seed: int) -> list[Fold]:

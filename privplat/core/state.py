@@ -1,5 +1,6 @@
 """Saves what a plugin learned as arrays and JSON, never as a pickle, and loads it into a new instance."""
 
+import copy
 import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from privplat.core.context import Context
+from privplat.core.data import Examples
 from privplat.core.interfaces import Fittable
 from privplat.errors import ContractError
 from privplat.storage.artifacts import Artifact
@@ -16,7 +18,19 @@ from privplat.storage.artifacts import Artifact
 F = TypeVar("F", bound=Fittable)
 
 
-def pack(state: Mapping[str, Any]) -> Artifact:
+def fit(plugin: Fittable, data: Examples) -> Artifact:
+    before = copy.deepcopy(plugin.parameters)
+    plugin.fit(data)
+    for name, value in plugin.parameters.items():
+        if type(value) is not type(before[name]) or value != before[name]:
+            raise ContractError(
+                f"fit() changed {name}, which is annotated and so is a parameter: the change would be lost. "
+                "Remove the annotation, or start the name with an underscore"
+            )
+    return _pack(plugin.state())
+
+
+def _pack(state: Mapping[str, Any]) -> Artifact:
     artifact = Artifact({}, {"tensors": {}, "values": {}})
     for name, value in state.items():
         if isinstance(value, Tensor):

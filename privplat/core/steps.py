@@ -12,10 +12,9 @@ from torch import Tensor
 from privplat.core import checks, state
 from privplat.core.context import Context, seeded
 from privplat.core.data import BATCH, Array, Examples, Rows, Target, Task
-from privplat.core.graph import NotApplicable
 from privplat.core.interfaces import Attack, Defense, Model
-from privplat.core.keys import derive_seed
-from privplat.errors import ContractError
+from privplat.core.keys import derive_seed, digest
+from privplat.errors import ContractError, NotApplicable
 from privplat.storage.artifacts import Artifact
 
 Saved = Mapping[str, Artifact | None]
@@ -54,10 +53,13 @@ class Stage:
         return state.restore(self.defense, fitted, context, models=_restore_models(context, self.uses, models))
 
 
+def fail(context: Context, error: Exception) -> Artifact:
+    """Stands for work that could not be planned, so that it is reported like any other failure."""
+    raise error
+
+
 def fit_model(context: Context, model: Model, role: Role, source: Artifact) -> Artifact:
-    model = model.fresh(context)
-    model.fit(role.examples(context, source))
-    return state.pack(model.state())
+    return state.fit(model.fresh(context), role.examples(context, source))
 
 
 def apply_model(context: Context, model: Model, source: Artifact, fitted: Artifact | None) -> Artifact:
@@ -71,9 +73,7 @@ def fit_defense(
     context: Context, stage: Stage, role: Role, source: Artifact, models: Saved, features: Mapping[str, Artifact]
 ) -> Artifact:
     _require_accepted(stage.defense, source)
-    defense = stage.restore(context, None, models)
-    defense.fit(role.examples(context, source, features))
-    return state.pack(defense.state())
+    return state.fit(stage.restore(context, None, models), role.examples(context, source, features))
 
 
 def release(
@@ -86,37 +86,45 @@ def release(
     features: Mapping[str, Artifact],
 ) -> Artifact:
     _require_accepted(stage.defense, source)
-    defense = stage.restore(context, fitted, models)
+    own = replace(context)
+    defense = stage.restore(own, fitted, models)
     ok = source.arrays["ok"][np.searchsorted(source.arrays["rows"], rows)]
 
     def release_from(start: int) -> Array:
         batch = rows[start : start + BATCH]
+        own.progress = lambda share: context.progress((start + share * len(batch)) / len(rows))
         extra = {name: _rows(context, output, batch)[:] for name, output in features.items()}
         values, batch_ok = _release(defense, _rows(context, source, batch)[:], extra)
         ok[start : start + BATCH] &= batch_ok
         return values
 
     values = gather(map(release_from, context.track(range(0, len(rows), BATCH))), len(rows))
-    return Artifact({"rows": rows, "values": values, "ok": ok})
+    return Artifact({"rows": rows, "values": values, "ok": ok}, {"content": digest(rows, values, ok)})
+
+
+def require_kind(context: Context, kinds: Sequence[str], released: Artifact) -> Artifact:
+    """An attack's first input, so that no model is trained for a release that the attack does not fit."""
+    if Rows(released.arrays["values"]).kind not in kinds:
+        raise NotApplicable
+    return Artifact({})
 
 
 def attack(
     context: Context,
     attacker: Attack,
     uses: Mapping[str, Model],
-    kinds: Sequence[str],
     target: Target,
     role: Role,
     victims: Array,
+    gallery: Array | None,
     stages: Sequence[Stage],
+    fits: Artifact,
     originals: Artifact,
     released: Artifact,
     models: Saved,
     defense_states: Sequence[Mapping[str, Any]],
     earlier: Mapping[str, Artifact],
 ) -> Artifact:
-    if Rows(released.arrays["values"]).kind not in kinds:
-        raise NotApplicable
     attacker = attacker.fresh(context)
     attacker.models = _restore_models(context, uses, models)
     query, public = _access(context, stages, defense_states)
@@ -128,10 +136,11 @@ def attack(
         query,
         public,
         {name: _rows(context, guess, victims) for name, guess in earlier.items()},
+        None if gallery is None else _rows(context, released if attacker.released_gallery() else originals, gallery),
     )
-    guess = checks.checked_guess(attacker.guess(task), target, len(victims), originals.arrays["values"])
     order = np.argsort(victims)
-    return Artifact({"rows": victims[order], "values": guess[order]})
+    guess = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])[order]
+    return Artifact({"rows": victims[order], "values": guess if gallery is None else guess[:, np.argsort(gallery)]})
 
 
 def _access(

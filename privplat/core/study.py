@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from privplat.core.plugin import Plugin, explain
+from privplat.core.plugin import Plugin, expanded, explain
 from privplat.errors import InputError, unknown
 
 MAX_SIZE = 512
@@ -57,7 +57,7 @@ class Study(pydantic.BaseModel):
     keep: Names = []
     size: int | None = Field(None, ge=16, le=MAX_SIZE)
     limit: int | None = Field(None, ge=1)
-    split: Annotated[Literal["roles", "cv-images", "cv-subjects"], BeforeValidator(_lower)] = "roles"
+    split: Annotated[Literal["roles", "pairs", "cv-images", "cv-subjects"], BeforeValidator(_lower)] = "roles"
     folds: int = Field(3, ge=1, le=100)
     seed: int = Field(0, ge=0, lt=2**32)
     device: Annotated[str, BeforeValidator(_device)] = "auto"
@@ -65,6 +65,13 @@ class Study(pydantic.BaseModel):
     max_leak: float | None = Field(None, ge=0, le=1)
     plugins_dir: Annotated[list[Path], BeforeValidator(_listed)] = []
     store: Path | None = None
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _no_switches(cls, value: Any) -> Any:
+        if isinstance(value, bool):  # It would pass for the number 1.
+            raise ValueError("takes a value, not true or false")
+        return value
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", fallback=lambda plugin: plugin.label)
@@ -104,10 +111,10 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"the study {file} cannot be read: {error}") from None
 
     def beside(path: Any) -> Any:
-        return file.parent / Path(path).expanduser() if isinstance(path, str) else path
+        return file.parent / expanded(path) if isinstance(path, str) else path
 
     # Paths are relative to the file, so that a study means the same from any folder.
-    if isinstance(values.get("dataset"), str) and beside(values["dataset"]).exists():
+    if isinstance(values.get("dataset"), str) and values["dataset"] and beside(values["dataset"]).exists():
         values["dataset"] = beside(values["dataset"]).absolute()
     if "store" in values:
         values["store"] = beside(values["store"])

@@ -1,19 +1,20 @@
 """For each kind of target: the guess that needs no release, and the score from that floor (0) to perfect (1)."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from privplat.core.data import Array, Rows, Target
+from privplat.core.pairs import Pairs
 
 
 class TargetKind(Protocol):
     def blind_guess(self, target: Target, truth: Array) -> Array:
         """The best guess [1, ...] from the attacker's own truth alone."""
 
-    def values(self, guess: Tensor, blind: Tensor, truth: Tensor) -> Tensor:
+    def values(self, guess: Tensor, blind: Tensor, truth: Any) -> Tensor:
         """Per-image values [N, K] that determine the score."""
 
     def score(self, values: Array, weights: Array) -> Array:
@@ -52,4 +53,17 @@ class Label:
         return (recalls - 1) / np.where(present > 1, present - 1, np.nan)
 
 
-TARGET_KINDS: dict[str, TargetKind] = {"pixels": Pixels(), "label": Label()}
+class Identity:
+    """2 AUC - 1. Rank-1 would shrink as the gallery grows."""
+
+    def blind_guess(self, target: Target, truth: Array) -> Array:
+        return np.zeros((1, 1), np.float32)
+
+    def values(self, guess: Tensor, blind: Tensor, truth: Pairs) -> Tensor:
+        return torch.from_numpy(truth.auc(guess.cpu().numpy()))
+
+    def score(self, values: Array, weights: Array) -> Array:
+        return np.clip(2 * (weights @ values) / weights.sum(axis=1) - 1, -1, 1)
+
+
+TARGET_KINDS: dict[str, TargetKind] = {"pixels": Pixels(), "label": Label(), "identity": Identity()}

@@ -23,6 +23,11 @@ class Strongest:
     high: float | None = None
 
 
+def counts(knows: str, role: str) -> bool:
+    """Whether an attack enters a score. A defense can satisfy its own model and still be useless to any other."""
+    return not (role == "keep" and knows == "own-model")
+
+
 def strongest(kind: str, attackers: Mapping[str, Array], subjects: Array, seed: int) -> Strongest:
     """From each attacker's per-image values."""
     if not attackers:

@@ -29,18 +29,12 @@ def reproduce(
         "metric": ["mse", "ssim", "macro-f1"],
         "folds": FOLDS if folds is None else folds,
     }
-    if keep is not None:
-        study |= {"hide": "pixels", "keep": keep}
-    reports = [api.evaluate(split="cv-images", **study)]
+    dataset = {name: study.get(name) for name in ("dataset", "limit", "seed", "plugins_dir")}
+    study |= {"hide": "pixels", "keep": keep or api.describe_dataset(**dataset)["keep"][:1]}
+    reproduction = Reproduction()
+    reports = [reproduction.add(api.evaluate(split="cv-images", **study))]
     if reports[0].summary[0]["subjects"] is not None:
-        reports.append(api.evaluate(split="cv-subjects", **study))
-
-    reproduction = Reproduction(
-        results=[row for report in reports for row in report.results],
-        summary=[row for report in reports for row in report.summary],
-        steps={name: sum(report.steps[name] for report in reports) for name in reports[0].steps},
-        failures=[failure for report in reports for failure in report.failures],
-    )
+        reports.append(reproduction.add(api.evaluate(split="cv-subjects", **study)))
     if not reproduction.failures:
         by_image, *by_patient = (_Figures(report) for report in reports)
         reproduction.sections = [_table_1(by_image, epochs), _strongest(by_image), _against_rgb(by_image, "image")]
@@ -54,9 +48,7 @@ class _Figures:
 
     def __init__(self, report: Report) -> None:
         self.setting = report.summary[0]
-        kept = next(row["target"] for row in report.summary if row["role"] == "keep")
-        rows = [row for row in report.results if row["target"] in ("pixels", kept)]
-        self._rows = {(_spaces(row), row["attack"], row["metric"]): row for row in rows}
+        self._rows = {(_spaces(row), row["attack"], row["metric"]): row for row in report.results}
         self.scores = {_spaces(row): row for row in report.summary if row["target"] == "pixels"}
 
     def folds(self, spaces: str, attack: str, metric: str) -> list[float]:
@@ -67,7 +59,9 @@ class _Figures:
         return (100 * np.mean([self.folds(spaces, name, "macro-f1") for name in classifiers], axis=0)).tolist()
 
     def strongest(self, spaces: str, metric: str) -> list[float]:
-        return self.folds(spaces, self.scores[spaces]["attack"], metric)
+        """Of whichever attacker does best by this metric."""
+        best = min if metric == "mse" else max
+        return best((self.folds(spaces, attack, metric) for attack in INVERSIONS), key=sum)
 
     def floor(self, attack: str, metric: str) -> float:
         return self._rows["rgb", attack, metric]["floor"]
@@ -126,7 +120,9 @@ def _strongest(figures: _Figures) -> Section:
         for spaces in COMBINATIONS
     ]
     rows.append(["floor", "mean image", *figures.floor_row()[-2:], "0"])
-    note = "The pixel score is 1 - MSE / the mean image's MSE. Roles overlap in this protocol, so it gives no verdict."
+    note = (
+        "MSE and SSIM are the best that any attacker reached. Roles overlap in this protocol, so it gives no verdict."
+    )
     header = ["spaces", "attacker", "MSE", "SSIM", "pixel score (95%)"]
     return Section("The strongest attacker, on the same folds", header, rows, [note])
 

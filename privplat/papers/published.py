@@ -1,5 +1,7 @@
 """Figures as the papers print them."""
 
+from typing import Any
+
 COLORSPACE_COLUMNS = ("F1 SVM", "F1 RF", "F1 XGB", "MSE", "SSIM")
 
 # Table 1 of "Leveraging Multi-Color Spaces as a Defense Mechanism Against Model Inversion Attack": each column's mean
@@ -23,4 +25,17 @@ COLORSPACE_TABLE_1 = {
         "hsv-lab": [(28.12, 4.08), (26.59, 1.82), (28.37, 1.95), (0.046, 0.007), (0.292, 0.056)],
         "rgb-hsv-lab": [(30.01, 3.51), (28.61, 3.65), (31.23, 4.20), (0.048, 0.014), (0.282, 0.078)],
     },
+}
+
+# "Anonymizing k-Facial Attributes via Adversarial Perturbations": confusion matrices before and after, with a row for
+# each true class and a column for each answer, in the order of the classes named.
+K_ATTRIBUTE_CONFUSIONS: dict[str, dict[str, Any]] = {
+    # Table 3, in percent of each row.
+    "celeba": {
+        "Male": (("yes", "no"), [[87.70, 12.30], [19.64, 80.36]], [[3.89, 96.11], [100, 0]]),
+        "Smiling": (("yes", "no"), [[64.59, 35.41], [24.66, 75.34]], [[0.02, 99.98], [99.90, 0.10]]),
+        "Attractive": (("yes", "no"), [[89.31, 10.69], [28.41, 71.59]], [[0.28, 99.72], [99.59, 0.41]]),
+    },
+    # Table 4, in images.
+    "muct": {"gender": (("male", "female"), [[1741, 87], [252, 1626]], [[0, 1828], [1878, 0]])},
 }

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from privplat.core.runner import Report
+
 
 @dataclass(frozen=True)
 class Section:
@@ -21,3 +23,10 @@ class Reproduction:
     summary: list[dict[str, Any]] = field(default_factory=list)
     steps: dict[str, int] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+
+    def add(self, report: Report) -> Report:
+        self.results += report.results
+        self.summary += report.summary
+        self.steps = {name: self.steps.get(name, 0) + count for name, count in report.steps.items()}
+        self.failures += report.failures
+        return report

@@ -15,9 +15,21 @@ from privplat.storage.store import DATABASE, Store, store_path
 Row = dict[str, Any]
 
 _SETTING = ("dataset", "fingerprint", "images", "subjects", "size", "split", "folds", "seed", "demo", "notes")
-_SUMMARY = ("defense", "target", "role", "score", "low", "high", "attack", "verdict", "reason", "tolerance")
+_SUMMARY = (
+    "defense",
+    "target",
+    "role",
+    "score",
+    "low",
+    "high",
+    "attack",
+    "verdict",
+    "reason",
+    "tolerance",
+    "failed_images",
+)
 _NUMBERS = ("metric", "value", "low", "high", "floor")
-_DETAILS = ("table", "fold_values", "fold_floors", "device", "precision", "versions", "created", "seconds")
+_DETAILS = ("note", "table", "fold_values", "fold_floors", "device", "precision", "versions", "created", "seconds")
 
 
 @dataclass
@@ -57,16 +69,17 @@ def per_image(path: str | Path | None, evaluation_key: str, attack: str, metric:
     query = query.where(schema.Attempt.evaluation_key == evaluation_key, schema.Attempt.attack == attack)
     with Store(path) as store, store.session() as session:
         result = session.scalars(query).one_or_none()
-        if result is None:
-            raise InputError(f"the store in {store.path} has no such result")
+        if result is None or result.values is None:
+            raise InputError(f"the store in {store.path} has no per-image values for this result")
         evaluation = session.get_one(schema.Evaluation, evaluation_key)
         files, subjects = evaluation.setting.files, evaluation.setting.subject_names
-        rows, folds = evaluation.victims.T
+        rows, folds, ok = evaluation.victims.T
         values = result.values
     columns: dict[str, Any] = {
         "file": [files[row] for row in rows],
         "subject": [subjects[row] if subjects else None for row in rows],
         "fold": folds + 1,
+        "ok": ok.astype(bool),
     }
     return columns | ({"value": values} if values.ndim == 1 else {f"value_{n}": v for n, v in enumerate(values.T)})
 
@@ -98,7 +111,11 @@ def _current(evaluations: Sequence[schema.Evaluation]) -> set[str]:
 
 
 def _where(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
-    return _pick(setting, _SETTING) | {"setting": setting.key, "evaluation": evaluation.key}
+    return _pick(setting, _SETTING) | {
+        "gallery": evaluation.gallery,
+        "setting": setting.key,
+        "evaluation": evaluation.key,
+    }
 
 
 def _pick(record: object, names: Sequence[str]) -> Row:

@@ -106,8 +106,10 @@ class Evaluation(Base):
     verdict: Mapped[str | None]
     reason: Mapped[str | None]
     flags: Mapped[list[str]] = mapped_column(JSON)
+    failed_images: Mapped[int]
+    gallery: Mapped[int | None]
     victims: Mapped[NDArray[Any]] = mapped_column(ArrayBlob, deferred=True)
-    """[N, 2]: the dataset row and the fold behind each per-image value."""
+    """[N, 3]: for each per-image value, its dataset row, its fold, and 0 if the defense failed on that image."""
 
     setting: Mapped[Setting] = relationship()
     attempts: Mapped[list["Attempt"]] = relationship(cascade="all, delete-orphan", order_by="Attempt.id")
@@ -150,6 +152,7 @@ class Result(Base):
     floor: Mapped[float | None]
     fold_values: Mapped[list[float | None] | None] = mapped_column(JSON(none_as_null=True))
     fold_floors: Mapped[list[float | None] | None] = mapped_column(JSON(none_as_null=True))
+    note: Mapped[str | None]
     table: Mapped[Any | None] = mapped_column(JSON(none_as_null=True))
     device: Mapped[str]
     precision: Mapped[str]
@@ -157,4 +160,4 @@ class Result(Base):
     created: Mapped[str]
     seconds: Mapped[float]
     step_key: Mapped[str]
-    values: Mapped[NDArray[Any]] = mapped_column(ArrayBlob, deferred=True)
+    values: Mapped[NDArray[Any] | None] = mapped_column(ArrayBlob, deferred=True)

@@ -1,5 +1,6 @@
 """Opens a store, brings its schema up to date, and writes to it."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ R = TypeVar("R", bound=schema.Base)
 
 
 def store_path(given: str | Path | None) -> Path:
-    return Path(given or os.environ.get("PRIVPLAT_STORE") or ".privplat").expanduser()
+    return Path(os.path.expanduser(given or os.environ.get("PRIVPLAT_STORE") or ".privplat"))  # noqa: PTH111
 
 
 class Store:
@@ -80,20 +81,23 @@ class Store:
 
     def save(
         self, setting: schema.Setting, new: schema.Evaluation, conclude: Callable[[schema.Evaluation], None]
-    ) -> schema.Evaluation:
+    ) -> list[str]:
         """Add a run's attempts to those already made on the same release, and conclude anew from all of them.
 
-        So a later run with weaker attackers cannot make a defense look more private.
+        So a later run cannot make a defense look more private. Returns flags for what earlier runs found beyond it.
         """
         with self.session(write=True) as session:
             session.merge(setting)
             stored = session.get(schema.Evaluation, new.key) or _copy(new)
             session.add(stored)
-            stored.run_id, stored.tolerance, stored.target = new.run_id, new.tolerance, new.target
+            stored.run_id, stored.target = new.run_id, new.target
+            stored.tolerance = min(stored.tolerance, new.tolerance)
             for attempt in new.attempts:
                 _merge(session, stored, attempt)
             conclude(stored)
-        return stored
+            flags = _higher(_strongest_other_release(session, stored), stored, "another version of this release")
+            stored.flags = [*stored.flags, *flags]
+            return _higher(stored, new, "this release") + flags
 
     def _create(self) -> None:
         try:
@@ -127,13 +131,36 @@ def migration_config() -> Config:
     return config
 
 
+def _strongest_other_release(session: Session, evaluation: schema.Evaluation) -> schema.Evaluation | None:
+    same = {name: getattr(evaluation, name) for name in ("setting_key", "defense", "role")}
+    others = session.scalars(sqlalchemy.select(schema.Evaluation).filter_by(**same))
+    versions = [
+        one for one in others if one is not evaluation and one.target.casefold() == evaluation.target.casefold()
+    ]
+    return max(versions, key=lambda one: one.score or 0, default=None)
+
+
+def _higher(earlier: schema.Evaluation | None, now: schema.Evaluation, what: str) -> list[str]:
+    if earlier is None or round(earlier.score or 0, 2) <= round(now.score or 0, 2):
+        return []
+    return [f"in an earlier run on {what}, {earlier.attack} scored higher: {earlier.score:.3f}"]
+
+
 def _merge(session: Session, stored: schema.Evaluation, new: schema.Attempt) -> None:
-    old = next((attempt for attempt in stored.attempts if attempt.attack == new.attack), None)
+    """What an attack once found in a release stands, even if it now fails or finds less."""
+    attempts = {attempt.attack: attempt for attempt in stored.attempts}
+    old = attempts.get(new.attack)
     if old is not None and old.error is None and new.error is not None:
-        return  # What an attack once found stands, even if it now fails.
+        return
     if old is not None and (old.step_key != new.step_key or old.error is not None):
-        stored.attempts.remove(old)
+        earlier = f"{new.attack} (earlier version)"
+        versions = [one for one in (attempts.get(earlier), old) if one is not None]
+        best = max([new, *versions], key=lambda one: -math.inf if one.score is None else one.score)
+        stored.attempts = [one for one in stored.attempts if one is best or one not in versions]
         session.flush()
+        if best is not new:
+            best.attack = earlier
+            session.flush()
         old = None
     if old is None:
         stored.attempts.append(old := _copy(new))

@@ -19,6 +19,11 @@ def find(root: Path, name: str, depth: int) -> list[Path]:
     return sorted(found)
 
 
+def pictures(folder: Path) -> list[Path]:
+    """The JPEG and PNG files directly in a folder. There are none if it is not a folder."""
+    return sorted(Path(e) for e in _visible(folder) if e.name.lower().endswith((".jpg", ".jpeg", ".png")))
+
+
 def download(url: str, checksum: str, name: str) -> Path:
     """The file at `url`, fetched once into the user's cache folder or PRIVPLAT_DOWNLOADS.
 
@@ -40,5 +45,5 @@ def download(url: str, checksum: str, name: str) -> Path:
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
     try:
         return [entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))]
-    except (NotADirectoryError, PermissionError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []

@@ -55,18 +55,30 @@ class Table:
 
 def read_table(path: Path, required: Sequence[str]) -> Table:
     """Read a UTF-8 table. Its header is the first line that, split at some separator, names the required columns."""
+    text = _text(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         for separator in _SEPARATORS:
             records = _records(text, separator)
             for _, header in itertools.islice(records, _LINES_BEFORE_HEADER):
                 if set(map(_fold, required)) <= set(map(_fold, header)):
                     return _table(path, header, list(records))
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8"') from None
-    except (OSError, csv.Error) as error:
+    except csv.Error as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     raise InputError(f"{path} has no header line with the column{'s' * (len(required) > 1)} {', '.join(required)}")
+
+
+def read_words(path: Path) -> list[tuple[int, list[str]]]:
+    """The number and the words of each line that has any."""
+    return [(number, words) for number, line in enumerate(_text(path).splitlines(), 1) if (words := line.split())]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f'{path} is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8"') from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -2,6 +2,7 @@ import posixpath
 from pathlib import Path
 
 from privplat import Dataset, InputError, Listing, hookimpl
+from privplat.toolkit.faces import crop_face
 from privplat.toolkit.files import find
 from privplat.toolkit.tables import read_table
 
@@ -21,6 +22,8 @@ class Folder(Dataset):
     fallback = True
 
     path: Path
+    faces: bool = False
+    """Whether these are photos of people, whose faces are to be found and cropped."""
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -41,7 +44,7 @@ class Folder(Dataset):
         if "subject" in table:
             subjects = [" ".join(subject.split()).casefold() for subject in table["subject"]]
             table.refuse([subject in _NO_SUBJECT for subject in subjects], "no subject", files)
-        return Listing(files, images, subjects, labels)
+        return Listing(files, images, subjects, labels, faces=self.faces, crop=crop_face if self.faces else None)
 
 
 def _posix(name: str) -> str:

@@ -10,7 +10,7 @@ import torch
 from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
 
-from privplat import Defense, Examples, Rows, hookimpl, unknown
+from privplat import Defense, Examples, Rows, Target, hookimpl, unknown
 from privplat.toolkit.networks import Decoder, Encoder, to_patches
 from privplat.toolkit.training import Trainer, stack
 
@@ -77,7 +77,7 @@ class Colorspace(Defense):
     def features(self) -> Mapping[str, str]:
         return {space: f"color:{space}" for space in self.spaces.split("-")}
 
-    def uses(self) -> Mapping[str, str]:
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, str]:
         return self.features()
 
     def fit(self, data: Examples) -> None:

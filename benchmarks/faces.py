@@ -1,0 +1,70 @@
+"""The set-up of a perturbation race: a fitted k-attribute defense, victims' faces, and one judge for all."""
+
+import argparse
+import time
+
+import numpy as np
+import torch
+
+from privplat import Context, Examples, Rows
+from privplat.core import state
+from privplat.core.cohort import load_cohort
+from privplat.core.context import choose_device, choose_precision, device_name, seeded
+from privplat.core.decoding import decode
+from privplat.core.registry import Registry
+from privplat.core.study import Study
+from privplat.plugins.models.finetuned import Classifier
+
+
+def parser(description, faces):
+    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    options.add_argument("--dataset", required=True, help="CelebA, or any dataset with a label to hide")
+    options.add_argument("--hide", default="Male")
+    options.add_argument("--limit", type=int, default=3000, help="images, of which a third train the classifier")
+    options.add_argument("--faces", type=int, default=faces)
+    return options
+
+
+class Bench:
+    def __init__(self, options):
+        device = choose_device("auto")
+        self.context = Context(device=device, precision=choose_precision("auto", device))
+        study = Study(dataset=options.dataset, hide=options.hide, limit=options.limit, folds=1)
+        cohort = load_cohort(study, Registry())
+        (fold,) = cohort.folds(study)
+
+        def images(rows):
+            decoded = decode(self.context, [cohort.images[row] for row in rows], cohort.size, cohort.crop)
+            return Rows(decoded.arrays["values"], device)
+
+        labels = {name: column[fold.fit] for name, column in cohort.labels.items()}
+        self.data = Examples(images(fold.fit), cohort.subjects[fold.fit], labels, tuple(cohort.hide))
+        with seeded(0, device):
+            saved = state.fit(Classifier().fresh(self.context), self.data)
+        self.classifier = state.restore(Classifier(), saved, self.context)
+        self.faces = images(fold.hide.score[: options.faces])[:]
+        self.answers = self.classifier.apply(self.faces).argmax(1)
+        print(f"{self.classifier.backbone}, {cohort.size} px, {device_name(device)}, {torch.get_num_threads()} threads")
+
+    def defense(self, defense):
+        """Its `release`, with the shared classifier."""
+        models = {"classifier": self.classifier}
+        saved = state.fit(state.restore(defense, None, self.context, models=models), self.data)
+        fitted = state.restore(defense, saved, self.context, models=models)
+        return lambda images, answers: fitted.release(images).values
+
+    def race(self, name, method, count=None):
+        """Print and return images a second, the share still flipped at 8 bits, and the median L2 before rounding."""
+        faces, answers = self.faces[:count], self.answers[:count]
+        start = time.perf_counter()
+        perturbed = method(faces.clone(), answers).detach().cpu()
+        speed = len(faces) / (time.perf_counter() - start)
+        perturbed = perturbed.to(faces.device)
+        flipped = self.classifier.apply((perturbed * 255).round() / 255).argmax(1) != answers
+        # A method that gives up returns the image unchanged, which must not pass for a small perturbation.
+        fooled = self.classifier.apply(perturbed).argmax(1) != answers
+        lengths = (perturbed - faces).flatten(1).norm(dim=1)[fooled].tolist()
+        length = np.median(lengths) if lengths else np.nan
+        share = flipped.float().mean().item()
+        print(f"{name:28} {len(faces):4} faces {speed:7.2f} images/s {share:6.1%} flipped  L2 {length:.3f}", flush=True)
+        return speed, share, length

@@ -1,0 +1,85 @@
+"""The truth of an identity target: which comparisons between victims' images show one person."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from privplat.core.data import Array
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """One fold's comparisons. Pair m sets image `probe[m]` against image `gallery[m]`, both numbered below `images`."""
+
+    probe: Array
+    gallery: Array
+    same: Array
+    images: int
+    gallery_size: int | None
+    """None for a dataset's fixed pairs. Otherwise each probe meets the whole gallery, in consecutive pairs."""
+
+    def per_image(self, value: float, genuine: Array, impostor: Array) -> Array:
+        """Values [images] whose mean is `value`, and whose resampled mean varies as `value` would.
+
+        `genuine` and `impostor` are each such pair's influence on the statistic. Pairs that share a person are not
+        independent, so an impostor pair's share goes to both of its images: resampling either person changes it.
+        """
+        shares = np.bincount(self.probe[self.same], (genuine - genuine.mean()) / len(genuine), self.images)
+        for side in (self.probe, self.gallery):
+            shares += np.bincount(side[~self.same], (impostor - impostor.mean()) / len(impostor), self.images)
+        return value + self.images * shares
+
+    def auc(self, similarities: Array) -> Array:
+        """The exact area under the ROC curve, as `per_image` values."""
+        genuine, impostor = similarities[self.same], similarities[~self.same]
+        beats = share_below(genuine, impostor)
+        return self.per_image(float(beats.mean()), beats, -share_below(impostor, genuine))
+
+
+def share_below(values: Array, others: Array) -> Array:
+    """For each value, the share of `others` that is below it. Ties count half."""
+    ordered = np.sort(others)
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(others))
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Dataset rows, in the random order in which an attacker gets them."""
+
+    probes: Array
+    gallery: Array
+    fixed: Array | None = None
+    """[M, 2] rows of a probe and a gallery image: the only pairs that count."""
+
+    @property
+    def rows(self) -> Array:
+        return np.union1d(self.probes, self.gallery)
+
+    def cells(self) -> tuple[Array, Array]:
+        """Where each pair lies in a matrix of the sorted probes by the sorted gallery."""
+        if self.fixed is None:
+            return np.divmod(np.arange(len(self.probes) * len(self.gallery)), len(self.gallery))
+        probes, gallery = self.fixed.T
+        return np.searchsorted(np.sort(self.probes), probes), np.searchsorted(np.sort(self.gallery), gallery)
+
+    def pairs(self, subjects: Array) -> Pairs:
+        """`subjects` has one entry for each of `rows`."""
+        rows = self.rows
+        sides = zip((self.probes, self.gallery), self.cells(), strict=True)
+        probe, gallery = (np.searchsorted(rows, np.sort(side))[cells] for side, cells in sides)
+        size = len(self.gallery) if self.fixed is None else None
+        return Pairs(probe, gallery, subjects[probe] == subjects[gallery], len(rows), size)
+
+
+def gallery_lineup(victims: Array, subjects: Array) -> Lineup:
+    """Each victim's first image joins the gallery, and the others are probes. People with one image are distractors."""
+    first = np.zeros(len(victims), bool)
+    first[np.unique(subjects[victims], return_index=True)[1]] = True
+    # The first of many images comes early, which would tell the much-photographed from the distractors.
+    return Lineup(victims[~first], np.random.default_rng(victims[:8]).permutation(victims[first]))
+
+
+def fixed_lineup(victims: Array, pairs: Array) -> Lineup:
+    """The dataset's own pairs that lie wholly among the victims."""
+    pairs = pairs[np.isin(pairs, victims).all(axis=1) & (pairs[:, 0] != pairs[:, 1])]
+    return Lineup(victims[np.isin(victims, pairs[:, 0])], victims[np.isin(victims, pairs[:, 1])], pairs)

@@ -1,0 +1,43 @@
+"""Narrows a fold's roles to what one target can use, and pools its victims over the folds."""
+
+import numpy as np
+
+from privplat.core.cohort import Cohort
+from privplat.core.data import Target
+from privplat.core.measuring import Victims
+from privplat.core.pairs import fixed_lineup, gallery_lineup
+from privplat.core.splits import Sides
+from privplat.errors import InputError
+
+
+def sides_for(target: Target, sides: Sides, cohort: Cohort) -> Sides:
+    if target.kind == "identity":
+        return _lined_up(sides, cohort)
+    if target.kind == "label":
+        # An image with no label sits out, for this target only.
+        labelled = cohort.labels[target.name] >= 0
+        sides = Sides(sides.learn[labelled[sides.learn]], sides.score[labelled[sides.score]])
+        if not len(sides.learn) or not len(sides.score):
+            raise InputError(f"too few images have a label for {target.name}: a role of one fold gets none")
+    return sides
+
+
+def pooled_victims(target: Target, sides: list[Sides], cohort: Cohort) -> Victims:
+    rows = np.concatenate([np.sort(side.score) for side in sides])
+    folds = np.repeat(np.arange(len(sides)), [len(side.score) for side in sides])
+    labels = cohort.labels[target.name][rows] if target.kind == "label" else None
+    if labels is not None and len(np.unique(labels)) < 2:
+        raise InputError(f"the victims have one class of {target.name} only: use more images or more folds")
+    return Victims(target, rows, folds, cohort.subjects[rows], labels, [side.lineup for side in sides if side.lineup])
+
+
+def _lined_up(sides: Sides, cohort: Cohort) -> Sides:
+    if cohort.pairs is None:
+        lineup = gallery_lineup(sides.score, cohort.subjects)
+        usable = len(lineup.probes) > 0 and len(lineup.gallery) > 1
+    else:
+        lineup = fixed_lineup(sides.score, cohort.pairs)
+        usable = len(np.unique(lineup.pairs(cohort.subjects[lineup.rows]).same)) == 2
+    if not usable:
+        raise InputError("identity needs, among each fold's victims, two images of one person and one of another")
+    return Sides(sides.learn, lineup.rows, lineup)

@@ -1,0 +1,105 @@
+"""The members of the attribute family that read labels from released images with a network."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import PositiveInt
+from sklearn.svm import SVC
+from torch import Tensor
+
+from privplat import Attack, Model, NotApplicable, Target, Task, hookimpl
+from privplat.plugins.models.finetuned import RESNET, Classifier
+from privplat.toolkit.backbones import outputs_of
+from privplat.toolkit.classifiers import GridSearched
+from privplat.toolkit.linear import Scaler
+
+MOBILENET = "mobilenetv3_small_100.lamb_in1k"
+
+
+def own_model(task: Task) -> Callable[[Tensor], Tensor]:
+    """The logits of the classifier that the defense publishes for this target."""
+    classifiers = task.public().get("classifiers", {})
+    if task.target.name not in classifiers:
+        raise NotApplicable("the defense has no classifier for this target")
+    return classifiers[task.target.name]
+
+
+class OnImages(Attack):
+    name = "attribute"
+    targets = ("label",)
+    releases = ("images",)
+
+
+class OwnModel(OnImages):
+    """The classifier that the defense was tuned against: a check that it works, and no test of privacy."""
+
+    variant = "own-model"
+    knows = "own-model"
+
+    def guess(self, task: Task) -> Tensor:
+        return outputs_of(own_model(task), task.victims).softmax(1)
+
+
+class Naive(OnImages):
+    """A classifier of another architecture, trained on the attacker's undefended images."""
+
+    variant = "naive"
+    knows = "naive"
+
+    backbone: str = MOBILENET
+    epochs: PositiveInt = 4
+
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
+        return {"classifier": Classifier(backbone=self.backbone, epochs=self.epochs)}
+
+    def guess(self, task: Task) -> Tensor:
+        return outputs_of(self.models["classifier"].apply, task.victims).softmax(1)
+
+
+class Recalibrated(GridSearched):
+    """Another classifier's answers, re-read on the attacker's releases: a label that is always flipped still leaks."""
+
+    variant = "recalibrated"
+    releases = ("images",)
+    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"C": [1, 30], "reach": [0.1, 1, 10]}
+
+    of: Literal["both", "naive", "own-model"] = "both"
+    backbone: str = Naive.backbone
+    epochs: PositiveInt = Naive.epochs
+
+    def expand(self) -> Sequence[Self]:
+        sources = ("naive", "own-model") if self.of == "both" else (self.of,)
+        return [type(self)(**self.parameters | {"of": source}) for source in sources]
+
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
+        return {} if self.of == "own-model" else {"classifier": Classifier(backbone=self.backbone, epochs=self.epochs)}
+
+    def features(self, task: Task) -> tuple[Tensor, Tensor]:
+        classify = own_model(task) if self.of == "own-model" else self.models["classifier"].apply
+        own, victims = (outputs_of(classify, rows) for rows in (task.learn_release, task.victims))
+        own, victims = (logits - logits.mean(1, keepdim=True) for logits in (own, victims))
+        scale = Scaler(own)
+        return scale(own), scale(victims)
+
+    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
+        return SVC(C=settings["C"], gamma=settings["reach"] / features)
+
+
+class Informed(OnImages):
+    """A classifier trained on the attacker's released images."""
+
+    variant = "informed"
+
+    backbone: str = RESNET
+    epochs: PositiveInt = Classifier.epochs
+
+    def guess(self, task: Task) -> Tensor:
+        classifier = Classifier(backbone=self.backbone, epochs=self.epochs).fresh(self.context)
+        classifier.fit(replace(task.learn, images=task.learn_release, hide=(task.target,)))
+        return outputs_of(classifier.apply, task.victims).softmax(1)
+
+
+@hookimpl
+def privplat_attacks() -> list[type[Attack]]:
+    return [OwnModel, Naive, Recalibrated, Informed]

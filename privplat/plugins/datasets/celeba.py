@@ -1,0 +1,90 @@
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from privplat import Dataset, InputError, Listing, hookimpl
+from privplat.toolkit.faces import square
+from privplat.toolkit.files import find, pictures
+from privplat.toolkit.tables import read_table, read_words
+
+ANSWERS = {"1": "yes", "-1": "no", "0": "no"}
+
+
+def _attribute_files(path: Path) -> list[Path]:
+    return [file for kind in ("txt", "csv") for file in find(path, f"list_attr_celeba.{kind}", depth=1)]
+
+
+def aligned_face(pixels: NDArray[Any]) -> NDArray[Any]:
+    """The aligned photos are 178 x 218, with the face always in this square."""
+    height, width = pixels.shape[:2]
+    return square(pixels, width / 2, height * 0.55, min(width, height) * 0.8)
+
+
+class CelebA(Dataset):
+    """CelebA's aligned faces (Liu et al. 2015), or any subset of them, with the official or Kaggle's label files."""
+
+    name = "celeba"
+
+    path: Path
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return bool(_attribute_files(path))
+
+    def load(self) -> Listing:
+        folders = [folder for folder in find(self.path, "img_align_celeba", depth=2) if folder.is_dir()]
+        images = {image.stem: image for folder in folders for image in pictures(folder)}
+        if not images or not _attribute_files(self.path):
+            raise InputError(f"{self.path} must hold list_attr_celeba.txt or .csv, and images in img_align_celeba")
+        names, rows = self._attributes()
+        stems = sorted(images)
+        notes = []
+        if unlisted := sum(stem not in rows for stem in stems):
+            notes.append(f"{unlisted} images are not in the list of attributes.")
+        labels = {
+            name: [ANSWERS.get(rows[stem][column]) if stem in rows else None for stem in stems]
+            for column, name in enumerate(names)
+        }
+        files, paths = [images[stem].name for stem in stems], [images[stem] for stem in stems]
+        subjects = self._subjects(stems)
+        return Listing(
+            files, paths, subjects, labels, ["Male"], ["Smiling"], 96, notes=notes, faces=True, crop=aligned_face
+        )
+
+    def _attributes(self) -> tuple[list[str], dict[str, list[str]]]:
+        path = _attribute_files(self.path)[0]
+        if path.suffix.lower() == ".csv":
+            table = read_table(path, required=["image_id", "Male"])
+            table = table.unique_by(table["image_id"])
+            columns = table.other_columns("image_id")
+            rows = zip(table["image_id"], *columns.values(), strict=True)
+            return list(columns), {_stem(name): cells for name, *cells in rows}
+        lines = read_words(path)
+        start = next((n for n, (_, words) in enumerate(lines) if "male" in map(str.lower, words)), None)
+        if start is None:
+            raise InputError(f"{path} has no line that names the attributes")
+        names = lines[start][1]
+        for number, words in lines[start + 1 :]:
+            if len(words) != len(names) + 1:
+                raise InputError(f"{path}, line {number}: expected a file name and {len(names)} values")
+        return names, {_stem(words[0]): words[1:] for _, words in lines[start + 1 :]}
+
+    def _subjects(self, stems: list[str]) -> list[str] | None:
+        """Kaggle's copy leaves this file out."""
+        for path in find(self.path, "identity_CelebA.txt", depth=1):
+            people = {_stem(words[0]): words[-1] for _, words in read_words(path) if len(words) == 2}
+            if missing := [stem for stem in stems if stem not in people]:
+                raise InputError(f"{path} names no person for {len(missing)} images, such as {missing[0]}")
+            return [people[stem] for stem in stems]
+        return None
+
+
+def _stem(name: str) -> str:
+    """The PNG edition has the same names with another ending."""
+    return name.rpartition(".")[0] or name
+
+
+@hookimpl
+def privplat_datasets() -> list[type[Dataset]]:
+    return [CelebA]

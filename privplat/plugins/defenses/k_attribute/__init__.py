@@ -1,0 +1,142 @@
+"""The defense of "Anonymizing k-Facial Attributes via Adversarial Perturbations" (Chhabra et al. 2018).
+
+It fools one classifier. Others, and that one read backwards, see through it: see docs/k-attribute.md.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from privplat import ContractError, Defense, Examples, InputError, Model, Release, Target, hookimpl, unknown
+from privplat.plugins.defenses.k_attribute import published
+from privplat.plugins.defenses.k_attribute.goal import Attribute, Goal, Network
+from privplat.plugins.defenses.k_attribute.search import Models, Search
+from privplat.plugins.models.exported import Exported
+from privplat.plugins.models.facenet import FaceNet
+from privplat.plugins.models.finetuned import RESNET, Classifier, Embedder, FineTuned
+
+BATCH = {"cpu": 16, "cuda": 128}
+
+
+class Off(Defense):
+    """The same classifier, with images left unchanged: the "before" of the paper's tables."""
+
+    name = "k-attribute"
+    variant: ClassVar[str | None] = "off"
+
+    backbone: str = RESNET
+    epochs: PositiveInt = Classifier.epochs
+    classifier: str | None = None
+    """Your own instead: a torch.export file, or a model plugin's name. See `Classifier` for its outputs."""
+
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, str | Model]:
+        if not any(target.kind == "label" for target in hide):
+            raise InputError("it suppresses attributes, so the study must hide a label column")
+        if self.classifier is None:
+            return {"classifier": Classifier(backbone=self.backbone, epochs=self.epochs)}
+        return {"classifier": Exported(file=self.classifier) if Path(self.classifier).suffix else self.classifier}
+
+    def fit(self, data: Examples) -> None:
+        targets = [target for target in data.hide + data.keep if target.kind == "label"]
+        self.classes = {target.name: list(target.classes) for target in targets}
+        self.hidden = [target.name for target in targets if target in data.hide]
+        with torch.no_grad():
+            shape = list(self.models["classifier"].apply(data.images[:2]).shape)
+        if shape != [2, sum(map(len, self.classes.values()))]:
+            raise ContractError(
+                f"the classifier gave {shape} for 2 images, but must give a logit for each of {self.classes}"
+            )
+
+    def release(self, images: Tensor) -> Tensor | Release:
+        return images
+
+    def public(self) -> Mapping[str, Any]:
+        def head(start: int, end: int, images: Tensor) -> Tensor:
+            return self.models["classifier"].apply(images)[:, start:end]
+
+        edges = [0, *accumulate(map(len, self.classes.values()))]
+        return {"classifiers": {name: partial(head, edges[n], edges[n + 1]) for n, name in enumerate(self.classes)}}
+
+
+class Perturbing(Off):
+    margin: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The c of Eq. 10: by how much the wanted class's softmax score should lead."""
+    to: str | None = None
+    """A class for the hidden attributes that have it to take, whatever they were."""
+    matcher: Literal["trained", "vggface2", "casia-webface"] = "trained"
+    """What measures a kept identity: a matcher trained on the defender's role, or FaceNet with these weights."""
+    folder: Path | None = None
+    """Where FaceNet's weights lie, if they are not to be downloaded."""
+
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, str | Model]:
+        models = dict(super().uses(hide, keep))
+        classes = {name for target in hide for name in target.classes}
+        if self.to is not None and self.to.casefold() not in classes:
+            raise unknown("class of a hidden target", self.to, classes)
+        if any(target.kind == "identity" for target in keep):
+            trained = self.matcher == "trained"
+            models["embedder"] = (
+                Embedder(backbone=self.backbone) if trained else FaceNet(weights=self.matcher, folder=self.folder)
+            )
+        return models
+
+    def goal(self) -> Goal:
+        attributes = []
+        for name, classes in self.classes.items():
+            to = (self.to or "").casefold()
+            hidden = name in self.hidden
+            attributes.append(Attribute(len(classes), hidden, classes.index(to) if hidden and to in classes else None))
+        return Goal(attributes, self.margin)
+
+
+class KAttribute(Perturbing):
+    """Perturb each image until a classifier's answer changes for the hidden labels and holds for the kept ones."""
+
+    variant = None
+
+    steps: PositiveInt = 300
+    drift: PositiveFloat = 0.15
+    """How far a kept identity's embedding, of unit length, may move."""
+
+    def load(self, state: dict[str, Any]) -> None:
+        super().load(state)
+        steering: dict[str, Network] = {
+            name: model.network.quick(self.context) if isinstance(model, FineTuned) else model.apply
+            for name, model in self.models.items()
+        }
+        models = Models(self.models["classifier"].apply, steering["classifier"], steering.get("embedder"))
+        self._search = Search(self.goal(), models, self.steps, self.drift, BATCH[self.context.device.type])
+
+    def release(self, images: Tensor) -> Release:
+        with torch.enable_grad():
+            return Release(*self._search((images * 255).round() / 255, self.context.progress))
+
+
+class Paper(Perturbing):
+    """The same goal with the published optimiser: a tanh box, and Adam at 0.01 for up to 10,000 steps."""
+
+    variant = "paper"
+
+    steps: PositiveInt = 10_000
+
+    def release(self, images: Tensor) -> Release:
+        images, goal, classify = (images * 255).round() / 255, self.goal(), self.models["classifier"].apply
+        embed = self.models["embedder"].apply if "embedder" in self.models else None
+        perturbed, met = [], []
+        for batch in images.split(2 * BATCH[self.context.device.type]):
+            with torch.enable_grad():
+                perturbed.append(published.optimise(batch, goal, classify, embed, self.steps, self.context.progress))
+            with torch.no_grad():
+                met.append(goal.met(classify(perturbed[-1]), goal.answers(classify(batch))))
+        return Release(torch.cat(perturbed), torch.cat(met))
+
+
+@hookimpl
+def privplat_defenses() -> list[type[Defense]]:
+    return [KAttribute, Paper, Off]

@@ -1,0 +1,140 @@
+"""The tuned optimiser. It walks on the 8-bit grid, and stops at the first image that the fp32 classifier accepts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+from privplat.plugins.defenses.k_attribute.goal import Goal, Network, identity_distance
+
+OVERSHOOT = 0.15  # The slack that steps aim for, so that they cross the boundary rather than approach it.
+STRIDE = 0.5  # Of the linearised distance.
+LONGEST_STEP = 0.15  # In L2. Further than this, a network's gradient says little.
+SHRINK, FADE = 0.4, 0.8
+MOMENTUM, EASY_STEPS = 0.7, 6
+IDENTITY_WEIGHT = 10  # Makes embedding distances comparable to log scores.
+
+
+@dataclass(frozen=True)
+class Models:
+    """`judge` is the classifier in fp32. `classify` and `embed` steer the search, and may be less exact."""
+
+    judge: Network
+    classify: Network
+    embed: Network | None = None
+
+
+@dataclass
+class _Walkers:
+    """The images in progress. Nothing is shared between rows, so an image's path does not depend on its batch."""
+
+    index: Tensor
+    levels: Tensor
+    """The original, in 0..255."""
+    answers: Tensor
+    identity: Tensor
+    offset: Tensor
+    """The perturbation before it is rounded."""
+    velocity: Tensor
+    bias: Tensor
+    """How far the judge's slack was found to lie from the steering model's."""
+    drifted: Tensor
+    """Whether the identity was ever found too far off. Until then it needs no gradient."""
+    age: Tensor
+
+    def __getitem__(self, rows: Tensor) -> "_Walkers":
+        return _Walkers(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def joined(self, other: "_Walkers") -> "_Walkers":
+        return _Walkers(*(torch.cat([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)))
+
+    def images(self) -> Tensor:
+        return (self.levels + self.offset.round()) / 255
+
+
+@dataclass(frozen=True)
+class Search:
+    goal: Goal
+    models: Models
+    steps: int
+    drift: float
+    """How far the identity embedding may move."""
+    batch: int
+
+    def __call__(self, images: Tensor, progress: Callable[[float], None]) -> tuple[Tensor, Tensor]:
+        """The perturbed 8-bit images, and whether each met the goal."""
+        result, ok = images.clone(), torch.zeros(len(images), dtype=torch.bool, device=images.device)
+        waiting = self._start(images)
+        walkers, entered = waiting[waiting.index[: self.batch]], min(self.batch, len(images))
+        while len(walkers.index):
+            current, finished, met = self._advance(walkers)
+            if finished.any():
+                result[walkers.index[finished]], ok[walkers.index[finished]] = current[finished], met[finished]
+                newcomers = waiting.index[entered : entered + int(finished.sum())]
+                walkers, entered = walkers[~finished].joined(waiting[newcomers]), entered + len(newcomers)
+                progress((entered - len(walkers.index)) / len(images))
+        return result, ok
+
+    @torch.no_grad()
+    def _start(self, images: Tensor) -> _Walkers:
+        batches, embed = images.split(self.batch), self.models.embed
+        answers = torch.cat([self.goal.answers(self.models.judge(batch)) for batch in batches])
+        identity = images.new_zeros(len(images), 0) if embed is None else torch.cat([embed(b) for b in batches])
+        zeros = images.new_zeros(()).expand_as(images)
+        index = torch.arange(len(images), device=images.device)
+        return _Walkers(
+            index, (images * 255).round(), answers, identity, zeros, zeros, 0.0 * answers, index < 0, 0 * index
+        )
+
+    def _advance(self, walkers: _Walkers) -> tuple[Tensor, Tensor, Tensor]:
+        """Judge the present images and take one step. Returns those images, which are finished, and which succeeded."""
+        current = walkers.images().requires_grad_()
+        steered = self.goal.slack(self.models.classify(current), walkers.answers)
+        room = torch.full_like(steered[:, 0], OVERSHOOT)
+        if walkers.drifted.any():
+            room[walkers.drifted] = self._room(current[walkers.drifted], walkers.identity[walkers.drifted])
+
+        with torch.no_grad():
+            hopeful = ((steered + walkers.bias).amin(1) > 0) & (room > 0)
+            finished, met = walkers.age >= self.steps, torch.zeros_like(hopeful)
+            if (judged := hopeful | finished).any():
+                logits = self.models.judge(current[judged])
+                exact = self.goal.slack(logits, walkers.answers[judged])
+                near = self._room(current[judged], walkers.identity[judged]) > 0
+                met[judged] = self.goal.met(logits, walkers.answers[judged])
+                finished[judged] |= (exact.amin(1) > 0) & near
+                walkers.bias[judged] = exact - steered[judged]
+                walkers.drifted = walkers.drifted.masked_scatter(judged, walkers.drifted[judged] | ~near)
+
+        # One backward pass serves all the goals, each weighted by what it lacks: the gradient of a squared hinge.
+        slack = torch.column_stack([steered + walkers.bias, room])
+        lacking = (OVERSHOOT - slack.detach()).clamp(min=0)
+        weights = lacking / lacking.norm(dim=1, keepdim=True).clamp(min=1e-12)
+        (gradient,) = torch.autograd.grad((weights * slack).sum(), current)
+        self._step(walkers, gradient / 255, (weights * lacking).sum(1))
+        return current.detach(), finished, met
+
+    def _room(self, images: Tensor, identity: Tensor) -> Tensor:
+        """[N]: positive while a kept identity is within its allowed drift."""
+        if self.models.embed is None:
+            return images.new_ones(len(images))
+        return IDENTITY_WEIGHT * (self.drift - identity_distance(self.models.embed(images), identity))
+
+    @torch.no_grad()
+    def _step(self, walkers: _Walkers, gradient: Tensor, lacking: Tensor) -> None:
+        """Step along the gradient, by a share of what the linearised margin says is lacking.
+
+        Early steps also shrink the part of the perturbation that the gradient has no use for, which keeps it small.
+        Later ones gather momentum instead: goals that pull against each other would make them zigzag.
+        """
+        age = walkers.age.view(-1, 1, 1, 1)
+        length = torch.linalg.vector_norm(gradient, dim=(1, 2, 3), keepdim=True).clamp(min=1e-12)
+        direction = gradient / length
+        distance = (STRIDE * lacking.view_as(length) / length).clamp(max=255 * LONGEST_STEP)
+        momentum = ((age - EASY_STEPS) / 10).clamp(0, MOMENTUM)
+        walkers.velocity = momentum * walkers.velocity + distance * direction
+        idle = walkers.offset - direction * (direction * walkers.offset).sum((1, 2, 3), keepdim=True)
+        moved = walkers.offset + walkers.velocity - SHRINK * FADE**age * idle
+        walkers.offset = moved.clamp(-walkers.levels, 255 - walkers.levels)
+        walkers.age = walkers.age + 1

@@ -1,0 +1,96 @@
+"""Pretrained backbones, fine-tuned on one role's images."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor
+
+from privplat import Examples, InputError, Model, hookimpl
+from privplat.toolkit.backbones import Backbone, fine_tune
+
+RESNET = "resnet18.a1_in1k"
+EMBEDDING = 128
+MARGIN, SCALE = 0.2, 16
+
+
+class FineTuned(Model):
+    backbone: str = RESNET
+
+    _network: Backbone
+
+    @property
+    def network(self) -> Backbone:
+        return self._network
+
+    def apply(self, images: Tensor) -> Tensor:
+        return self._network(images)
+
+    def state(self) -> dict[str, Any]:
+        return self._network.saved()
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._network = Backbone.restored(state, self.context.device)
+
+
+class Classifier(FineTuned):
+    """Logits for each label target side by side, the hidden ones first. Classes weigh the same in training."""
+
+    name = "classifier"
+
+    epochs: PositiveInt = 5
+
+    def fit(self, data: Examples) -> None:
+        targets = [target for target in data.hide + data.keep if target.kind == "label"]
+        sizes = [len(target.classes) for target in targets]
+        labels = [torch.as_tensor(data.labels[target.name], device=self.context.device) for target in targets]
+        counts = [column[column >= 0].bincount(minlength=size) for column, size in zip(labels, sizes, strict=True)]
+        weights = [count.sum() / (count.count_nonzero() * count).clamp(min=1) for count in counts]
+
+        def loss(logits: Tensor, rows: Tensor) -> Tensor:
+            heads = zip(logits.split(sizes, 1), labels, weights, strict=True)
+            losses = [F.cross_entropy(z, y[rows], w, ignore_index=-1, reduction="sum") for z, y, w in heads]
+            return torch.stack(losses).sum() / len(rows)
+
+        self._network = Backbone(self.backbone, sum(sizes), data.images.shape[-1], pretrained=True)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context)
+
+
+class Embedder(FineTuned):
+    """Embeddings that tell subjects apart, trained with a cosine margin loss (CosFace, Wang et al. 2018)."""
+
+    name = "embedder"
+    reads_labels = False
+
+    epochs: PositiveInt = 6
+
+    def fit(self, data: Examples) -> None:
+        _, subjects = np.unique(data.subjects, return_inverse=True)
+        if np.bincount(subjects).max() < 2:
+            raise InputError("a matcher cannot be trained: no subject of this role has two images")
+        labels = torch.as_tensor(subjects, device=self.context.device)
+        centres = (0.01 * torch.randn(subjects.max() + 1, EMBEDDING)).to(self.context.device).requires_grad_()
+
+        def loss(embeddings: Tensor, rows: Tensor) -> Tensor:
+            cosines = F.normalize(embeddings) @ F.normalize(centres).T
+            return F.cross_entropy(SCALE * (cosines - MARGIN * F.one_hot(labels[rows], len(centres))), labels[rows])
+
+        self._network = Backbone(self.backbone, EMBEDDING, data.images.shape[-1], pretrained=True)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), _another_photo)
+
+
+def _another_photo(images: Tensor) -> Tensor:
+    """Mirrored or not, slightly moved and turned, and lit differently."""
+    count = len(images)
+    warp = torch.eye(2, 3) + 0.08 * (2 * torch.rand(count, 2, 3) - 1)
+    warp[:, 0] *= torch.randint(2, (count, 1)) * 2 - 1
+    grid = F.affine_grid(warp.to(images.device), list(images.shape), align_corners=False)
+    light = (0.8 + 0.4 * torch.rand(count, 1, 1, 1)).to(images.device)
+    return (F.grid_sample(images, grid, padding_mode="border", align_corners=False) * light).clamp(0, 1)
+
+
+@hookimpl
+def privplat_models() -> list[type[Model]]:
+    return [Classifier, Embedder]

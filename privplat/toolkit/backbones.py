@@ -1,0 +1,126 @@
+"""Pretrained timm networks with a new last layer, and the loop that fine-tunes them."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+
+from privplat.core.context import Context
+from privplat.core.data import Rows
+from privplat.errors import InputError, describe
+from privplat.toolkit.training import one_cycle
+
+BATCH = 32
+FEWEST_STEPS = 40  # Small data gets more epochs: batch norm's statistics need about this many steps to settle.
+SMALLEST_SIDE = 32
+
+
+class Backbone(nn.Module):
+    """Images in 0..1 -> [N, outputs]. It owns its preprocessing."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, outputs: int, size: int, pretrained: bool) -> None:
+        super().__init__()
+        try:
+            fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
+        except RuntimeError:
+            raise InputError(f"timm has no pretrained model called {name!r}") from None
+        self.arguments = {"name": name, "outputs": outputs, "size": size}
+        self.side = max(size, SMALLEST_SIDE)
+        try:
+            sizing: dict[str, Any] = {"img_size": self.side} if fixed else {}
+            self.network = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
+        except Exception as error:
+            raise InputError(
+                f"the weights of {name} cannot be loaded ({describe(error)}). They come from huggingface.co: run once "
+                "with access to it, or copy timm's entry in the Hugging Face cache from a machine that has"
+            ) from None
+        config: Any = self.network.pretrained_cfg
+        self.register_buffer("mean", torch.tensor(config["mean"]).view(3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(config["std"]).view(3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-1] != self.side:
+            images = F.interpolate(images, self.side, mode="bilinear", antialias=True)
+        dtype = next(self.network.parameters()).dtype
+        return self.network(
+            ((images - self.mean) / self.deviation).to(dtype, memory_format=torch.channels_last)
+        ).float()
+
+    def quick(self, context: Context) -> "Backbone":
+        """A frozen copy for steering a search, with batch norm folded and in bf16: too coarse to judge with."""
+        twin = copy.deepcopy(self)
+        if isinstance(twin.network, timm.models.ResNet):  # Other families join batch norm to its activation.
+            twin.network = fuse(twin.network, inplace=True)
+        twin.network.to(torch.bfloat16 if pays_in_bf16(self, context) else torch.float32)
+        return _placed(twin, context.device).requires_grad_(False)
+
+    def saved(self) -> dict[str, Any]:
+        return {"backbone": self.arguments, **self.state_dict()}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any], device: torch.device) -> "Backbone":
+        """Frozen, from what `saved` returned."""
+        backbone = cls(**state["backbone"], pretrained=False)
+        backbone.load_state_dict({name: state[name] for name in backbone.state_dict()})
+        return _placed(backbone, device).eval().requires_grad_(False)
+
+
+def pays_in_bf16(network: nn.Module, context: Context) -> bool:
+    """On a CPU, the gradient of a depthwise convolution is about three times slower in bf16 than in fp32."""
+    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in network.modules())
+    return context.precision == "bf16" and not (depthwise and context.device.type == "cpu")
+
+
+def fine_tune(
+    backbone: Backbone,
+    images: Rows,
+    loss: Callable[[Tensor, Tensor], Tensor],
+    epochs: int,
+    context: Context,
+    extra: tuple[Tensor, ...] = (),
+    augment: Callable[[Tensor], Tensor] = lambda batch: batch,
+) -> None:
+    """Train all layers, and the `extra` parameters, on `loss(outputs, rows)`. The backbone is left frozen."""
+    _placed(backbone, context.device).train()
+    batches = math.ceil(len(images) / BATCH)
+    epochs = max(epochs, math.ceil(FEWEST_STEPS / batches))
+    # Transformers come apart at the rate that suits networks with batch norm.
+    rate = 3e-3 if any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()) else 5e-5
+    groups: list[dict[str, Any]] = [{"params": list(backbone.parameters())}, {"params": list(extra), "lr": 1e-2}]
+    optimiser = torch.optim.AdamW(groups, rate, weight_decay=0.01, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, one_cycle(epochs * batches))
+    fast = pays_in_bf16(backbone, context)
+    order = [rows for _ in range(epochs) for rows in torch.randperm(len(images)).tensor_split(batches)]
+    losses = []
+    for rows in context.track(order):
+        with torch.autocast(context.device.type, torch.bfloat16, enabled=fast):
+            outputs = backbone(augment(images[rows]))
+        value = loss(outputs, rows.to(context.device))
+        optimiser.zero_grad()
+        value.backward()
+        optimiser.step()
+        schedule.step()
+        losses.append(value.detach())
+    for epoch in torch.stack(losses).view(epochs, batches).mean(1).tolist():
+        if not math.isfinite(epoch):
+            raise ArithmeticError("training diverged")
+        context.record("loss", epoch)
+    backbone.eval().requires_grad_(False)
+
+
+@torch.no_grad()
+def outputs_of(function: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
+    return torch.cat([function(batch) for batch in rows.batches(BATCH)])
+
+
+def _placed(backbone: Backbone, device: torch.device) -> Backbone:
+    return backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
