@@ -18,6 +18,11 @@ class Pairs:
     gallery_size: int | None
     """None for a dataset's fixed pairs. Otherwise each probe meets the whole gallery, in consecutive pairs."""
 
+    @staticmethod
+    def enough(impostors: int, far: float) -> bool:
+        """Whether so many impostor pairs can place a threshold at this false-accept rate: ten must lie above it."""
+        return impostors * far >= 10
+
     def per_image(self, value: float, genuine: Array, impostor: Array) -> Array:
         """Values [images] whose mean is `value`, and whose resampled mean varies as `value` would.
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from privplat import api
 from privplat.core.data import Array
+from privplat.core.pairs import Pairs
 from privplat.core.runner import Report
 from privplat.papers.sections import Section
 
@@ -90,12 +91,16 @@ def matching(figures: Figures, title: str) -> Section:
         for name, when, run in ((short, "before", figures.before), ("", "after", figures.after)):
             if identity["gallery"]:
                 rates = _result(run, "identity", attack, "cmc")["table"]["rate"]
-                points = [rates[min(rank, len(rates)) - 1] for rank in RANKS]
+                points = [f"{rates[min(rank, len(rates)) - 1]:.1%}" for rank in RANKS]
             else:
                 roc = _result(run, "identity", attack, "roc")["table"]
-                points = np.interp(FALSE_ACCEPT_RATES, roc["far"], roc["tar"]).tolist()
+                impostors = sum(_result(run, "identity", attack, "histogram")["table"]["groups"]["impostor"])
+                points = [
+                    f"{np.interp(far, roc['far'], roc['tar']):.1%}" if Pairs.enough(impostors, far) else "too few pairs"
+                    for far in FALSE_ACCEPT_RATES
+                ]
             auc = _interval(_result(run, "identity", attack, "auc"), "value", 4)
-            rows.append([name, when, *(f"{point:.1%}" for point in points), auc])
+            rows.append([name, when, *points, auc])
     if identity["gallery"]:
         columns, what = [f"rank {rank}" for rank in RANKS], f"CMC, in a gallery of {identity['gallery']} people"
     else:

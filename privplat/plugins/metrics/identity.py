@@ -10,7 +10,6 @@ from torch import Tensor
 from privplat import Metric, NotApplicable, Pairs, Target, hookimpl
 
 Array = NDArray[Any]
-FEWEST_FALSE_ACCEPTS = 10
 
 
 class Curve:
@@ -75,7 +74,7 @@ class Tar(Rate):
     far: Annotated[float, Field(gt=0, lt=1)] = 0.001
 
     def measure(self, guess: Tensor, truth: Pairs) -> Array:
-        if (~truth.same).sum() * self.far < FEWEST_FALSE_ACCEPTS:
+        if not truth.enough(int((~truth.same).sum()), self.far):
             raise NotApplicable("too few pairs")
         curve = Curve(guess, truth)
         genuine, impostor = curve.accepted(self.far)
