@@ -60,7 +60,7 @@ def test_celeba_is_joined_by_name_in_the_official_and_kaggles_form():
         "4\r\nMale Smiling \r\n" + "".join("  ".join(r) + "\r\n" for r in rows)
     )
     Path("official/Anno/identity_CelebA.txt").write_text("000001.jpg 7\n000002.jpg 8\n000003.jpg 9\n000004.jpg 7\n")
-    Path("kaggle/list_attr_celeba.csv").write_text("image_id,Male,Smiling\n" + "\n".join(map(",".join, rows)))
+    Path("kaggle/list_attr_celeba.csv").write_text("image_id,Male,Smiling\n" + "\n".join(map(",".join, rows)) + ".0")
     official, kaggle = cohort("official"), cohort("kaggle")
     for data in (official, kaggle):
         assert labels(data, "Male") == {"000001.jpg": "no", "000003.jpg": "yes", "000004.jpg": "yes"}
@@ -92,6 +92,9 @@ def test_lfw_reads_its_pairs_and_leaves_unclear_genders_out():
         assert list(labels(data, "gender").values()) == ["female", "female", "male", None, None]
         assert data.pairs.tolist() == [[1, 0], [0, 2]]
         assert [note.split()[0] for note in data.notes] == ["2", "1"]
+    Path("set/male_names.txt").unlink()
+    with pytest.raises(InputError, match="needs both"):
+        cohort("set")
 
 
 def test_fairface(real_data):
@@ -197,7 +200,7 @@ def test_a_file_that_is_not_facenets_weights_is_refused(tmp_path, save):
 def test_weights_that_cannot_be_had_fail_that_attack_alone(made_weights):
     folder = made_weights[1].parent
     attacks = [f"matcher:facenet,gallery=original,folder={folder},weights={name}" for name in facenet.FILES]
-    report = evaluate(dataset="phantom:subjects=6,photos=2", defense="none", attack=attacks, hide="identity", folds=1)
+    report = evaluate(dataset="phantom:subjects=15,photos=2", defense="none", attack=attacks, hide="identity", folds=1)
     (failure,) = report.failures
     assert "Save https://" in failure and "casia-webface" in failure
     assert [one["error"] is None for one in report.summary[0]["attackers"]] == [True, False]

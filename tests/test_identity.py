@@ -166,6 +166,31 @@ def test_a_change_that_defeats_an_undefended_gallery_is_still_linked_among_relea
     assert abs(original) < 0.3 and released == summary["score"] == 1
 
 
+def test_an_attack_that_builds_on_a_matcher_gets_its_guess_in_the_gallerys_order():
+    class Relay(Attack):
+        name, targets = "relay", ("identity",)
+
+        def builds_on(self):
+            return {"first": "matcher:cosine,gallery=released"}
+
+        def guess(self, task):
+            return task.earlier["first"][:]
+
+    assert evaluate(dataset=People(), defense="thumb", attack=Relay, hide="identity").summary[0]["score"] == 1
+
+
+def test_distractors_and_one_much_photographed_person_do_not_pass_for_many_subjects():
+    class Celebrity(People):
+        def load(self):
+            listing = super().load()
+            subjects = ["star"] * 60 + [f"pair{n // 2}" for n in range(16)] + [str(n) for n in range(114)]
+            return Listing(listing.files, listing.images, subjects, size=16)
+
+    report = evaluate(dataset=Celebrity(), defense="thumb", attack="matcher:cosine,gallery=released", hide="identity")
+    assert sum(row(report.results, metric="histogram")["table"]["groups"]["genuine"]) == 20 + 8
+    assert any("rests on about 2 subjects" in flag for flag in report.summary[0]["flags"])
+
+
 def test_fixed_pairs_are_all_scored_and_keep_people_in_one_role():
     report = evaluate(
         dataset=People(), defense="thumb", attack="matcher:cosine,gallery=released", hide="identity", split="pairs"
@@ -180,13 +205,17 @@ def test_a_trained_matcher_links_retinas():
     (summary,) = evaluate(
         dataset="phantom", defense="none", attack="matcher", hide="identity", size=48, folds=1
     ).summary
-    assert {one["attack"].partition(",")[0] for one in summary["attackers"]} == {"matcher:trained"}
-    assert summary["low"] > 0.3
+    assert {one["attack"].partition(",")[0] for one in summary["attackers"]} == {"matcher:trained", "matcher:informed"}
+    assert min(one["low"] for one in summary["attackers"]) > 0.3
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"split": "pairs"}, "fixed pairs"), ({"dataset": "phantom:photos=1"}, "two images of one person")],
+    [
+        ({"split": "pairs"}, "fixed pairs"),
+        ({"dataset": "phantom:photos=1"}, "two images of one person"),
+        ({"dataset": "phantom:subjects=9", "folds": 1}, "at least 5 victims"),
+    ],
 )
 def test_identity_is_refused_where_it_cannot_be_measured(options, message):
     with pytest.raises(InputError, match=message):
@@ -196,6 +225,6 @@ def test_identity_is_refused_where_it_cannot_be_measured(options, message):
 def test_identity_is_hidden_by_default_only_where_subjects_have_several_images():
     for photos, expected in ((2, ["pixels", "identity"]), (1, ["pixels"])):
         report = evaluate(
-            dataset=make_folder(f"data{photos}", photos=photos), defense="thumb", attack="inversion:linear", keep=[]
+            dataset=make_folder(f"data{photos}", 15, photos), defense="thumb", attack="inversion:linear", keep=[]
         )
         assert [one["target"] for one in report.summary] == expected

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from conftest import evaluate, row
+from conftest import cli, evaluate, row
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -88,6 +88,7 @@ def test_a_kept_identity_stays_within_its_drift():
     free, held = (search(goal, classify, images, embed=one, drift=0.005) for one in (None, embed))
     drift = [identity_distance(embed(result), embed(images)) for result, _ in (free, held)]
     assert held[1].all() and drift[1].max() <= 0.005 < drift[0].median()
+    assert not search(goal, classify, images, steps=20, embed=embed, drift=1e-9)[1].any()
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -130,6 +131,38 @@ def test_a_label_that_is_always_flipped_fools_the_own_model_and_leaks_in_full(ex
     (summary,) = report.summary
     assert [one["score"] for one in summary["attackers"]] == [-1, 1]
     assert (summary["verdict"], summary["failed_images"]) == ("leak", 0)
+
+
+def test_releases_for_other_targets_stand_side_by_side_in_the_store():
+    class Tuned(privplat.Defense):
+        name = "tuned"
+
+        def fit(self, data):
+            self.gain = len(data.keep)
+
+        def release(self, images):
+            return images * self.gain
+
+    for keep in (["coin"], []):
+        evaluate(dataset="tones", defense=Tuned, attack="attribute:linear", hide="tone", keep=keep)
+    stored = privplat.summary().query("target == 'tone'")
+    assert dict(zip(stored.tuned_for, stored.verdict, strict=True)) == {
+        "hide tone, keep coin": "leak",
+        "hide tone": "inconclusive",
+    }
+    assert "tuned (hide tone, keep coin)" in cli("results").stdout
+
+
+def test_a_classifier_in_training_mode_is_refused():
+    model = nn.Sequential(nn.Dropout(), Brightness())
+    torch.export.save(
+        torch.export.export(model, (torch.rand(2, 3, 16, 16),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)),
+        "m.pt2",
+    )
+    report = evaluate(
+        dataset="tones", defense="k-attribute:classifier=m.pt2", attack="attribute:own-model", hide="tone", folds=1
+    )
+    assert "eval mode" in report.failures[0]
 
 
 def test_a_target_class_makes_every_answer_the_same(exported):

@@ -40,6 +40,9 @@ def findings(results: Sequence[Row], summary: Sequence[Row]) -> None:
     by_evaluation = _grouped(results, lambda row: row["evaluation"])
     for rows in _grouped(summary, lambda row: row["setting"]).values():
         _heading(rows[0])
+        # A defense that was fitted for other targets is another defense, though it has the same name.
+        several = len({row["tuned_for"] for row in rows} - {None}) > 1
+        rows = [{**row, "aim": row["tuned_for"] if several else None} for row in rows]
         for row in rows:
             _details(row, by_evaluation.get(row["evaluation"], []))
         _summary(rows)
@@ -101,14 +104,15 @@ def _summary(evaluations: Sequence[Row]) -> None:
         score = "-" if row["score"] is None else _interval(row, "score", 3)
         rows.append([_defense(row), row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or ""])
         remarks = [row["reason"]] if row["reason"] and row["verdict"] != "leak" else []
-        notes += [f"! {row['defense']}, {row['target']}: {remark}" for remark in remarks + row["flags"]]
+        notes += [f"! {_defense(row)}, {row['target']}: {remark}" for remark in remarks + row["flags"]]
     demo = " on demonstration data" if evaluations[0]["demo"] else ""
     title = f"Summary{demo}: the strongest attacker's score, from 0 (the floor) to 1 (perfect)"
     table(title, ["defense", "role", "target", "score", "attack", "verdict"], rows, notes)
 
 
 def _defense(row: Row) -> str:
-    return row["defense"] + (" (superseded)" if row.get("superseded") else "")
+    remarks = [row["aim"], row.get("superseded") and "superseded"]
+    return row["defense"] + "".join(f" ({remark})" for remark in remarks if remark)
 
 
 def _digits(value: float) -> int:

@@ -12,6 +12,7 @@ from privplat.core.checks import check_listing
 from privplat.core.data import Array, ImageSource, Listing, Target
 from privplat.core.interfaces import Dataset
 from privplat.core.keys import digest, file_digest
+from privplat.core.pairs import FEWEST_MATCHED
 from privplat.core.plugin import expanded
 from privplat.core.registry import Registry, of_type
 from privplat.core.study import Study
@@ -91,7 +92,7 @@ def load_cohort(study: Study, registry: Registry) -> Cohort:
     )
     hide, keep = (study.hide, study.keep) if study.hide or study.keep else (listing.hide, listing.keep)
     if hide is None:
-        linkable = (np.bincount(cohort.subjects) > 1).sum() >= splits.FEWEST_IN_ROLE * max(study.folds, 3)
+        linkable = (np.bincount(cohort.subjects) > 1).sum() >= FEWEST_MATCHED * max(study.folds, 3)
         hide = ["pixels", "identity"] if linkable and "identity" not in keep else ["pixels"]
     for name in {name.strip().casefold() for name in hide} & {name.strip().casefold() for name in keep}:
         raise InputError(f"{name} is both hidden and kept")

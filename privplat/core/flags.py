@@ -32,8 +32,8 @@ def of_attacks(
 
 def of_data(record: schema.Evaluation, planned: Evaluation, cohort: Cohort) -> Iterator[str]:
     victims, target = planned.victims, planned.victims.target
-    if (subjects := len(np.unique(victims.subjects))) < FEW_SUBJECTS:
-        yield f"only {subjects} subjects were attacked, so the interval is unreliable"
+    if victims.worth < FEW_SUBJECTS:
+        yield f"the result rests on about {victims.worth:.0f} subjects, so the interval is unreliable"
     if lost := record.failed_images:
         yield f"the defense failed on {lost} of {len(victims.rows)} victims' images, which are scored as released"
     if target.kind != "label":

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 
 import torch
 
-from privplat.core.context import Context, device_name, seeded
+from privplat.core.context import Context, device_name, seeded, true_fp32
 from privplat.core.keys import digest
 from privplat.core.sources import code_of
 from privplat.errors import NotApplicable, describe
@@ -137,7 +137,7 @@ class Executor:
         self._watcher.started(step.label)
         start = time.perf_counter()
         try:
-            with seeded(step.seed, hardware.device):
+            with seeded(step.seed, hardware.device), true_fp32():
                 artifact = step.function(context, **step.arguments, **inputs)
         except NotApplicable:
             return Outcome("skipped")

@@ -5,12 +5,12 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_origin
 
 import numpy as np
 import pydantic_core
 
-from privplat.core.plugin import Plugin, expanded
+from privplat.core.plugin import Plugin, expanded, parameter_model
 from privplat.core.sources import code_of
 
 
@@ -33,7 +33,9 @@ def _encode(value: Any) -> Any:
     if isinstance(value, Plugin):
         code = code_of(type(value))
         # A text parameter can name a file or a folder too, such as a model that is either a name or a file.
-        texts = {key: expanded(text) for key, text in value.parameters.items() if isinstance(text, str) and text}
+        fields = parameter_model(type(value)).model_fields
+        free = {key: item for key, item in value.parameters.items() if get_origin(fields[key].annotation) != Literal}
+        texts = {key: expanded(text) for key, text in free.items() if isinstance(text, str) and text}
         files = {key: path for key, path in texts.items() if os.path.exists(path)}  # noqa: PTH110  (It never raises.)
         return [value.full_name(), code.digest, code.versions, value.parameters, files]
     if isinstance(value, np.ndarray):

@@ -28,6 +28,8 @@ class Victims:
     folds: Array
     subjects: Array
     labels: Array | None
+    worth: float
+    """The effective number of subjects. For identity, only those with a genuine pair count."""
     lineups: Sequence[Lineup] = ()
 
 
@@ -42,7 +44,7 @@ def score(
     kind = TARGET_KINDS[victims.target.kind]
     batches = _batches(context, victims, originals, guesses, blinds)
     values = torch.cat([kind.values(guess, blind, truth) for truth, guess, blind in batches]).float().cpu().numpy()
-    whole = estimate(lambda weights: kind.score(values, weights), victims.subjects, context.seed)
+    whole = estimate(lambda weights: kind.score(values, weights), victims.subjects, context.seed, victims.worth)
     return Artifact({"values": values}, asdict(whole))
 
 
@@ -80,7 +82,7 @@ def measure(
         return result
 
     by_fold = combine((victims.folds == np.arange(len(guesses))[:, None]).astype(np.float64))
-    whole = estimate(combine, victims.subjects, context.seed)
+    whole = estimate(combine, victims.subjects, context.seed, victims.worth)
     return Artifact({"values": values}, asdict(whole) | {"fold_values": _finite_or_none(by_fold.tolist())})
 
 

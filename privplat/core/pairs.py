@@ -6,6 +6,9 @@ import numpy as np
 
 from privplat.core.data import Array
 
+FEWEST_MATCHED = 5
+MOST_PROBES = 20
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -77,11 +80,16 @@ class Lineup:
 
 
 def gallery_lineup(victims: Array, subjects: Array) -> Lineup:
-    """Each victim's first image joins the gallery, and the others are probes. People with one image are distractors."""
-    first = np.zeros(len(victims), bool)
-    first[np.unique(subjects[victims], return_index=True)[1]] = True
+    """Each victim's first image joins the gallery, and the next are probes. People with one image are distractors.
+
+    Probes are capped, so that one much-photographed person does not decide the result.
+    """
+    order = np.argsort(subjects[victims], kind="stable")
+    place = np.empty(len(victims), int)
+    place[order] = np.arange(len(victims)) - np.searchsorted(subjects[victims][order], subjects[victims][order])
     # The first of many images comes early, which would tell the much-photographed from the distractors.
-    return Lineup(victims[~first], np.random.default_rng(victims[:8]).permutation(victims[first]))
+    gallery = np.random.default_rng(victims[:8]).permutation(victims[place == 0])
+    return Lineup(victims[(place > 0) & (place <= MOST_PROBES)], gallery)
 
 
 def fixed_lineup(victims: Array, pairs: Array) -> Lineup:

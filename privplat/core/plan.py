@@ -45,6 +45,8 @@ class Evaluation:
     """One target of one defense: a row of the summary."""
 
     chain: Chain
+    tuned_for: str | None
+    """The study's targets, if the chain's fitting reads them: with others it would be another defense."""
     role: str
     sides: list[Sides]
     victims: measuring.Victims
@@ -66,6 +68,11 @@ class _Defended:
     states: list[dict[str, Any]]
     release: Step
 
+    @property
+    def reads_targets(self) -> bool:
+        parts = [part for one in self.stages for part in (one.defense, *one.uses.values(), *one.features.values())]
+        return any(part.learns() and part.reads_labels for part in parts)
+
 
 class Planner:
     def __init__(self, study: Study, cohort: Cohort, registry: Registry, hardware: Hardware) -> None:
@@ -84,6 +91,7 @@ class Planner:
     def evaluations(self, selection: Selection) -> list[Evaluation]:
         goals = [(target, "hide") for target in self._cohort.hide] + [(target, "keep") for target in self._cohort.keep]
         selection.require_fit([target for target, _ in goals])
+        aim = ", ".join(f"{role} {target.name}" for target, role in goals)
         evaluations = []
         for chain in selection.chains:
             try:
@@ -98,7 +106,17 @@ class Planner:
                     self._cell(pairing, selection.metrics(target), defended, sides, victims)
                     for pairing in selection.attacks(target, role)
                 ]
-                evaluations.append(Evaluation(chain, role, sides, victims, [one.release for one in defended], cells))
+                evaluations.append(
+                    Evaluation(
+                        chain,
+                        aim if defended[0].reads_targets else None,
+                        role,
+                        sides,
+                        victims,
+                        [one.release for one in defended],
+                        cells,
+                    )
+                )
         return evaluations
 
     def _step(self, label: str, function: Any, arguments: dict[str, Any], inputs: dict[str, Any], *seed: Any) -> Step:

@@ -63,14 +63,14 @@ class Recorder:
             self._executor.result(step).meta["content"] if self._executor.outcomes[step.key].done else step.key
             for step in planned.releases
         ]
-        sides = [[side.learn, side.score] for side in planned.sides]
         galleries = [len(lineup.gallery) for lineup in victims.lineups if lineup.fixed is None]
         ok = self._statuses(planned)
         record = schema.Evaluation(
-            key=digest(self._setting_key, defense, releases, sides, target.name.casefold(), planned.role),
+            key=digest(self._setting_key, defense, releases, planned.sides, target.name.casefold(), planned.role),
             setting_key=self._setting_key,
             run_id=run_id,
             defense=defense,
+            tuned_for=planned.tuned_for,
             parameters=[_parameters(defense) for defense in planned.chain],
             target=target.name,
             role=planned.role,
@@ -92,7 +92,9 @@ class Recorder:
             if attempt.values is not None and verdicts.counts(attempt.knows, record.role)
         }
         seed = derive_seed(self._study.seed, "resample")
-        best = verdicts.strongest(planned.victims.target.kind, finished, planned.victims.subjects, seed)
+        best = verdicts.strongest(
+            planned.victims.target.kind, finished, planned.victims.subjects, seed, planned.victims.worth
+        )
         for name, value in asdict(best).items():
             setattr(record, name, value)
         record.verdict = record.reason = None

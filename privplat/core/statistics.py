@@ -23,12 +23,20 @@ class Estimate:
     high: float
 
 
-def estimate(statistic: Statistic, subjects: Array, seed: int) -> Estimate:
-    """The statistic, with its 95% interval."""
-    return estimate_together([statistic], subjects, seed)[0]
+def effective_count(subjects: Array) -> float:
+    """How many equally photographed subjects these are worth (Kish). One person with most images counts as few."""
+    sizes = np.unique(subjects, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
-def estimate_together(statistics: Sequence[Statistic], subjects: Array, seed: int) -> list[Estimate]:
+def estimate(statistic: Statistic, subjects: Array, seed: int, worth: float | None = None) -> Estimate:
+    """The statistic, with its 95% interval. `worth` is the effective count, if only some subjects bear on it."""
+    return estimate_together([statistic], subjects, seed, worth)[0]
+
+
+def estimate_together(
+    statistics: Sequence[Statistic], subjects: Array, seed: int, worth: float | None = None
+) -> list[Estimate]:
     """Estimates whose lower bounds hold all at once, so that the luckiest of many attackers proves no leak.
 
     Each upper bound is the statistic's own: the largest of them already bounds the largest statistic.
@@ -47,7 +55,8 @@ def estimate_together(statistics: Sequence[Statistic], subjects: Array, seed: in
         raise ArithmeticError("the result is undefined on these victims: they are too few, or all alike")
 
     # Percentile intervals are too narrow for few subjects. This widens them as Student's t widens a normal one.
-    tail = special.ndtr(np.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))
+    worth = max(2, effective_count(subjects) if worth is None else worth)
+    tail = special.ndtr(np.sqrt(worth / (worth - 1)) * special.stdtrit(worth - 1, _TAIL))
     low, high = np.quantile(draws, [tail, 1 - tail], axis=0)
     if len(statistics) > 1:
         spread = draws.std(axis=0)

@@ -135,12 +135,20 @@ def attack(
         _rows(context, released, victims),
         query,
         public,
-        {name: _rows(context, guess, victims) for name, guess in earlier.items()},
+        {name: _earlier(context, guess, victims, gallery) for name, guess in earlier.items()},
         None if gallery is None else _rows(context, released if attacker.released_gallery() else originals, gallery),
     )
     order = np.argsort(victims)
     guess = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])[order]
     return Artifact({"rows": victims[order], "values": guess if gallery is None else guess[:, np.argsort(gallery)]})
+
+
+def _earlier(context: Context, guess: Artifact, victims: Array, gallery: Array | None) -> Rows:
+    """A stored guess, back in the order in which attackers get the victims and the gallery."""
+    values = guess.arrays["values"][np.searchsorted(guess.arrays["rows"], victims)]
+    if gallery is not None and values.ndim == 2:
+        values = values[:, np.searchsorted(np.sort(gallery), gallery)]
+    return Rows(np.asarray(values), context.device)
 
 
 def _access(

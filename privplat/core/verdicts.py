@@ -28,12 +28,16 @@ def counts(knows: str, role: str) -> bool:
     return not (role == "keep" and knows == "own-model")
 
 
-def strongest(kind: str, attackers: Mapping[str, Array], subjects: Array, seed: int) -> Strongest:
+def strongest(
+    kind: str, attackers: Mapping[str, Array], subjects: Array, seed: int, worth: float | None = None
+) -> Strongest:
     """From each attacker's per-image values."""
     if not attackers:
         return Strongest()
     names = sorted(attackers)
-    estimates = estimate_together([partial(TARGET_KINDS[kind].score, attackers[n]) for n in names], subjects, seed)
+    estimates = estimate_together(
+        [partial(TARGET_KINDS[kind].score, attackers[n]) for n in names], subjects, seed, worth
+    )
     bounds = np.array([[estimate.value, estimate.low, estimate.high] for estimate in estimates])
     return Strongest(names[bounds[:, 0].argmax()], *bounds.max(axis=0).clip(0, 1).tolist())
 

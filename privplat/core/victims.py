@@ -3,10 +3,11 @@
 import numpy as np
 
 from privplat.core.cohort import Cohort
-from privplat.core.data import Target
+from privplat.core.data import Array, Target
 from privplat.core.measuring import Victims
-from privplat.core.pairs import fixed_lineup, gallery_lineup
+from privplat.core.pairs import FEWEST_MATCHED, Lineup, fixed_lineup, gallery_lineup
 from privplat.core.splits import Sides
+from privplat.core.statistics import effective_count
 from privplat.errors import InputError
 
 
@@ -28,7 +29,19 @@ def pooled_victims(target: Target, sides: list[Sides], cohort: Cohort) -> Victim
     labels = cohort.labels[target.name][rows] if target.kind == "label" else None
     if labels is not None and len(np.unique(labels)) < 2:
         raise InputError(f"the victims have one class of {target.name} only: use more images or more folds")
-    return Victims(target, rows, folds, cohort.subjects[rows], labels, [side.lineup for side in sides if side.lineup])
+    lineups = [side.lineup for side in sides if side.lineup]
+    telling = np.concatenate([_matched(lineup, cohort) for lineup in lineups]) if lineups else cohort.subjects[rows]
+    if lineups and len(np.unique(telling)) < FEWEST_MATCHED:
+        raise InputError(f"identity needs at least {FEWEST_MATCHED} victims with two images: use more images or folds")
+    return Victims(target, rows, folds, cohort.subjects[rows], labels, effective_count(telling), lineups)
+
+
+def _matched(lineup: Lineup, cohort: Cohort) -> Array:
+    """The subject of each genuine pair."""
+    if lineup.fixed is None:
+        return cohort.subjects[lineup.probes]
+    first, second = cohort.subjects[lineup.fixed].T
+    return first[first == second]
 
 
 def _lined_up(sides: Sides, cohort: Cohort) -> Sides:

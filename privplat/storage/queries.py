@@ -107,11 +107,12 @@ def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[
 def _current(evaluations: Sequence[schema.Evaluation]) -> set[str]:
     """The latest evaluation of each defense and target in each setting. A failure replaces no finished one."""
     ordered = sorted(evaluations, key=lambda evaluation: (evaluation.score is not None, evaluation.run_id))
-    return set({(e.setting_key, e.defense, e.target.casefold(), e.role): e.key for e in ordered}.values())
+    return set({(e.setting_key, e.defense, e.tuned_for, e.target.casefold(), e.role): e.key for e in ordered}.values())
 
 
 def _where(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
     return _pick(setting, _SETTING) | {
+        "tuned_for": evaluation.tuned_for,
         "gallery": evaluation.gallery,
         "setting": setting.key,
         "evaluation": evaluation.key,

@@ -94,6 +94,7 @@ class Evaluation(Base):
     setting_key: Mapped[str] = mapped_column(ForeignKey("settings.key"), index=True)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     defense: Mapped[str]
+    tuned_for: Mapped[str | None]
     parameters: Mapped[list[dict[str, Any]]] = mapped_column(JSON)
     target: Mapped[str]
     role: Mapped[str]

@@ -132,7 +132,7 @@ def migration_config() -> Config:
 
 
 def _strongest_other_release(session: Session, evaluation: schema.Evaluation) -> schema.Evaluation | None:
-    same = {name: getattr(evaluation, name) for name in ("setting_key", "defense", "role")}
+    same = {name: getattr(evaluation, name) for name in ("setting_key", "defense", "tuned_for", "role")}
     others = session.scalars(sqlalchemy.select(schema.Evaluation).filter_by(**same))
     versions = [
         one for one in others if one is not evaluation and one.target.casefold() == evaluation.target.casefold()

@@ -1,7 +1,9 @@
 """Attacks that link a release to another image of the same person. Aimed at a kept identity, they measure utility."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import torch
 from pydantic import PositiveInt
@@ -11,7 +13,7 @@ from privplat import Attack, Model, Rows, Target, Task, hookimpl
 from privplat.plugins.models.facenet import FaceNet, Weights
 from privplat.plugins.models.finetuned import RESNET, Embedder
 from privplat.toolkit.backbones import outputs_of
-from privplat.toolkit.linear import Scaler
+from privplat.toolkit.linear import Scaler, subject_folds
 from privplat.toolkit.matching import Matcher
 
 
@@ -48,6 +50,25 @@ class Trained(Matcher):
         return outputs_of(self.models["embedder"].apply, rows)
 
 
+class Informed(Matcher):
+    """The same training on the attacker's released images, to link releases with each other."""
+
+    variant = "informed"
+    knows = "informed"
+
+    gallery: Literal["released"] = "released"
+    backbone: str = RESNET
+    epochs: PositiveInt = Embedder.epochs
+
+    def embed(self, rows: Rows) -> Tensor:
+        return outputs_of(self._embedder.apply, rows)
+
+    def guess(self, task: Task) -> Tensor:
+        self._embedder = Embedder(backbone=self.backbone, epochs=self.epochs).fresh(self.context)
+        self._embedder.fit(replace(task.learn, images=task.learn_release))
+        return super().guess(task)
+
+
 class Cosine(Matcher):
     """The cosine of vectors, as they are or more or less whitened: whichever links the attacker's own subjects best."""
 
@@ -60,21 +81,27 @@ class Cosine(Matcher):
 
     def guess(self, task: Task) -> Tensor:
         assert task.gallery is not None
-        self._scale = Scaler(own := task.learn_release[:])
-        _, spread, axes = torch.linalg.svd(self._scale(own), full_matrices=False)
-        spread = spread + 1e-3 * spread[0] + 1e-12
+        held = subject_folds(task.learn.subjects, 2, self.context.seed)[0]
+        release, rest = task.learn_release.take(held), task.learn_release[~held]
+        trial = replace(task, learn=replace(task.learn, subjects=task.learn.subjects[held]), learn_release=release)
 
-        def linkage(candidate: Tensor | None) -> float:
-            self._axes = candidate
-            return self.trial(task, task.learn_release)[0]
+        def linkage(power: float | None) -> float:
+            self._whiten(rest, power)
+            return self.trial(trial, release)[0]
 
-        self._axes = max([axes.T, axes.T / spread.sqrt(), axes.T / spread, None], key=linkage)
+        self._whiten(task.learn_release[:], max([0, 0.5, 1, None], key=linkage))
         gallery = task.gallery
         if not self.released_gallery():  # The attacker passes undefended images through the defense first.
             gallery = Rows(torch.cat([task.query(batch) for batch in gallery.batches()]).cpu().numpy(), gallery.device)
         return self.similarity(self.embed(task.victims), self.embed(gallery))
 
+    def _whiten(self, vectors: Tensor, power: float | None) -> None:
+        """None leaves vectors as they are, 0 standardises them, and 1 whitens them fully."""
+        self._scale = Scaler(vectors)
+        _, spread, axes = torch.linalg.svd(self._scale(vectors), full_matrices=False)
+        self._axes = None if power is None else axes.T / (spread + 1e-3 * spread[0] + 1e-12) ** power
+
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [FaceNetMatcher, Trained, Cosine]
+    return [FaceNetMatcher, Trained, Informed, Cosine]

@@ -8,7 +8,8 @@ from privplat.toolkit.faces import square
 from privplat.toolkit.files import find, pictures
 from privplat.toolkit.tables import read_table, read_words
 
-ANSWERS = {"1": "yes", "-1": "no", "0": "no"}
+ANSWERS = {"1": "yes", "true": "yes", "-1": "no", "0": "no", "false": "no", "": None}
+FOLDERS = ("img_align_celeba", "img_align_celeba_png")
 
 
 def _attribute_files(path: Path) -> list[Path]:
@@ -33,7 +34,7 @@ class CelebA(Dataset):
         return bool(_attribute_files(path))
 
     def load(self) -> Listing:
-        folders = [folder for folder in find(self.path, "img_align_celeba", depth=2) if folder.is_dir()]
+        folders = [folder for name in FOLDERS for folder in find(self.path, name, depth=2)]
         images = {image.stem: image for folder in folders for image in pictures(folder)}
         if not images or not _attribute_files(self.path):
             raise InputError(f"{self.path} must hold list_attr_celeba.txt or .csv, and images in img_align_celeba")
@@ -43,7 +44,7 @@ class CelebA(Dataset):
         if unlisted := sum(stem not in rows for stem in stems):
             notes.append(f"{unlisted} images are not in the list of attributes.")
         labels = {
-            name: [ANSWERS.get(rows[stem][column]) if stem in rows else None for stem in stems]
+            name: [_answer(rows[stem][column], stem, name) if stem in rows else None for stem in stems]
             for column, name in enumerate(names)
         }
         files, paths = [images[stem].name for stem in stems], [images[stem] for stem in stems]
@@ -65,10 +66,13 @@ class CelebA(Dataset):
         if start is None:
             raise InputError(f"{path} has no line that names the attributes")
         names = lines[start][1]
+        values: dict[str, list[str]] = {}
         for number, words in lines[start + 1 :]:
             if len(words) != len(names) + 1:
                 raise InputError(f"{path}, line {number}: expected a file name and {len(names)} values")
-        return names, {_stem(words[0]): words[1:] for _, words in lines[start + 1 :]}
+            if values.setdefault(_stem(words[0]), words[1:]) != words[1:]:
+                raise InputError(f"{path}, line {number}: {words[0]} is listed twice, with different values")
+        return names, values
 
     def _subjects(self, stems: list[str]) -> list[str] | None:
         """Kaggle's copy leaves this file out."""
@@ -78,6 +82,12 @@ class CelebA(Dataset):
                 raise InputError(f"{path} names no person for {len(missing)} images, such as {missing[0]}")
             return [people[stem] for stem in stems]
         return None
+
+
+def _answer(cell: str, stem: str, attribute: str) -> str | None:
+    if (value := cell.lower().removesuffix(".0")) not in ANSWERS:
+        raise InputError(f"the attribute {attribute} of image {stem} is {cell!r}, but must be 1 or -1")
+    return ANSWERS[value]
 
 
 def _stem(name: str) -> str:

@@ -32,7 +32,9 @@ class Lfw(Dataset):
         files = [image.name for image in images]
         labels, notes = {}, []
         genders = {gender: _lines(root, f"{gender}_names.txt") for gender in ("female", "male")}
-        if all(genders.values()):
+        if any(genders.values()):
+            if not all(genders.values()):
+                raise InputError("gender needs both female_names.txt and male_names.txt, but one is missing or empty")
             listed = {gender: {words[0] for _, words in lines} for gender, lines in genders.items()}
             found = [[gender for gender, names in listed.items() if file in names] for file in files]
             labels["gender"] = [one[0] if len(one) == 1 else None for one in found]

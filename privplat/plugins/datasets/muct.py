@@ -37,7 +37,11 @@ class Muct(Dataset):
             "camera": [name["camera"] for name in names],
         }
         files, subjects = [photo.name for photo in photos], [name["subject"] for name in names]
-        return Listing(files, list(photos), subjects, labels, ["gender"], ["identity"], 96, faces=True, crop=crop_face)
+        others = len(pictures(next(iter(photos)).parent)) - len(photos)
+        notes = [f"{others} images are not named as MUCT's are, and were left out."] if others else []
+        return Listing(
+            files, list(photos), subjects, labels, ["gender"], ["identity"], 96, notes=notes, faces=True, crop=crop_face
+        )
 
 
 @hookimpl

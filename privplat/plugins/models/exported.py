@@ -3,6 +3,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.export.passes import move_to_device_pass
 
 from privplat import InputError, Model, hookimpl
 
@@ -23,7 +24,7 @@ class Exported(Model):
             program = torch.export.load(self.file)
         except Exception:
             raise InputError(f"{self.file} is not a program saved by torch.export.save") from None
-        return program.module().to(self.context.device).requires_grad_(False)
+        return move_to_device_pass(program, self.context.device).module().requires_grad_(False)
 
     def apply(self, images: Tensor) -> Tensor:
         # A program exported with a variable batch size often refuses a batch of one.

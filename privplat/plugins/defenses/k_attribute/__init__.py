@@ -47,11 +47,13 @@ class Off(Defense):
         self.classes = {target.name: list(target.classes) for target in targets}
         self.hidden = [target.name for target in targets if target in data.hide]
         with torch.no_grad():
-            shape = list(self.models["classifier"].apply(data.images[:2]).shape)
-        if shape != [2, sum(map(len, self.classes.values()))]:
+            few, more = (self.models["classifier"].apply(data.images[:count]) for count in (2, 4))
+        if (shape := list(few.shape)) != [2, sum(map(len, self.classes.values()))]:
             raise ContractError(
                 f"the classifier gave {shape} for 2 images, but must give a logit for each of {self.classes}"
             )
+        if not torch.allclose(few, more[:2], rtol=1e-3, atol=1e-3):
+            raise ContractError("the classifier's answer is random or depends on the batch: put it in eval mode")
 
     def release(self, images: Tensor) -> Tensor | Release:
         return images

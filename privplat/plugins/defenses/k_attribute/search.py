@@ -102,7 +102,7 @@ class Search:
                 logits = self.models.judge(current[judged])
                 exact = self.goal.slack(logits, walkers.answers[judged])
                 near = self._room(current[judged], walkers.identity[judged]) > 0
-                met[judged] = self.goal.met(logits, walkers.answers[judged])
+                met[judged] = self.goal.met(logits, walkers.answers[judged]) & near
                 finished[judged] |= (exact.amin(1) > 0) & near
                 walkers.bias[judged] = exact - steered[judged]
                 walkers.drifted = walkers.drifted.masked_scatter(judged, walkers.drifted[judged] | ~near)

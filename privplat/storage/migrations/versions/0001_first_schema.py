@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("setting_key", sa.String(), nullable=False),
         sa.Column("run_id", sa.Integer(), nullable=False),
         sa.Column("defense", sa.String(), nullable=False),
+        sa.Column("tuned_for", sa.String(), nullable=True),
         sa.Column("parameters", sa.JSON(), nullable=False),
         sa.Column("target", sa.String(), nullable=False),
         sa.Column("role", sa.String(), nullable=False),
