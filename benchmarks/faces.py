@@ -53,9 +53,9 @@ class Bench:
         fitted = state.restore(defense, saved, self.context, models=models)
         return lambda images, answers: fitted.release(images).values
 
-    def race(self, name, method, count=None):
+    def race(self, name, method):
         """Print and return images a second, the share still flipped at 8 bits, and the median L2 before rounding."""
-        faces, answers = self.faces[:count], self.answers[:count]
+        faces, answers = self.faces, self.answers
         start = time.perf_counter()
         perturbed = method(faces.clone(), answers).detach().cpu()
         speed = len(faces) / (time.perf_counter() - start)

@@ -1,7 +1,7 @@
 """Flip one attribute of the same faces on the same model, with k-attribute and with four library attacks.
 
     pip install -e ".[benchmark]" && pip install --no-deps torchattacks
-    python benchmarks/perturbation.py --dataset CELEBA [--published 24]
+    python benchmarks/perturbation.py --dataset CELEBA [--published --faces 24]
 
 The libraries run as they come, in fp32, which is what their users get. L2 is the median over the images that a method
 fooled, before any rounding.
@@ -42,21 +42,17 @@ def libraries(bench):
 
 def main():
     arguments = parser(__doc__, faces=64)
-    arguments.add_argument(
-        "--published", type=int, default=0, metavar="N", help="also race k-attribute:paper on N faces"
-    )
+    arguments.add_argument("--published", action="store_true", help="race k-attribute:paper, not the libraries")
     options = arguments.parse_args()
     bench = Bench(options)
 
     ours = bench.defense(KAttribute())
     ours(bench.faces[:BATCH], None)  # The first call builds kernels, which a real job does once.
     speed, _, length = bench.race("k-attribute", ours)
-    for name, method in libraries(bench).items():
+    rivals = {"k-attribute:paper": bench.defense(Paper())} if options.published else libraries(bench)
+    for name, method in rivals.items():
         their_speed, _, their_length = bench.race(name, method)
         print(f"{'':28} ours is {speed / their_speed:.1f}x as fast, at {length / their_length:.2f}x its L2", flush=True)
-    if options.published:
-        bench.race("k-attribute", ours, options.published)
-        bench.race("k-attribute:paper", bench.defense(Paper()), options.published)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from privplat.api import per_image, results, run, summary
+    from privplat.api import compare, per_image, results, run, summary
     from privplat.core.context import Context
-    from privplat.core.data import Examples, Listing, Release, Rows, Target, Task
+    from privplat.core.data import Examples, Listing, Release, Rows, Target, Task, Vectors
     from privplat.core.hooks import hookimpl
-    from privplat.core.interfaces import Attack, Dataset, Defense, Metric, Model
+    from privplat.core.interfaces import Attack, Dataset, Defense, Metric, Model, Stored
     from privplat.core.pairs import Pairs
     from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, unknown
 
@@ -28,8 +28,11 @@ __all__ = [
     "PrivplatError",
     "Release",
     "Rows",
+    "Stored",
     "Target",
     "Task",
+    "Vectors",
+    "compare",
     "hookimpl",
     "per_image",
     "results",

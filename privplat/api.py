@@ -19,7 +19,8 @@ def run(study: str | Path | None = None, /, *, progress: bool = True, **options:
     """Run a study and store it. Returns one row for each defense, attack, target and metric.
 
     `study` is a TOML file. `options` are those of `privplat run`, and replace the file's. Plugins are given by name
-    or as instances. The frame's `attrs` hold the run's `summary`, `steps`, `failures` and `warnings`.
+    or as instances, and any callable is a defense. The frame's `attrs` hold the run's `summary`, `steps`, `failures`
+    and `warnings`.
     """
     report = evaluate(study, progress=progress, **options)
     frame = _frame(report.results, RESULT_COLUMNS)
@@ -61,9 +62,23 @@ def per_image(result: Mapping[str, Any] | pd.Series[Any], store: str | Path | No
     return pd.DataFrame(queries.per_image(store, result["evaluation"], result["attack"], result["metric"]))
 
 
+def compare(first: str, second: str, store: str | Path | None = None) -> pd.DataFrame:
+    """The first stored defense's score less the second's, paired by victim, for each target that they share."""
+    import pandas as pd
+
+    return pd.DataFrame(differences(first, second, store))
+
+
+def differences(first: str, second: str, store: str | Path | None = None) -> list[dict[str, Any]]:
+    """`compare`, with the result as plain lists and dicts."""
+    from privplat.core import comparison
+
+    return comparison.compare(first, second, store)
+
+
 def describe_dataset(**options: Any) -> dict[str, Any]:
     """What kind of dataset a study with these options reads, and its default targets."""
-    from privplat.core.cohort import load_listing
+    from privplat.core.listings import load_listing
     from privplat.core.registry import Registry
     from privplat.core.study import make_study
 

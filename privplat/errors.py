@@ -18,7 +18,8 @@ class ContractError(PrivplatError):
 
 class NotApplicable(Exception):
     """Raised by an attack that turns out not to fit the defense, which is then skipped, or by a metric that cannot be
-    measured on this data, whose result then carries the message in place of a number."""
+    measured on this data, whose result then carries the message in place of a number. An attack gives a message if a
+    real attacker could do what it cannot: that becomes a flag."""
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:

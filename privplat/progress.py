@@ -18,6 +18,7 @@ class ProgressDisplay:
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         interactive = self._console.is_terminal or self._console.is_jupyter
+        self._quiet = quiet
         self._lines = not quiet and not interactive
         self._bars = Progress(
             BarColumn(bar_width=20),
@@ -67,6 +68,10 @@ class ProgressDisplay:
 
     def warn(self, message: str) -> None:
         self._console.print(f"warning: {message}")
+
+    def tell(self, message: str) -> None:
+        if not self._quiet:
+            self._console.print(message)
 
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()

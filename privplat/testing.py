@@ -24,7 +24,7 @@ from privplat.errors import ContractError, InputError
 P = TypeVar("P", bound=Plugin)
 
 _STUDY: dict[str, Any] = {"dataset": "phantom:subjects=15", "size": 32, "folds": 1, "device": "cpu", "progress": False}
-_TARGETS = {"pixels": "pixels", "label": "eye", "identity": "identity"}
+_TARGETS = {"pixels": "pixels", "label": "eye", "identity": "identity", "membership": "membership"}
 
 
 def check_defense(defense: Defense | type[Defense], **options: Any) -> None:
@@ -50,7 +50,7 @@ def check_metric(metric: Metric | type[Metric]) -> None:
     hide = [_TARGETS[kind] for kind in metric.targets]
     _run_twice(defense=_Thumbnail(), attack=_Probe(), metric=metric, hide=hide)
     generator = torch.Generator().manual_seed(0)
-    for kind in set(metric.targets) - {"identity"}:  # Its batch is a whole fold.
+    for kind in set(metric.targets) - {"identity", "membership"}:  # Their batch is a whole fold.
         guess = torch.rand((12, 3, 32, 32) if kind == "pixels" else (12, 3), generator=generator)
         truth = guess.roll(1, 0) if kind == "pixels" else torch.arange(12) % 3
         values = checks.checked_values(metric.measure(guess.clone(), truth.clone()), 12)
@@ -91,7 +91,7 @@ class _Probe(Attack):
     """Not a real attack: it queries the defense, and its guess changes whenever a release does."""
 
     name = "probe"
-    targets = ("pixels", "label", "identity")
+    targets = ("pixels", "label", "identity", "membership")
 
     def guess(self, task: Task) -> Tensor:
         images = task.learn.images[:8]

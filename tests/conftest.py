@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pooch
 import pytest
 from hypothesis import settings
@@ -60,6 +61,12 @@ def real_data():
     return folder
 
 
+@pytest.fixture
+def brief_training(monkeypatch):
+    """For tests in which the fine-tuned networks must run, but need not learn."""
+    monkeypatch.setattr("privplat.toolkit.backbones.FEWEST_STEPS", 1)
+
+
 def evaluate(**options):
     """A small, quick study, with the planted plugins at hand."""
     small = {"dataset": "phantom:subjects=30,photos=2", "size": 16, "plugins_dir": PLANTED, "device": "cpu"}
@@ -71,6 +78,18 @@ def evaluate(**options):
 def row(rows, **wanted):
     (found,) = [candidate for candidate in rows if all(candidate[key] == value for key, value in wanted.items())]
     return found
+
+
+def scores(summary):
+    return {one["attack"]: one["score"] for one in summary["attackers"]}
+
+
+def stored(vectors, photos=1, **labels):
+    """The options of a study of these vectors, with a table and no images."""
+    files = [f"{number:05}.png" for number in range(len(vectors))]
+    np.savez("vectors.npz", files=files, embeddings=vectors)
+    pd.DataFrame({"file": files, "subject": np.arange(len(files)) // photos, **labels}).to_csv("table.csv", index=False)
+    return {"dataset": "table.csv", "defense": "embeddings:file=vectors.npz"}
 
 
 def cli(*arguments):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from privplat.core.statistics import estimate, estimate_together
-from privplat.core.verdicts import Strongest, strongest, verdict
+from privplat.core.scores import Scorer
+from privplat.core.statistics import estimate
 from privplat.papers.folds import paired_difference
 
 
@@ -27,7 +27,7 @@ def test_more_copies_of_each_subject_do_not_narrow_the_interval():
 def test_intervals_cover_the_truth_with_few_subjects_of_several_images():
     rng = np.random.default_rng(0)
     subjects = np.arange(15).repeat(4)
-    trials = [estimate(mean_of(rng.normal(size=15)[subjects] + rng.normal(size=60)), subjects, n) for n in range(400)]
+    trials = [estimate(mean_of(rng.normal(size=15)[subjects] + rng.normal(size=60)), subjects, 0) for _ in range(400)]
     assert 0.925 <= np.mean([trial.low <= 0 <= trial.high for trial in trials]) <= 0.98
 
 
@@ -35,8 +35,8 @@ def test_the_luckiest_of_many_useless_attackers_proves_nothing():
     rng = np.random.default_rng(0)
     false_alarms = 0
     for seed in range(400):
-        attackers = [mean_of(values) for values in rng.normal(size=(12, 60))]
-        false_alarms += max(one.low for one in estimate_together(attackers, np.arange(60), seed)) > 0
+        attackers = list(0.5 + 0.2 * rng.normal(size=(12, 60)))
+        false_alarms += max(one.low for one in Scorer("identity", np.arange(60), 60, seed % 2).together(attackers)) > 0
     assert false_alarms / 400 <= 0.05  # Separate intervals would raise 26%.
 
 
@@ -48,22 +48,9 @@ def test_the_summary_takes_the_best_score_and_the_widest_upper_bound():
         "steady": np.stack([steady, floor], 1),
         "erratic": np.stack([erratic + 0.55 - erratic.mean(), floor], 1),
     }
-    best = strongest("pixels", attackers, np.arange(50), seed=0)
+    best = Scorer("pixels", np.arange(50), 50, seed=0).strongest(attackers)
     assert (best.attack, best.score, best.low) == ("steady", pytest.approx(0.5), pytest.approx(0.5))
     assert best.high > 0.6
-
-
-@pytest.mark.parametrize(
-    ("best", "expected"),
-    [
-        (Strongest("a", 0.2, 0.06, 0.3), "leak"),
-        (Strongest("a", 0.2, 0.05, 0.3), "inconclusive"),
-        (Strongest("a", 0.0, 0.0, 0.0), "inconclusive"),
-        (Strongest(), "inconclusive"),
-    ],
-)
-def test_only_a_lower_bound_above_the_tolerance_settles_a_verdict(best, expected):
-    assert verdict(best, 0.05)[0] == expected
 
 
 def test_fold_differences_widen_the_paired_t_interval_for_shared_training_data():

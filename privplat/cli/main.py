@@ -57,7 +57,7 @@ def run(
     attack: Annotated[list[str] | None, Option(metavar="A", help="Repeatable. Default: all that fit.")] = None,
     metric: Annotated[list[str] | None, Option(metavar="M", help="Repeatable. Default: all that fit.")] = None,
     dataset: Dataset = None,
-    hide: Annotated[list[str] | None, Option(metavar="T", help="pixels, identity or a column. Repeatable.")] = None,
+    hide: Annotated[list[str] | None, Option(metavar="T", help="pixels, identity, membership or a column.")] = None,
     keep: Annotated[list[str] | None, Option(metavar="T", help="Either option replaces both default lists.")] = None,
     size: Size = None,
     limit: Limit = None,
@@ -110,6 +110,22 @@ def results(
         render.message(f"No results in {store_path(store)} yet. Try: privplat run --defense colorspace:rgb-hsv")
     if contents.superseded and not superseded:
         render.message(f"{contents.superseded} evaluations were replaced by later ones. --superseded shows them.")
+
+
+@app.command()
+def compare(
+    first: Annotated[str, Argument(metavar="FIRST", help="A defense, as `privplat results` names it.")],
+    second: Annotated[str, Argument(metavar="SECOND", help="Another.")],
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Show the first stored defense's scores less the second's, paired by victim."""
+    with _working():
+        rows = api.differences(first, second, store)
+    if as_json:
+        _print_json({"differences": rows})
+    else:
+        render.differences(rows)
 
 
 @app.command()

@@ -48,6 +48,21 @@ def findings(results: Sequence[Row], summary: Sequence[Row]) -> None:
         _summary(rows)
 
 
+def differences(rows: Sequence[Row]) -> None:
+    for group in _grouped(rows, lambda row: row["setting"]).values():
+        _heading(group[0])
+        lines = []
+        for row in group:
+            higher = "first" if row["low"] > 0 else "second" if row["high"] < 0 else None
+            more = "leaks more" if row["role"] == "hide" else "is more useful"
+            scores = [f"{row[side]:.3f}" for side in ("first_score", "second_score")]
+            finding = f"the {higher} {more}" if higher else "no difference shown"
+            lines.append([row["role"], row["target"], *scores, _interval(row, "difference", 3), finding])
+        notes = [f"! {row['target']}: {flag}" for row in group for flag in row["flags"]]
+        title = "{first} (first) against {second} (second), by each one's strongest attacker".format(**group[0])
+        table(title, ["role", "target", "first", "second", "difference", ""], lines, notes)
+
+
 def steps(counts: Mapping[str, int], failures: Sequence[str]) -> None:
     sys.stdout.flush()
     for failure in failures:
@@ -67,7 +82,8 @@ def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:
 def _heading(row: Row) -> None:
     people = "" if row["subjects"] is None else f" of {row['subjects']} subjects"
     folds = f"{row['folds']} fold{'s' * (row['folds'] > 1)} {_SPLITS[row['split']]}"
-    _say(f"{row['dataset']} ({row['fingerprint'][:8]}): {row['images']} images{people} at {row['size']} px")
+    data = f"images{people} at {row['size']} px" if row["size"] else f"rows{people}"
+    _say(f"{row['dataset']} ({row['fingerprint'][:8]}): {row['images']} {data}")
     _say(f"{folds}, seed {row['seed']}. Ranges are 95% intervals that resample subjects.")
     for note in row["notes"]:
         _say(note)
@@ -77,7 +93,9 @@ def _heading(row: Row) -> None:
 def _details(evaluation: Row, results: Sequence[Row]) -> None:
     numbers = {(row["attack"], row["metric"]): row for row in results if row["table"] is None}
     floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
-    gallery = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
+    notes = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
+    if fine := evaluation["detail"]:
+        notes.append(f"On fine detail alone the score is {_interval(fine, 'score', 3)}, by {fine['attack']}.")
     rows = []
     for attacker in evaluation["attackers"]:
         name = attacker["attack"]
@@ -89,7 +107,7 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
         )
         what = "Leakage" if evaluation["role"] == "hide" else "Utility"
         table(
-            f"{what} of {evaluation['target']} from {_defense(evaluation)}", ["attack", *floors, "score"], rows, gallery
+            f"{what} of {evaluation['target']} from {_defense(evaluation)}", ["attack", *floors, "score"], rows, notes
         )
     for row in results:
         if isinstance(row["table"], dict) and row["table"].keys() == {"classes", "counts"} and not numbers:
@@ -102,12 +120,15 @@ def _summary(evaluations: Sequence[Row]) -> None:
     rows, notes = [], []
     for row in evaluations:
         score = "-" if row["score"] is None else _interval(row, "score", 3)
-        rows.append([_defense(row), row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or ""])
+        alone = f"{row['kept_alone']['score']:.3f}" if row["kept_alone"] else ""
+        cells = [row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or "", alone]
+        rows.append([_defense(row), *cells])
         remarks = [row["reason"]] if row["reason"] and row["verdict"] != "leak" else []
         notes += [f"! {_defense(row)}, {row['target']}: {remark}" for remark in remarks + row["flags"]]
     demo = " on demonstration data" if evaluations[0]["demo"] else ""
     title = f"Summary{demo}: the strongest attacker's score, from 0 (the floor) to 1 (perfect)"
-    table(title, ["defense", "role", "target", "score", "attack", "verdict"], rows, notes)
+    alone_title = "kept labels alone" if any(row["kept_alone"] for row in evaluations) else ""
+    table(title, ["defense", "role", "target", "score", "attack", "verdict", alone_title], rows, notes)
 
 
 def _defense(row: Row) -> str:

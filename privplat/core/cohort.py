@@ -1,20 +1,21 @@
 """The images, subjects and targets of one study, checked before anything is trained."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from privplat.core import labels, splits
-from privplat.core.checks import check_listing
+from privplat.core import joining, labels, splits
 from privplat.core.data import Array, ImageSource, Listing, Target
-from privplat.core.interfaces import Dataset
+from privplat.core.interfaces import Dataset, Stored
 from privplat.core.keys import digest, file_digest
+from privplat.core.listings import display_name, load_listing
 from privplat.core.pairs import FEWEST_MATCHED
-from privplat.core.plugin import expanded
-from privplat.core.registry import Registry, of_type
+from privplat.core.registry import Registry
+from privplat.core.selection import Chain
 from privplat.core.study import Study
 from privplat.errors import InputError, PrivplatError, describe, some, unknown
 
@@ -25,9 +26,11 @@ PIXELS = Target("pixels", "pixels")
 class Cohort:
     name: str
     files: list[str]
-    images: list[ImageSource]
+    images: list[ImageSource] | None
     images_key: str
     """Covers the images' content, and neither their place nor their labels."""
+    keys: Array
+    """For each image, a number that depends on its name and its content."""
     fingerprint: str
     """Covers images, subjects and every label column."""
     subject_names: list[str] | None
@@ -38,15 +41,23 @@ class Cohort:
     crop: Callable[[Array], Array | None] | None
     pairs: Array | None
     """[M, 2] rows, if the study uses the dataset's fixed pairs."""
+    stored: dict[str, joining.Joined]
+    """The ready-made releases, by their defense's label."""
     hide: list[Target] = field(default_factory=list)
     keep: list[Target] = field(default_factory=list)
     labels: dict[str, Array] = field(default_factory=dict)
+
+    def draws(self, target: Target) -> bool:
+        """Whether the split decides this target's truth: membership, unless a column gives it."""
+        return target.kind == "membership" and target.name not in self.labels
 
     def folds(self, study: Study) -> list[splits.Fold]:
         if study.split == "roles":
             return splits.roles(self.subjects, study.folds, study.seed)
         if self.pairs is not None:
             return splits.roles(splits.linked(self.subjects, self.pairs), study.folds, study.seed)
+        if any(map(self.draws, self.hide)):
+            raise InputError(f"membership needs roles with no subject in common, which the split {study.split} lacks")
         stratify_by = [self.labels[target.name] for target in self.keep + self.hide if target.kind == "label"]
         if not stratify_by:
             raise InputError(f"{study.split} makes stratified folds, and so needs a label: name one with --keep")
@@ -54,84 +65,65 @@ class Cohort:
         return splits.held_out(subjects, stratify_by[0], study.folds, study.seed)
 
 
-def load_listing(study: Study, registry: Registry) -> tuple[Dataset, Listing]:
-    dataset = _find(study.dataset, registry)
-    try:
-        listing = dataset.load()
-        check_listing(listing)
-    except PrivplatError as error:
-        raise InputError(f"dataset {dataset.name}: {error}") from None
-    except Exception as error:
-        raise InputError(f"dataset {dataset.name} could not be loaded: {describe(error)}") from error
-    return dataset, listing
-
-
-def load_cohort(study: Study, registry: Registry) -> Cohort:
+def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) -> Cohort:
     dataset, listing = load_listing(study, registry)
+    if listing.images is None and (needy := [chain[0].label for chain in chains if not isinstance(chain[0], Stored)]):
+        raise InputError(
+            f"none of the dataset's files exists ({some(listing.files, 3)}), and {needy[0]} needs images. "
+            "Only stored vectors can be audited without them"
+        )
+    for defense in itertools.chain(*chains):
+        defense.input_size()  # It opens an encoder's file, so that a bad one is refused before any training.
+    stored = {chain[0].label: _read(chain[0], listing) for chain in chains if isinstance(chain[0], Stored)}
+    complete = np.all([np.ones(len(listing.files), bool), *(joined.found for joined in stored.values())], axis=0)
+    if not complete.any():
+        raise InputError(f"no file of the dataset has a vector in all of {some(list(stored))}")
     # Sorted, so that the order of a table's rows changes nothing.
-    rows = sorted(range(len(listing.files)), key=lambda row: listing.files[row])
+    rows = sorted(np.flatnonzero(complete).tolist(), key=lambda row: listing.files[row])
     people = [str(subject) for subject in (listing.files if listing.subjects is None else listing.subjects)]
     rows = _limited(rows, people, study.limit, study.seed) if study.split != "pairs" else _paired(listing, rows, study)
     files, people = [str(listing.files[row]) for row in rows], [people[row] for row in rows]
-    images = [listing.images[row] for row in rows]
+    images = None if listing.images is None else [listing.images[row] for row in rows]
     columns = {name: [labels.clean_label(column[row]) for row in rows] for name, column in listing.labels.items()}
-    images_key = digest(_contents(dataset, files, images), listing.crop and listing.crop.__name__)
+    contents = files if images is None else _contents(dataset, files, images)
+    images_key = digest(contents, listing.crop and listing.crop.__name__)
     cohort = Cohort(
-        name=_display_name(dataset),
+        name=display_name(dataset),
         files=files,
         images=images,
         images_key=images_key,
+        keys=np.array([int(digest(*image)[:15], 16) for image in zip(files, contents, strict=True)]),
         fingerprint=digest(images_key, people, {name.casefold(): column for name, column in columns.items()}),
         subject_names=None if listing.subjects is None else people,
         subjects=np.unique(people, return_inverse=True)[1],
-        size=study.size or listing.size,
+        size=0 if images is None else study.size or listing.size,
         demo=listing.demo,
-        notes=_notes(listing),
+        notes=_notes(listing, int((~complete).sum())),
         crop=listing.crop,
         pairs=_pair_rows(listing, files) if study.split == "pairs" else None,
+        stored={label: replace(joined, values=joined.values[rows]) for label, joined in stored.items()},
     )
     hide, keep = (study.hide, study.keep) if study.hide or study.keep else (listing.hide, listing.keep)
     if hide is None:
         linkable = (np.bincount(cohort.subjects) > 1).sum() >= FEWEST_MATCHED * max(study.folds, 3)
-        hide = ["pixels", "identity"] if linkable and "identity" not in keep else ["pixels"]
+        hide = ["pixels"] * (images is not None) + ["identity"] * int(linkable and "identity" not in keep)
     for name in {name.strip().casefold() for name in hide} & {name.strip().casefold() for name in keep}:
         raise InputError(f"{name} is both hidden and kept")
     cohort.hide, cohort.keep = (_targets(names, listing, columns, cohort.labels) for names in (hide, keep))
     if not cohort.hide and not cohort.keep:
         raise InputError(f"dataset {dataset.name} names no targets: give --hide or --keep")
+    if any(target.kind == "membership" for target in cohort.keep):
+        raise InputError("membership can be hidden, but not kept")
     return cohort
 
 
-def _find(choice: object, registry: Registry) -> Dataset:
-    if isinstance(choice, Dataset):
-        return choice
-    text = str(choice)
-    classes = [cls for cls in registry.classes("dataset") if issubclass(cls, Dataset)]
-    path = expanded(text)
-    named = text.partition(":")[0].casefold() in {cls.name for cls in classes}
-    if text and path.exists():
-        for cls in sorted(classes, key=lambda cls: cls.fallback):
-            try:
-                recognised = cls.recognises(path)
-            except Exception as error:
-                registry.problems.append(f"dataset {cls.name} failed to look at {path}: {describe(error)}")
-                continue
-            if recognised:
-                return cls(path=path)
-        if not named:
-            layouts = [f"{cls.name} ({cls.about()})" for cls in classes if "recognises" in vars(cls)]
-            raise InputError(f"{path} is in no known layout:\n  " + "\n  ".join(layouts))
-    if not named and (len(path.parts) > 1 or path.suffix):
-        raise InputError(f"the dataset {path} does not exist")
-    return of_type([registry.one("dataset", text)], Dataset)[0]
-
-
-def _display_name(dataset: Dataset) -> str:
-    path = dataset.parameters.get("path")
-    if not isinstance(path, Path):
-        return dataset.label
-    name = path.resolve().name
-    return dataset.name if name.casefold() == dataset.name else f"{dataset.name}:{name}"
+def _read(defense: Stored, listing: Listing) -> joining.Joined:
+    try:
+        return joining.join(defense.read(), listing.files, defense.label)
+    except PrivplatError:
+        raise
+    except Exception as error:
+        raise InputError(f"{defense.label} could not be read: {describe(error)}") from error
 
 
 def _limited(rows: list[int], people: list[str], limit: int | None, seed: int) -> list[int]:
@@ -155,11 +147,12 @@ def _paired(listing: Listing, rows: list[int], study: Study) -> list[int]:
     if study.limit is None or study.limit >= len(rows):
         return rows
     pairs = np.random.default_rng(study.seed).permutation(_pair_rows(listing, listing.files))
+    pairs = pairs[np.isin(pairs, rows).all(axis=1)]
     chosen = set(list(dict.fromkeys([*pairs.ravel().tolist(), *rows]))[: study.limit])
     return [row for row in rows if row in chosen]
 
 
-def _contents(dataset: Dataset, files: list[str], images: list[ImageSource]) -> list[object]:
+def _contents(dataset: Dataset, files: list[str], images: list[ImageSource]) -> Sequence[object]:
     missing = [image for image in images if isinstance(image, Path) and not image.is_file()]
     if missing:
         raise InputError(f"{len(missing)} listed files are missing: {some(missing)}")
@@ -180,12 +173,16 @@ def _contents(dataset: Dataset, files: list[str], images: list[ImageSource]) -> 
     return contents
 
 
-def _notes(listing: Listing) -> list[str]:
+def _notes(listing: Listing, without_vector: int) -> list[str]:
     notes = list(listing.notes)
     if listing.demo:
         notes.insert(0, "Demonstration data: these images are generated, and say nothing about real people.")
     if listing.subjects is None:
         notes.append("The dataset names no subjects, so roles may share people and intervals may be too narrow.")
+    if listing.images is None:
+        notes.append("None of the listed files exists, so only the table and the stored vectors are used.")
+    if without_vector:
+        notes.append(f"{without_vector} files have no stored vector, and are left out.")
     return notes
 
 
@@ -196,7 +193,13 @@ def _targets(
     targets = []
     for folded, name in {name.strip().casefold(): name.strip() for name in names}.items():
         if folded == "pixels":
+            if listing.images is None:
+                raise InputError("pixels cannot be a target: none of the dataset's files exists")
             targets.append(PIXELS)
+        elif folded == "membership":
+            targets.append(labels.MEMBERSHIP)
+            if folded in by_name:
+                encoded[folded] = labels.encode_membership(by_name[folded])
         elif folded == "identity":
             if listing.subjects is None:
                 raise InputError("identity cannot be a target: the dataset names no subjects")
@@ -204,8 +207,6 @@ def _targets(
         elif folded in by_name:
             target, encoded[name] = labels.encode(name, by_name[folded])
             targets.append(target)
-        elif folded == "membership":
-            raise InputError(f"this version has no attack on {folded}, so it cannot be a target")
         else:
-            raise unknown("target", name, [*columns, "pixels", "identity"])
+            raise unknown("target", name, [*columns, "pixels", "identity", "membership"])
     return targets

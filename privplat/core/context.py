@@ -4,12 +4,12 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
 
-from privplat.errors import InputError
+from privplat.errors import ContractError, InputError
 
 T = TypeVar("T")
 
@@ -23,6 +23,8 @@ class Context:
     precision: str = "fp32"
     progress: Callable[[float], None] = lambda share: None
     curves: dict[str, list[float]] = field(default_factory=dict)
+    generators: Sequence[np.random.Generator] | None = None
+    """In a study, one for each image of the batch that is being released."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -37,6 +39,17 @@ class Context:
         for done, item in enumerate(items):
             self.progress(done / len(items))
             yield item
+
+    def noise(self, like: torch.Tensor, law: Literal["normal", "laplace"] = "normal") -> torch.Tensor:
+        """Fresh noise of scale 1 for each image of a release.
+
+        In a study it derives from the seed and the image, whatever the batch. Otherwise it comes from the operating
+        system, so that nobody can draw it again.
+        """
+        generators = [np.random.default_rng()] * len(like) if self.generators is None else self.generators
+        if len(generators) != len(like):
+            raise ContractError("context.noise() needs a tensor with one row for each image of the batch")
+        return torch.from_numpy(np.stack([getattr(one, law)(size=like.shape[1:]) for one in generators])).to(like)
 
     def record(self, curve: str, value: float) -> None:
         """Add a point to a training curve, which is stored with the step."""

@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from privplat.errors import NotApplicable
+
 Array = NDArray[Any]
 ImageSource = Path | Array | Callable[[], Array]
 
@@ -52,9 +54,23 @@ class Rows:
         return Rows(np.asarray(self._array[index]), self.device)
 
 
+class Absent(Rows):
+    """Stands for the images of a dataset that has none. Whatever reads them is skipped."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotApplicable("the dataset has no images")
+
+    def __getitem__(self, index: Any) -> Tensor:
+        raise NotApplicable("the dataset has no images")
+
+    def take(self, index: Array) -> Rows:
+        return Absent(np.asarray(self._array[index]), self.device)
+
+
 @dataclass(frozen=True)
 class Target:
-    """Something to recover: `pixels`, `identity`, or a `label` column whose values index `classes`."""
+    """Something to recover: `pixels`, `identity`, `membership` or a `label` column. The last two have `classes`."""
 
     name: str
     kind: str
@@ -88,6 +104,15 @@ class Release:
 
 
 @dataclass(frozen=True)
+class Vectors:
+    """A ready-made release: `values` [N, D], each with the name of the image that it was made from."""
+
+    files: Sequence[str]
+    values: Array
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Task:
     """All that an attacker has. The victims come in random order, without their truth."""
 
@@ -105,6 +130,13 @@ class Task:
     """The guesses about the same victims that `Attack.builds_on` asked for."""
     gallery: Rows | None = None
     """For `identity`: other images of the victims, as originals or as releases, whichever the attack declares."""
+    learn_plain: Rows | None = None
+    """What a naive attacker learns from: the attacker's data where it first has the release's shape. That is the
+    originals for released images, and for `encoder+noise` the encoder's clean vectors."""
+    pseudonyms: Array | None = None
+    """Only if the attack `pools`: [N] integers, equal for the victims' releases of one person."""
+    suspects: Rows | None = None
+    """For `membership`: the original of each release. Whoever asks about a person has their photo."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +145,9 @@ class Listing:
 
     files: Sequence[str]
     """Unique names that do not change when the dataset moves."""
-    images: Sequence[ImageSource]
-    """Files, uint8 or uint16 arrays [H, W] or [H, W, 3], or functions that make such arrays."""
+    images: Sequence[ImageSource] | None
+    """Files, uint8 or uint16 arrays [H, W] or [H, W, 3], or functions that make such arrays. With None, only stored
+    vectors can be audited."""
     subjects: Sequence[str] | None = None
     labels: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     hide: Sequence[str] | None = None

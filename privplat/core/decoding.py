@@ -14,6 +14,12 @@ _8_TO_16_BITS = 257
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 
 
+def nothing(context: Context, count: int) -> Artifact:
+    """In place of `decode`, for a table without images."""
+    arrays: dict[str, Array] = {"rows": np.arange(count), "values": np.zeros((count, 3, 1, 1), np.uint8)}
+    return Artifact(arrays, {"uncropped": [], "bits": 16, "absent": True})
+
+
 def decode(
     context: Context, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
 ) -> Artifact:

@@ -78,11 +78,12 @@ def _map(inputs: Any, function: Callable[[Step], Any]) -> Any:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`blocked` is a step whose input failed: it carries that input's error."""
+    """`blocked` is a step whose input failed: it carries that input's error. A `skipped` one may have a `note`."""
 
     status: Literal["computed", "cached", "failed", "blocked", "skipped"]
     error: str | None = None
     trace: str | None = None
+    note: str | None = None
     seconds: float = 0.0
     device: str = ""
     finished: str = ""
@@ -101,6 +102,7 @@ class Watcher(Protocol):
     def advanced(self, share: float) -> None: ...
     def finished(self, label: str, outcome: Outcome) -> None: ...
     def warn(self, message: str) -> None: ...
+    def tell(self, message: str) -> None: ...
 
 
 class Executor:
@@ -126,7 +128,7 @@ class Executor:
         for need in step.needs:
             yield from self.run([need])
             if not (outcome := self.outcomes[need.key]).done:
-                return Outcome("skipped") if outcome.error is None else Outcome("blocked", outcome.error)
+                return outcome if outcome.error is None else Outcome("blocked", outcome.error)
         origin = self._cache.origin(step.key)
         return self._compute(step) if origin is None else Outcome("cached", **origin)
 
@@ -139,11 +141,11 @@ class Executor:
         try:
             with seeded(step.seed, hardware.device), true_fp32():
                 artifact = step.function(context, **step.arguments, **inputs)
-        except NotApplicable:
-            return Outcome("skipped")
+        except NotApplicable as reason:
+            return Outcome("skipped", note=str(reason) or None)
         except (Exception, SystemExit) as error:
             message = f"{step.label}: {describe(error)}"
-            return Outcome("failed", message, traceback.format_exc(), time.perf_counter() - start)
+            return Outcome("failed", message, traceback.format_exc(), seconds=time.perf_counter() - start)
         origin: dict[str, Any] = {
             "seconds": time.perf_counter() - start,
             "device": device_name(hardware.device),

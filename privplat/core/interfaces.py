@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor
 
-from privplat.core.data import Array, Examples, Listing, Release, Target, Task
+from privplat.core.data import Array, Examples, Listing, Release, Target, Task, Vectors
 from privplat.core.plugin import Plugin
+from privplat.errors import NotApplicable
 
 
 class Fittable(Plugin):
@@ -58,6 +60,8 @@ class Defense(Fittable, UsesModels, ABC):
 
     accepts: ClassVar[tuple[str, ...]] = ("images",)
     """What it can follow in a chain: `images`, `vectors` or both."""
+    trained_elsewhere: ClassVar[bool] = False
+    """Whether it brings weights whose training data the study does not know. Drawn members then prove nothing."""
 
     if TYPE_CHECKING:
         release: Callable[..., Tensor | Release]  # Its keyword arguments are each defense's own.
@@ -75,24 +79,53 @@ class Defense(Fittable, UsesModels, ABC):
         return {}
 
     def public(self) -> Mapping[str, Any]:
-        """Fitted models that the threat model lets attackers read."""
+        """Fitted models that the threat model lets attackers read.
+
+        Built-in attacks use `encoder`, a differentiable function from images to vectors, and `classifiers`, which has
+        a function from images to logits for some label targets.
+        """
         return {}
+
+    def input_size(self) -> int | None:
+        """For an encoder: the side at which it takes images. Its chain gets them decoded at that size."""
+        return None
+
+
+class Stored(Defense):
+    """A release that was made elsewhere. The platform joins its vectors to the dataset by file name."""
+
+    trained_elsewhere = True
+
+    @abstractmethod
+    def read(self) -> Vectors: ...
+
+    def release(self, images: Tensor) -> Tensor:
+        raise NotApplicable("stored vectors cannot be made for other images")
 
 
 class Attack(UsesModels, ABC):
     """Recovers a target from releases. Aimed at a kept target, it measures utility."""
 
     targets: ClassVar[tuple[str, ...]]
-    """The kinds of target that it fits: `pixels`, `label`, `identity`."""
+    """The kinds of target that it fits: `pixels`, `label`, `identity`, `membership`."""
     releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
     knows: ClassVar[str] = "informed"
     """`informed` learns on the defense's output, `naive` on undefended data, and `own-model` is the model that the
     defense was tuned against, which never counts as utility."""
+    utility: ClassVar[bool] = True
+    """Whether it measures kept targets without being named. False for tricks that no honest user would need."""
+    specialist: ClassVar[bool] = False
+    """Whether it looks for one rare kind of leak, which a control would not show."""
+    pools: ClassVar[bool] = False
+    """Whether it is told which of the victims' releases are of one person, as `task.pseudonyms`."""
+
+    subjects: Annotated[int, Field(ge=2)] | None = None
+    """A parameter of every attack: how many subjects it learns from. By default, all of its role."""
 
     @abstractmethod
     def guess(self, task: Task) -> Tensor:
         """For each victim: an image [N, 3, H, W] in 0..1, class scores [N, C] of which the largest is the answer,
-        or similarities [N, G] to the gallery."""
+        or similarities [N, G] to the gallery. Membership has two classes."""
 
     def suits(self, target: Target) -> bool:
         """Whether it belongs to the default suite, and to its family, for this target. Naming it runs it anyway."""
@@ -122,7 +155,8 @@ class Metric(Plugin, ABC):
     def measure(self, guess: Tensor, truth: Any) -> Tensor | Array:
         """A batch of guesses and their truth (images, or class indices [N]) -> per-image values [N] or [N, K].
 
-        For `identity` the batch is a fold: similarities [M], and their `Pairs`. A table may then have any rows.
+        For `identity` and `membership` the batch is a fold: scores [M], and their `Pairs`. A table may then have any
+        rows.
         """
 
     def combine(self, values: Array, weights: Array) -> Array:

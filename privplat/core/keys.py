@@ -1,6 +1,7 @@
 """Content keys: equal for equal work, wherever its files lie."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -12,6 +13,8 @@ import pydantic_core
 
 from privplat.core.plugin import Plugin, expanded, parameter_model
 from privplat.core.sources import code_of
+
+_LARGE_FILE = 2**24
 
 
 def digest(*parts: Any) -> str:
@@ -29,6 +32,19 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _named_file(path: Path) -> str:
+    """A model's weights enter hundreds of keys, so a large file is read once for as long as it stays untouched."""
+    status = path.stat()
+    if status.st_size < _LARGE_FILE:
+        return file_digest(path)
+    return _remembered(path.resolve(), status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@functools.lru_cache(64)
+def _remembered(path: Path, *version: int) -> str:
+    return file_digest(path)
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, Plugin):
         code = code_of(type(value))
@@ -37,13 +53,13 @@ def _encode(value: Any) -> Any:
         free = {key: item for key, item in value.parameters.items() if get_origin(fields[key].annotation) != Literal}
         texts = {key: expanded(text) for key, text in free.items() if isinstance(text, str) and text}
         files = {key: path for key, path in texts.items() if os.path.exists(path)}  # noqa: PTH110  (It never raises.)
-        return [value.full_name(), code.digest, code.versions, value.parameters, files]
+        return [value.full_name(), code.digest, code.versions, value.parameters, files, value.depends_on()]
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()]
     if isinstance(value, Path):
         if value.is_dir():
             return {file.relative_to(value).as_posix(): file for file in value.rglob("*") if file.is_file()}
-        return file_digest(value) if value.is_file() else f"missing {value}"
+        return _named_file(value) if value.is_file() else f"missing {value}"
     if isinstance(value, set | frozenset):
         return sorted(value)
     if dataclasses.is_dataclass(value):

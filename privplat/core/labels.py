@@ -9,12 +9,17 @@ from decimal import Decimal, InvalidOperation
 import numpy as np
 
 from privplat.core.data import Array, Target
-from privplat.errors import InputError
+from privplat.errors import InputError, some
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a.", "tbd"})
 MAX_CLASSES = 100
 MAX_NUMERIC_CLASSES = 20
+
+MEMBERSHIP = Target("membership", "membership", ("non-member", "member"))
+_ANSWERS = dict.fromkeys(("no", "n", "0", "false", "non-member"), 0) | dict.fromkeys(
+    ("yes", "y", "1", "true", "member"), 1
+)
 
 
 @functools.lru_cache(4096, typed=True)
@@ -45,6 +50,13 @@ def encode(name: str, column: Sequence[str | None]) -> tuple[Target, Array]:
     classes = tuple(sorted(values, key=float) if numeric else sorted(values))
     index: dict[str | None, int] = {value: position for position, value in enumerate(classes)}
     return Target(name, "label", classes), np.array([index.get(value, -1) for value in column])
+
+
+def encode_membership(column: Sequence[str | None]) -> Array:
+    """For a cleaned column that says who was in the training data of a model that was trained elsewhere."""
+    if strange := sorted({value for value in column if value is not None} - _ANSWERS.keys()):
+        raise InputError(f"the column membership must hold yes or no, but holds {some(strange)}")
+    return np.array([-1 if value is None else _ANSWERS[value] for value in column])
 
 
 def _number(text: str) -> Decimal | None:

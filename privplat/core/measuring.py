@@ -1,6 +1,7 @@
 """The steps that compare guesses with the truth, pooled over the folds. Only these see the victims' truth."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,8 +12,11 @@ import torch
 from privplat.core.checks import checked_values
 from privplat.core.context import Context
 from privplat.core.data import BATCH, Array, Rows, Target
+from privplat.core.exposure import Contest, exposure
 from privplat.core.interfaces import Metric
-from privplat.core.pairs import Lineup
+from privplat.core.pairs import Lineup, Pairs
+from privplat.core.power import smallest_tolerance
+from privplat.core.scores import Scorer
 from privplat.core.statistics import estimate
 from privplat.core.targets import TARGET_KINDS
 from privplat.errors import ContractError, NotApplicable
@@ -32,6 +36,18 @@ class Victims:
     """The effective number of subjects. For identity, only those with a genuine pair count."""
     lineups: Sequence[Lineup] = ()
 
+    @property
+    def paired(self) -> bool:
+        """Whether the truth is `Pairs`, for a whole fold at a time."""
+        return self.target.kind in ("identity", "membership")
+
+    @property
+    def smallest_tolerance(self) -> float:
+        return smallest_tolerance(self.target.kind, self.subjects, self.labels, self.worth)
+
+    def scorer(self, seed: int) -> Scorer:
+        return Scorer(self.target.kind, self.subjects, self.worth, seed)
+
 
 def blind(context: Context, target: Target, learn: Array, labels: Array | None, originals: Artifact) -> Artifact:
     truth = originals.arrays["values"][learn] if labels is None else labels
@@ -41,11 +57,16 @@ def blind(context: Context, target: Target, learn: Array, labels: Array | None, 
 def score(
     context: Context, victims: Victims, originals: Artifact, guesses: Sequence[Artifact], blinds: Sequence[Artifact]
 ) -> Artifact:
-    kind = TARGET_KINDS[victims.target.kind]
-    batches = _batches(context, victims, originals, guesses, blinds)
-    values = torch.cat([kind.values(guess, blind, truth) for truth, guess, blind in batches]).float().cpu().numpy()
-    whole = estimate(lambda weights: kind.score(values, weights), victims.subjects, context.seed, victims.worth)
-    return Artifact({"values": values}, asdict(whole))
+    kind, parts, contests = TARGET_KINDS[victims.target.kind], [], defaultdict(list)
+    for fold, members, truth, guess, blind in _batches(context, victims, originals, guesses, blinds):
+        values, questions = kind.assess(guess, blind, truth, victims.subjects[members])
+        parts.append(values)
+        for question, contest in enumerate(questions):
+            contests[question, fold].append(contest)
+    values = np.concatenate(parts).astype(np.float32)
+    (whole,) = victims.scorer(context.seed).together([values])
+    by_question = [[Contest.joined(contests[n, fold]) for fold in range(len(guesses))] for n in range(len(questions))]
+    return Artifact({"values": values}, asdict(whole) | {"exposure": asdict(exposure(by_question))})
 
 
 def floor(
@@ -73,7 +94,7 @@ def measure(
         return Artifact({}, {"note": str(reason)})
     if metric.output == "table":
         table = json.loads(json.dumps(metric.table(values.copy(), victims.target), allow_nan=False))
-        return Artifact({} if victims.lineups else {"values": values}, {"table": table})
+        return Artifact({} if victims.paired else {"values": values}, {"table": table})
 
     def combine(weights: Array) -> Array:
         result = np.asarray(metric.combine(values.copy(), weights), dtype=np.float64)
@@ -90,9 +111,9 @@ def _measure(
     context: Context, metric: Metric, victims: Victims, originals: Artifact, guesses: Sequence[Artifact]
 ) -> Array:
     parts = []
-    for truth, guess in _batches(context, victims, originals, guesses):
+    for _, _, truth, guess in _batches(context, victims, originals, guesses):
         values = metric.measure(guess, truth)
-        count = len(truth) if not victims.lineups else len(values) if metric.output == "table" else truth.images
+        count = len(truth) if not victims.paired else len(values) if metric.output == "table" else truth.images
         parts.append(checked_values(values, count))
     return np.concatenate(parts)
 
@@ -100,7 +121,7 @@ def _measure(
 def _batches(
     context: Context, victims: Victims, originals: Artifact, *guessers: Sequence[Artifact]
 ) -> Iterator[list[Any]]:
-    """Batches of the truth, followed by each guesser's guesses. A blind guess is one row that stands for all."""
+    """Batches: the fold, the victims' places, their truth, and each guesser's guesses. A blind one has one row."""
     images = Rows(originals.arrays["values"], context.device)
     for fold in context.track(range(len(guessers[0]))):
         members = np.flatnonzero(victims.folds == fold)
@@ -109,7 +130,12 @@ def _batches(
             lineup = victims.lineups[fold]
             cells, shape = lineup.cells(), (len(lineup.probes), len(lineup.gallery))
             similarities = [torch.from_numpy(np.broadcast_to(array, shape)[cells]) for array in arrays]
-            yield [lineup.pairs(victims.subjects[members]), *similarities]
+            yield [fold, members, lineup.pairs(victims.subjects[members]), *similarities]
+            continue
+        if victims.paired and victims.labels is not None:
+            pairs = Pairs(np.arange(len(members)), None, victims.labels[members] == 1, len(members), None)
+            leads = [np.broadcast_to(array[:, 1] - array[:, 0], len(members)) for array in arrays]
+            yield [fold, members, pairs, *map(torch.tensor, leads)]
             continue
         guesses = [Rows(np.broadcast_to(array, (len(members), *array.shape[1:])), context.device) for array in arrays]
         for start in range(0, len(members), BATCH):
@@ -118,7 +144,7 @@ def _batches(
                 truth = images[victims.rows[batch]]
             else:
                 truth = torch.as_tensor(victims.labels[batch], device=context.device)
-            yield [truth, *(guess[start : start + BATCH] for guess in guesses)]
+            yield [fold, batch, truth, *(guess[start : start + BATCH] for guess in guesses)]
 
 
 def _finite_or_none(values: Sequence[float]) -> list[Any]:

@@ -12,10 +12,13 @@ MOST_PROBES = 20
 
 @dataclass(frozen=True)
 class Pairs:
-    """One fold's comparisons. Pair m sets image `probe[m]` against image `gallery[m]`, both numbered below `images`."""
+    """One fold's comparisons. Pair m sets image `probe[m]` against image `gallery[m]`, both numbered below `images`.
+
+    For `membership`, each image is set against the training data: `gallery` is None, and `same` marks the members.
+    """
 
     probe: Array
-    gallery: Array
+    gallery: Array | None
     same: Array
     images: int
     gallery_size: int | None
@@ -33,7 +36,7 @@ class Pairs:
         independent, so an impostor pair's share goes to both of its images: resampling either person changes it.
         """
         shares = np.bincount(self.probe[self.same], (genuine - genuine.mean()) / len(genuine), self.images)
-        for side in (self.probe, self.gallery):
+        for side in [self.probe] if self.gallery is None else [self.probe, self.gallery]:
             shares += np.bincount(side[~self.same], (impostor - impostor.mean()) / len(impostor), self.images)
         return value + self.images * shares
 

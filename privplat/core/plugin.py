@@ -3,7 +3,7 @@
 import inspect
 import os
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -35,6 +35,10 @@ class Plugin:
             raise InputError(f"{self.full_name()}: {explain(error)}") from None
         vars(self).update(self._parameters)
         self.context = Context()
+        self.check()
+
+    def check(self) -> None:
+        """Raise `InputError` for parameters that are each valid, and yet cannot work. It runs often."""
 
     @classmethod
     def full_name(cls) -> str:
@@ -60,6 +64,10 @@ class Plugin:
         items += [f"{key}={value}" for key, value in sorted(parameters.items()) if value != fields[key].default]
         return f"{self.name}:{','.join(items)}" if items else self.name
 
+    def depends_on(self) -> Sequence[Path]:
+        """Files that change its results although no parameter names them. Their content enters the cache key."""
+        return ()
+
     def fresh(self, context: Context) -> Self:
         """A new, unfitted instance, so that no state passes from one step to another."""
         twin = type(self)(**self.parameters)
@@ -80,7 +88,7 @@ def parameter_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
 def _build_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
     reserved = {
         key for base in cls.__mro__ if base.__module__ in _INTERFACE_MODULES for key in inspect.get_annotations(base)
-    }
+    } - {"subjects"}
     fields: dict[str, Any] = {
         key: (hint, getattr(cls, key, ...))
         for key, hint in typing.get_type_hints(cls, include_extras=True).items()

@@ -3,18 +3,16 @@
 import importlib.metadata
 import platform
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pydantic_core
 
-from privplat.core import flags, verdicts
 from privplat.core.cohort import Cohort
 from privplat.core.data import Array
 from privplat.core.graph import Executor, Hardware, Step, ancestry
-from privplat.core.keys import derive_seed, digest
-from privplat.core.plan import Cell, Evaluation, Measurement
+from privplat.core.keys import digest
+from privplat.core.plan.parts import Cell, Evaluation, Measurement
 from privplat.core.plugin import Plugin
 from privplat.core.selection import chain_label
 from privplat.core.sources import code_of
@@ -24,11 +22,8 @@ from privplat.storage import schema
 
 
 class Recorder:
-    def __init__(
-        self, study: Study, cohort: Cohort, hardware: Hardware, executor: Executor, problems: list[str]
-    ) -> None:
+    def __init__(self, study: Study, cohort: Cohort, hardware: Hardware, executor: Executor) -> None:
         self._study, self._cohort, self._hardware, self._executor = study, cohort, hardware, executor
-        self._problems = problems
         self._setting_key = digest(cohort.fingerprint, cohort.size, study.split, study.folds, study.seed)
 
     def setting(self, decode: Step) -> schema.Setting:
@@ -65,7 +60,8 @@ class Recorder:
         ]
         galleries = [len(lineup.gallery) for lineup in victims.lineups if lineup.fixed is None]
         ok = self._statuses(planned)
-        record = schema.Evaluation(
+        outcomes = {cell.attack.label: self._executor.outcomes[cell.score.key] for cell in planned.cells}
+        return schema.Evaluation(
             key=digest(self._setting_key, defense, releases, planned.sides, target.name.casefold(), planned.role),
             setting_key=self._setting_key,
             run_id=run_id,
@@ -73,40 +69,25 @@ class Recorder:
             tuned_for=planned.tuned_for,
             parameters=[_parameters(defense) for defense in planned.chain],
             target=target.name,
+            kind=target.kind,
             role=planned.role,
             classes=list(target.classes),
-            tolerance=verdicts.DEFAULT_TOLERANCE if self._study.max_leak is None else self._study.max_leak,
+            tolerance=self._study.tolerance,
+            worth=victims.worth,
+            smallest_tolerance=victims.smallest_tolerance,
+            kept_alone=self._kept_alone(planned.kept_alone),
+            unfit={label: outcome.note for label, outcome in outcomes.items() if outcome.status == "skipped"},
             victims=np.stack([victims.rows, victims.folds, ok], axis=1).astype(np.int32),
             failed_images=int((~ok).sum()),
             gallery=round(np.mean(galleries)) if galleries else None,
             attempts=[attempt for cell in planned.cells for attempt in self._attempt(planned, cell)],
         )
-        self.conclude(planned, record)
-        return record
 
-    def conclude(self, planned: Evaluation, record: schema.Evaluation) -> None:
-        """Set the score, verdict and flags from all of the record's attempts."""
-        finished = {
-            attempt.attack: attempt.values
-            for attempt in record.attempts
-            if attempt.values is not None and verdicts.counts(attempt.knows, record.role)
-        }
-        seed = derive_seed(self._study.seed, "resample")
-        best = verdicts.strongest(
-            planned.victims.target.kind, finished, planned.victims.subjects, seed, planned.victims.worth
-        )
-        for name, value in asdict(best).items():
-            setattr(record, name, value)
-        record.verdict = record.reason = None
-        if planned.role == "hide" and not self._study.split.startswith("cv-"):
-            record.verdict, record.reason = verdicts.verdict(best, record.tolerance)
-        elif planned.role == "hide":
-            record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
-        skipped = [cell for cell in planned.cells if self._executor.outcomes[cell.score.key].status == "skipped"]
-        record.flags = [
-            *flags.of_attacks(record, planned.victims.target, skipped, self._problems),
-            *flags.of_data(record, planned, self._cohort),
-        ]
+    def _kept_alone(self, step: Step | None) -> dict[str, float] | None:
+        if step is None or not self._executor.outcomes[step.key].done:
+            return None
+        meta = self._executor.result(step).meta
+        return {"score": max(0.0, meta["value"]), "low": max(0.0, meta["low"]), "high": max(0.0, meta["high"])}
 
     def _attempt(self, planned: Evaluation, cell: Cell) -> Iterator[schema.Attempt]:
         outcome = self._executor.outcomes[cell.score.key]
@@ -117,11 +98,13 @@ class Recorder:
             knows=cell.attack.knows,
             parameters=_parameters(cell.attack),
             step_key=cell.score.key,
+            subjects=cell.subjects,
             error=outcome.error,
         )
         if outcome.done:
             scored = self._executor.result(cell.score)
             attempt.score, attempt.low, attempt.high = (scored.meta[name] for name in ("value", "low", "high"))
+            attempt.exposure = scored.meta["exposure"]
             attempt.values = np.array(scored.arrays["values"])
             attempt.results = [
                 self._result(measurement, [*planned.chain, cell.attack, measurement.metric])

@@ -8,7 +8,9 @@ from typing import Any
 from privplat.core.cohort import load_cohort
 from privplat.core.context import choose_device, choose_precision, device_name
 from privplat.core.graph import Executor, Hardware, Step, Watcher, ancestry
+from privplat.core.judging import Judge
 from privplat.core.plan import Planner
+from privplat.core.plan.parts import Evaluation
 from privplat.core.records import Recorder
 from privplat.core.registry import Registry
 from privplat.core.selection import Selection
@@ -43,10 +45,10 @@ def run_study(study: Study, watcher: Watcher) -> Report:
     try:
         selection = Selection(study, registry)
         device = choose_device(study.device)
-        cohort = load_cohort(study, registry)
+        cohort = load_cohort(study, registry, selection.chains)
     finally:
         # Said even if the study is refused: a plugin that did not load is often why its name is unknown.
-        report.warnings = registry.problems
+        report.warnings = list(registry.problems)
         for problem in registry.problems:
             watcher.warn(problem)
     if study.max_leak is not None and not cohort.hide:
@@ -54,12 +56,19 @@ def run_study(study: Study, watcher: Watcher) -> Report:
     hardware = Hardware(device, choose_precision(study.precision, device))
     planner = Planner(study, cohort, registry, hardware)
     evaluations = planner.evaluations(selection)
-    work = [{step.key for step in ancestry(evaluation.steps)} for evaluation in evaluations]
+    for label, joined in cohort.stored.items():
+        for remark in joined.remarks:
+            report.warnings.append(f"{label}: {remark}")
+            watcher.warn(report.warnings[-1])
+    for line in dict.fromkeys(_reach(one, study) for one in evaluations if one.role == "hide" and study.gives_verdicts):
+        watcher.tell(line)
+    work = [_keys(evaluation.steps) for evaluation in evaluations]
     watcher.planned(len(set().union(*work)))
 
     with Store(study.store, create=True) as store:
         executor = Executor(store.cache, watcher)
-        recorder = Recorder(study, cohort, hardware, executor, registry.problems)
+        recorder = Recorder(study, cohort, hardware, executor)
+        judge = Judge(study, cohort, planner, executor, registry.problems)
         run_id = store.start_run(study.as_json(), device_name(device))
 
         def settle(steps: list[Step]) -> None:
@@ -73,17 +82,38 @@ def run_study(study: Study, watcher: Watcher) -> Report:
         settle([planner.decode])
         if report.failures:
             raise InputError(report.failures[0])
+        settle([planner.duplicates])
         setting = recorder.setting(planner.decode)
         for number, planned in enumerate(evaluations):
             settle(planned.steps)
-            watcher.planned(len(set(executor.outcomes).union(*work[number + 1 :])))  # Less what was skipped.
             record = recorder.evaluation(planned, run_id)
-            row = queries.summary_row(setting, record)
+            if doubted := judge.doubted(planned, record):
+                control = planner.control(planned, judge.release_kind(planned), doubted)
+                checks = [cell.score for cell in control.cells]
+                watcher.planned(len(set(executor.outcomes).union(_keys(checks), *work[number + 1 :])))
+                settle(checks)
+                judge.note_control(planned, record, control)
+            watcher.planned(len(set(executor.outcomes).union(*work[number + 1 :])))  # Less what was skipped.
+            judge.conclude(planned, record)
             report.results += queries.result_rows(setting, record)
-            row["flags"] += store.save(setting, record, partial(recorder.conclude, planned))
-            report.summary.append(row)
+            earlier = store.save(setting, record, partial(judge.conclude_stored, planned, record))
+            record.flags = [*record.flags, *earlier]
+            report.summary.append(queries.summary_row(setting, record))
         store.finish_run(run_id)
 
     counts = Counter(outcome.status for outcome in executor.outcomes.values())
     report.steps = {"computed": counts["computed"], "cached": counts["cached"], "failed": counts["failed"]}
     return report
+
+
+def _keys(steps: list[Step]) -> set[str]:
+    return {step.key for step in ancestry(steps)}
+
+
+def _reach(planned: Evaluation, study: Study) -> str:
+    victims = planned.victims
+    line = f"{victims.target.name}: the smallest tolerance that these subjects can support is "
+    line += f"{victims.smallest_tolerance:.3f}"
+    if victims.smallest_tolerance > study.tolerance:
+        line += f". At {study.tolerance:g}, this study can show a leak but cannot rule one out"
+    return line

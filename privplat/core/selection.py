@@ -3,17 +3,18 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from privplat.core import spec
+from privplat.core.callables import as_defense
 from privplat.core.checks import check_class
 from privplat.core.data import Target
-from privplat.core.interfaces import Attack, Defense, Metric
+from privplat.core.interfaces import Attack, Defense, Metric, Stored
 from privplat.core.keys import digest
 from privplat.core.plugin import Plugin
 from privplat.core.registry import Registry, of_type
+from privplat.core.scores import counts
 from privplat.core.study import Study
-from privplat.core.verdicts import counts
 from privplat.errors import InputError
 
 P = TypeVar("P", bound=Plugin)
@@ -38,9 +39,18 @@ class Selection:
     def __init__(self, study: Study, registry: Registry) -> None:
         self._registry = registry
         chains: list[Chain] = []
+        wrapped: dict[int, Defense] = {}
         for choice in study.defense:
+            links: Sequence[Any]
             links = spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
-            chains += itertools.product(*(of_type(self._create("defense", [link]), Defense) for link in links))
+            for link in links:
+                if callable(link) and not isinstance(link, Plugin) and id(link) not in wrapped:
+                    taken = [*(one.name for one in wrapped.values()), *(c.name for c in registry.classes("defense"))]
+                    wrapped[id(link)] = as_defense(link, taken)
+            stages = (self._create("defense", [wrapped.get(id(link), link)]) for link in links)
+            chains += itertools.product(*(of_type(stage, Defense) for stage in stages))
+        for late in (defense for chain in chains for defense in chain[1:] if isinstance(defense, Stored)):
+            raise InputError(f"{late.label} is a ready-made release, so it must come first in its chain")
         self.chains = _once_each(chains)
         self._named = [of_type(self._create("attack", [choice]), Attack) for choice in study.attack]
         self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))
@@ -73,28 +83,35 @@ class Selection:
 
         A kept target is always measured: all that fit stand in on any kind of release that the named ones miss.
         """
-
-        def members(attacks: Iterable[Attack]) -> list[Attack]:
-            return _unique([one for attack in attacks if target.kind in attack.targets for one in attack.expand()])
-
-        def wanted(attack: Attack) -> bool:
-            return attack.suits(target) and counts(attack.knows, role)
-
         singled_out = {type(family[0]) for family in self._named if len({type(one) for one in family}) == 1}
-        chosen = members(a for family in self._named for a in family if type(a) in singled_out or wanted(a))
+        named = itertools.chain(*self._named)
+        chosen = _members([one for one in named if type(one) in singled_out or _wanted(one, target, role)], target)
         pairings = [Pairing(attack, tuple(attack.releases), type(attack) in singled_out) for attack in chosen]
         if self._named and role == "hide":
             return pairings
         covered = {kind for pairing in pairings if counts(pairing.attack.knows, role) for kind in pairing.kinds}
-        for attack in members(filter(wanted, of_type(self._registry.defaults("attack"), Attack))):
+        for attack in self.suite(target, role):
             if kinds := tuple(kind for kind in attack.releases if kind not in covered):
                 pairings.append(Pairing(attack, kinds))
         return pairings
+
+    def suite(self, target: Target, role: str) -> list[Attack]:
+        """What runs where no attack is named."""
+        attacks = of_type(self._registry.defaults("attack"), Attack)
+        return _members([attack for attack in attacks if _wanted(attack, target, role)], target)
 
     def metrics(self, target: Target) -> list[Metric]:
         """The named metrics that fit the target, or all that fit if no named one does."""
         named = [metric for metric in self._metrics if target.kind in metric.targets]
         return named or [m for m in of_type(self._registry.defaults("metric"), Metric) if target.kind in m.targets]
+
+
+def _wanted(attack: Attack, target: Target, role: str) -> bool:
+    return attack.suits(target) and counts(attack.knows, role) and (role == "hide" or attack.utility)
+
+
+def _members(attacks: Iterable[Attack], target: Target) -> list[Attack]:
+    return _unique([one for attack in attacks if target.kind in attack.targets for one in attack.expand()])
 
 
 def _unique(plugins: list[P]) -> list[P]:

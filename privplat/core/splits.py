@@ -18,6 +18,8 @@ class Sides:
     learn: Array
     score: Array
     lineup: Lineup | None = None
+    labels: Array | None = None
+    """For a target with classes: each dataset row's."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Fold:
     fit: Array
     hide: Sides
     keep: Sides
+    membership: Sides | None = None
 
     def sides(self, role: str) -> Sides:
         return self.hide if role == "hide" else self.keep
@@ -39,12 +42,16 @@ def roles(subjects: Array, folds: int, seed: int) -> list[Fold]:
     count = max(folds, 3)
     group = _groups(subjects, count, seed)
     generator = np.random.default_rng(seed)
-    result = []
+    result, teaches = [], _halves(subjects, group, seed)
     for fold in range(folds):
         distance = (group - fold) % count
         learns = (distance >= 1) & (distance <= (count - 1) // 2)
         sides = _shuffled(np.flatnonzero(learns), np.flatnonzero(distance == 0), generator)
-        result.append(Fold(np.flatnonzero(~learns & (distance != 0)), sides, sides))
+        fits = ~learns & (distance != 0)
+        # The same half teaches in every fold, so that no attacker of membership trains on any fold's victims.
+        suspects = np.random.default_rng([seed, fold]).permutation(np.flatnonzero(~teaches))
+        membership = Sides(np.flatnonzero(teaches), suspects, labels=fits.astype(np.int64))
+        result.append(Fold(np.flatnonzero(fits), sides, sides, membership))
     return result
 
 
@@ -91,6 +98,13 @@ def _groups(subjects: Array, count: int, seed: int) -> Array:
     group = np.empty(len(order), dtype=np.int64)
     group[order] = np.where(lap % 2 == 0, place, count - 1 - place)
     return group[subject]
+
+
+def _halves(subjects: Array, group: Array, seed: int) -> Array:
+    """True for the images of a random half of each group's subjects."""
+    _, first, subject = np.unique(subjects, return_index=True, return_inverse=True)
+    order = np.lexsort([np.random.default_rng([seed, 2**32 - 1]).random(len(first)), group[first]])
+    return (np.argsort(order) % 2 == 0)[subject]
 
 
 def _require_subjects(subjects: Array, groups: int) -> None:

@@ -1,19 +1,24 @@
-"""Intervals that resample subjects: photos of one person are not independent evidence."""
+"""Intervals that resample subjects: photos of one person are not independent evidence.
 
-from collections.abc import Callable, Sequence
+Draws are arrays whose first row is the sample itself, and whose other rows are its resamples.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from privplat.core.data import Array
-
+Array = NDArray[Any]
 Statistic = Callable[[Array], Array]
 """Weights [B, N] -> the statistic [B], with image n counted `weights[b, n]` times."""
 
 RESAMPLES = 2000
+TAIL = 0.025
 _BLOCK = 100
-_TAIL = 0.025
 
 
 @dataclass(frozen=True)
@@ -31,34 +36,33 @@ def effective_count(subjects: Array) -> float:
 
 def estimate(statistic: Statistic, subjects: Array, seed: int, worth: float | None = None) -> Estimate:
     """The statistic, with its 95% interval. `worth` is the effective count, if only some subjects bear on it."""
-    return estimate_together([statistic], subjects, seed, worth)[0]
-
-
-def estimate_together(
-    statistics: Sequence[Statistic], subjects: Array, seed: int, worth: float | None = None
-) -> list[Estimate]:
-    """Estimates whose lower bounds hold all at once, so that the luckiest of many attackers proves no leak.
-
-    Each upper bound is the statistic's own: the largest of them already bounds the largest statistic.
-    """
     _, subject = np.unique(subjects, return_inverse=True)
-    count = int(subject.max()) + 1
-    generator = np.random.default_rng(seed)
-    blocks = []
-    for _ in range(RESAMPLES // _BLOCK):
-        weights = generator.multinomial(count, np.full(count, 1 / count), _BLOCK)[:, subject].astype(np.float64)
-        blocks.append(np.stack([statistic(weights) for statistic in statistics], axis=1))
-    draws = np.concatenate(blocks)
+    draws = np.concatenate([statistic(counts[:, subject]) for counts in _blocks(subject, seed)])
+    return intervals(draws[:, None], effective_count(subjects) if worth is None else worth)[0]
+
+
+def resampled_sums(terms: Array, subjects: Array, seed: int) -> Array:
+    """Draws [1 + RESAMPLES, K] of the sums of per-image terms [N, K], on the same resamples as `estimate`."""
+    _, subject = np.unique(subjects, return_inverse=True)
+    by_subject = np.stack([np.bincount(subject, column) for column in terms.T], axis=1)
+    return np.concatenate([counts @ by_subject for counts in _blocks(subject, seed)])
+
+
+def intervals(draws: Array, worth: float) -> list[Estimate]:
+    """One estimate for each column. The lower bounds hold all at once: the luckiest of many attackers proves no leak.
+
+    Each upper bound is the column's own, since the largest of them already bounds the largest statistic.
+    """
+    values, draws = draws[0], draws[1:]
     draws = draws[np.isfinite(draws).all(axis=1)]  # A resample can miss all but one class.
-    values = np.array([statistic(np.ones((1, len(subject))))[0] for statistic in statistics])
-    if count < 2 or not len(draws) or not np.isfinite(values).all():
+    if not len(draws) or not np.isfinite(values).all():
         raise ArithmeticError("the result is undefined on these victims: they are too few, or all alike")
 
     # Percentile intervals are too narrow for few subjects. This widens them as Student's t widens a normal one.
-    worth = max(2, effective_count(subjects) if worth is None else worth)
-    tail = special.ndtr(np.sqrt(worth / (worth - 1)) * special.stdtrit(worth - 1, _TAIL))
+    worth = max(2, worth)
+    tail = special.ndtr(np.sqrt(worth / (worth - 1)) * special.stdtrit(worth - 1, TAIL))
     low, high = np.quantile(draws, [tail, 1 - tail], axis=0)
-    if len(statistics) > 1:
+    if len(values) > 1:
         spread = draws.std(axis=0)
         luckiest = ((draws - values) / np.where(spread > 1e-12, spread, np.inf)).max(axis=1)
         low = np.minimum(low, values - np.quantile(luckiest, 1 - tail) * spread)
@@ -66,3 +70,20 @@ def estimate_together(
         Estimate(float(value), float(min(lower, value)), float(max(upper, value)))
         for value, lower, upper in zip(values, low, high, strict=True)
     ]
+
+
+def _blocks(subject: Array, seed: int) -> Iterator[Array]:
+    """How often each subject counts: once, and then as in each resample."""
+    count = int(subject.max()) + 1
+    if count < 2:
+        raise ArithmeticError("the result is undefined on one subject")
+    yield np.ones((1, count))
+    for block in np.split(_resamples(count, seed), RESAMPLES // _BLOCK):
+        yield block.astype(np.float64)
+
+
+@functools.lru_cache(2)
+def _resamples(count: int, seed: int) -> Array:
+    generator = np.random.default_rng(seed)
+    picks = (generator.integers(count, size=count) for _ in range(RESAMPLES))
+    return np.stack([np.bincount(pick, minlength=count).astype(np.uint8) for pick in picks])

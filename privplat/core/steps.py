@@ -1,20 +1,18 @@
-"""The steps that run defenses and attacks. Each is a pure function of its arguments and its inputs' results."""
+"""The steps that fit and run defenses and models. Each is a pure function of its arguments and its inputs' results."""
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from privplat.core import checks, state
-from privplat.core.context import Context, seeded
-from privplat.core.data import BATCH, Array, Examples, Rows, Target, Task
-from privplat.core.interfaces import Attack, Defense, Model
-from privplat.core.keys import derive_seed, digest
-from privplat.errors import ContractError, NotApplicable
+from privplat.core.context import Context
+from privplat.core.data import BATCH, Absent, Array, Examples, Rows, Target
+from privplat.core.interfaces import Defense, Model
+from privplat.core.keys import digest
+from privplat.errors import ContractError
 from privplat.storage.artifacts import Artifact
 
 Saved = Mapping[str, Artifact | None]
@@ -32,12 +30,12 @@ class Role:
 
     def examples(self, context: Context, source: Artifact, features: Mapping[str, Artifact] | None = None) -> Examples:
         return Examples(
-            _rows(context, source, self.rows),
+            rows_of(context, source, self.rows),
             self.subjects.copy(),
             {name: column.copy() for name, column in self.labels.items()},
             self.hide,
             self.keep,
-            {name: _rows(context, output, self.rows) for name, output in (features or {}).items()},
+            {name: rows_of(context, output, self.rows) for name, output in (features or {}).items()},
         )
 
 
@@ -50,7 +48,7 @@ class Stage:
     features: Mapping[str, Model]
 
     def restore(self, context: Context, fitted: Artifact | None, models: Saved) -> Defense:
-        return state.restore(self.defense, fitted, context, models=_restore_models(context, self.uses, models))
+        return state.restore(self.defense, fitted, context, models=restore_models(context, self.uses, models))
 
 
 def fail(context: Context, error: Exception) -> Artifact:
@@ -65,7 +63,7 @@ def fit_model(context: Context, model: Model, role: Role, source: Artifact) -> A
 def apply_model(context: Context, model: Model, source: Artifact, fitted: Artifact | None) -> Artifact:
     model = state.restore(model, fitted, context)
     batches = Rows(source.arrays["values"], context.device).batches()
-    values = gather((_apply(model, batch).cpu().numpy() for batch in batches), len(source.arrays["rows"]))
+    values = gather((applied(model, batch).cpu().numpy() for batch in batches), len(source.arrays["rows"]))
     return Artifact({"rows": source.arrays["rows"], "values": values})
 
 
@@ -80,6 +78,7 @@ def release(
     context: Context,
     stage: Stage,
     rows: Array,
+    noise: Array,
     source: Artifact,
     fitted: Artifact | None,
     models: Saved,
@@ -93,92 +92,17 @@ def release(
     def release_from(start: int) -> Array:
         batch = rows[start : start + BATCH]
         own.progress = lambda share: context.progress((start + share * len(batch)) / len(rows))
-        extra = {name: _rows(context, output, batch)[:] for name, output in features.items()}
-        values, batch_ok = _release(defense, _rows(context, source, batch)[:], extra)
+        extra = {name: rows_of(context, output, batch)[:] for name, output in features.items()}
+        values, batch_ok = released_by(defense, rows_of(context, source, batch)[:], extra, noise[start : start + BATCH])
         ok[start : start + BATCH] &= batch_ok
         return values
 
     values = gather(map(release_from, context.track(range(0, len(rows), BATCH))), len(rows))
-    return Artifact({"rows": rows, "values": values, "ok": ok}, {"content": digest(rows, values, ok)})
+    return _release(rows, values, ok)
 
 
-def require_kind(context: Context, kinds: Sequence[str], released: Artifact) -> Artifact:
-    """An attack's first input, so that no model is trained for a release that the attack does not fit."""
-    if Rows(released.arrays["values"]).kind not in kinds:
-        raise NotApplicable
-    return Artifact({})
-
-
-def attack(
-    context: Context,
-    attacker: Attack,
-    uses: Mapping[str, Model],
-    target: Target,
-    role: Role,
-    victims: Array,
-    gallery: Array | None,
-    stages: Sequence[Stage],
-    fits: Artifact,
-    originals: Artifact,
-    released: Artifact,
-    models: Saved,
-    defense_states: Sequence[Mapping[str, Any]],
-    earlier: Mapping[str, Artifact],
-) -> Artifact:
-    attacker = attacker.fresh(context)
-    attacker.models = _restore_models(context, uses, models)
-    query, public = _access(context, stages, defense_states)
-    task = Task(
-        target,
-        role.examples(context, originals),
-        _rows(context, released, role.rows),
-        _rows(context, released, victims),
-        query,
-        public,
-        {name: _earlier(context, guess, victims, gallery) for name, guess in earlier.items()},
-        None if gallery is None else _rows(context, released if attacker.released_gallery() else originals, gallery),
-    )
-    order = np.argsort(victims)
-    guess = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])[order]
-    return Artifact({"rows": victims[order], "values": guess if gallery is None else guess[:, np.argsort(gallery)]})
-
-
-def _earlier(context: Context, guess: Artifact, victims: Array, gallery: Array | None) -> Rows:
-    """A stored guess, back in the order in which attackers get the victims and the gallery."""
-    values = guess.arrays["values"][np.searchsorted(guess.arrays["rows"], victims)]
-    if gallery is not None and values.ndim == 2:
-        values = values[:, np.searchsorted(np.sort(gallery), gallery)]
-    return Rows(np.asarray(values), context.device)
-
-
-def _access(
-    context: Context, stages: Sequence[Stage], saved: Sequence[Mapping[str, Any]]
-) -> tuple[Callable[[Tensor], Tensor], Callable[[], Mapping[str, Any]]]:
-    """An attacker's access to the fitted chain. It draws noise of its own, so the victims' cannot be replayed."""
-    own = replace(context, seed=derive_seed(context.seed, "query"), curves={})
-    draws = np.random.default_rng(own.seed)
-
-    @functools.cache
-    def chain() -> list[tuple[Defense, dict[str, Model]]]:
-        return [
-            (stage.restore(own, part["fitted"], part["models"]), _restore_models(own, stage.features, part["features"]))
-            for stage, part in zip(stages, saved, strict=True)
-        ]
-
-    def through(values: Tensor) -> Tensor:
-        for defense, features in chain():
-            extra = {name: _apply(model, values) for name, model in features.items()}
-            values = Rows(_release(defense, values, extra)[0], context.device)[:]
-        return values
-
-    def query(images: Tensor) -> Tensor:
-        with seeded(int(draws.integers(2**31)), context.device):
-            return torch.cat([through(batch.clone()) for batch in images.detach().to(context.device).split(BATCH)])
-
-    def public() -> Mapping[str, Any]:
-        return {name: model for defense, _ in chain() for name, model in defense.public().items()}
-
-    return query, public
+def ready_made(context: Context, values: Array) -> Artifact:
+    return _release(np.arange(len(values)), values, np.ones(len(values), bool))
 
 
 def gather(batches: Iterable[Array], count: int) -> Array:
@@ -195,22 +119,29 @@ def gather(batches: Iterable[Array], count: int) -> Array:
     return result
 
 
-def _rows(context: Context, artifact: Artifact, rows: Array) -> Rows:
+def rows_of(context: Context, artifact: Artifact, rows: Array) -> Rows:
     """A copy of some dataset rows of an artifact, so that a plugin holds no path to the others."""
-    return Rows(artifact.arrays["values"], context.device).take(np.searchsorted(artifact.arrays["rows"], rows))
+    everything = (Absent if artifact.meta.get("absent") else Rows)(artifact.arrays["values"], context.device)
+    return everything.take(np.searchsorted(artifact.arrays["rows"], rows))
 
 
-def _release(defense: Defense, inputs: Tensor, features: Mapping[str, Tensor]) -> tuple[Array, Array]:
+def released_by(defense: Defense, inputs: Tensor, features: Mapping[str, Tensor], noise: Array) -> tuple[Array, Array]:
+    """`noise` [N, 2] seeds each image's generator."""
+    defense.context.generators = [np.random.default_rng(seed) for seed in noise]
     return checks.checked_release(defense.release(inputs, **features), inputs)
 
 
-def _apply(model: Model, images: Tensor) -> Tensor:
+def applied(model: Model, images: Tensor) -> Tensor:
     with torch.no_grad():
         return checks.checked_rows(model.apply(images), len(images), f"the output of {model.label}")
 
 
-def _restore_models(context: Context, models: Mapping[str, Model], saved: Saved) -> dict[str, Model]:
+def restore_models(context: Context, models: Mapping[str, Model], saved: Saved) -> dict[str, Model]:
     return {name: state.restore(model, saved[name], context) for name, model in models.items()}
+
+
+def _release(rows: Array, values: Array, ok: Array) -> Artifact:
+    return Artifact({"rows": rows, "values": values, "ok": ok}, {"content": digest(rows, values, ok)})
 
 
 def _require_accepted(defense: Defense, source: Artifact) -> None:

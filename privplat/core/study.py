@@ -10,6 +10,7 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from privplat.core.plugin import Plugin, expanded, explain
+from privplat.core.verdicts import DEFAULT_TOLERANCE
 from privplat.errors import InputError, unknown
 
 MAX_SIZE = 512
@@ -31,8 +32,12 @@ def _name_or_plugin(value: Any) -> Any:
 
 
 def _defense(value: Any) -> Any:
-    """A tuple is a chain."""
-    return tuple(map(_name_or_plugin, value)) if isinstance(value, tuple) and value else _name_or_plugin(value)
+    """A tuple is a chain, and any callable will do as a link."""
+
+    def link(one: Any) -> Any:
+        return one if callable(one) and not isinstance(one, type) else _name_or_plugin(one)
+
+    return tuple(map(link, value)) if isinstance(value, tuple) and value else link(value)
 
 
 def _device(value: Any) -> Any:
@@ -73,8 +78,20 @@ class Study(pydantic.BaseModel):
             raise ValueError("takes a value, not true or false")
         return value
 
+    @property
+    def tolerance(self) -> float:
+        return DEFAULT_TOLERANCE if self.max_leak is None else self.max_leak
+
+    @property
+    def gives_verdicts(self) -> bool:
+        return not self.split.startswith("cv-")
+
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", fallback=lambda plugin: plugin.label)
+        return self.model_dump(mode="json", fallback=_shown)
+
+
+def _shown(choice: Any) -> str:
+    return choice.label if isinstance(choice, Plugin) else getattr(choice, "__name__", type(choice).__name__)
 
 
 def make_study(file: Path | None, options: Mapping[str, Any]) -> Study:

@@ -1,69 +1,87 @@
-"""For each kind of target: the guess that needs no release, and the score from that floor (0) to perfect (1)."""
+"""For each kind of target: the guess that needs no release, and what a guess is worth on each image."""
 
 from typing import Any, Protocol
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from privplat.core.data import Array, Rows, Target
+from privplat.core.exposure import Contest
 from privplat.core.pairs import Pairs
+
+DETAIL = 1 / 32
+"""Fine detail is what a Gaussian blur removes whose sigma is this share of the image's side, or one pixel."""
 
 
 class TargetKind(Protocol):
     def blind_guess(self, target: Target, truth: Array) -> Array:
         """The best guess [1, ...] from the attacker's own truth alone."""
 
-    def values(self, guess: Tensor, blind: Tensor, truth: Any) -> Tensor:
-        """Per-image values [N, K] that determine the score."""
+    def assess(self, guess: Tensor, blind: Tensor, truth: Any, subjects: Array) -> tuple[Array, list[Contest]]:
+        """For a batch: the per-image values that `scores` reads, and the claims that could single someone out."""
 
-    def score(self, values: Array, weights: Array) -> Array:
-        """The score [B], with image n counted `weights[b, n]` times."""
+
+def high_pass(images: Tensor) -> Tensor:
+    side = images.shape[-1]
+    positions = torch.arange(side, device=images.device)
+    weights = (-(((positions - positions[:, None]) / max(1, DETAIL * side)) ** 2) / 2).softmax(1)
+    weights = weights.where(weights > 1e-8, 0)  # Subnormal floats would make the products slow.
+    return images - weights @ images @ weights.T
 
 
 class Pixels:
-    """1 - MSE / the mean image's MSE."""
+    """The squared errors of the guess and of the mean image, on whole images and then on their fine detail."""
 
     def blind_guess(self, target: Target, truth: Array) -> Array:
         total = torch.stack([batch.double().sum(0) for batch in Rows(truth).batches()]).sum(0, keepdim=True)
         return (total / len(truth)).float().numpy()
 
-    def values(self, guess: Tensor, blind: Tensor, truth: Tensor) -> Tensor:
-        return torch.stack([(images - truth).square().flatten(1).mean(1) for images in (guess, blind)], dim=1)
-
-    def score(self, values: Array, weights: Array) -> Array:
-        error, floor = (weights @ values).T
-        return 1 - error / np.where(floor > 0, floor, np.nan)
+    def assess(self, guess: Tensor, blind: Tensor, truth: Tensor, subjects: Array) -> tuple[Array, list[Contest]]:
+        guess, truth = guess - blind, truth - blind
+        errors, contests = [], []
+        for guessed, true in ((guess, truth), (high_pass(guess), high_pass(truth))):
+            guessed, true = guessed.flatten(1), true.flatten(1)
+            errors += [(guessed - true).square().mean(1), true.square().mean(1)]
+            # Does a reconstruction pick out its own original from those of other people?
+            likeness = (F.normalize(guessed) @ F.normalize(true).T).cpu().numpy()
+            contests.append(Contest(likeness.diagonal(), subjects, likeness[subjects != subjects[:, None]]))
+        # Images that have no fine detail have none to lose. Their score must be 0, not 0 / 0.
+        errors[2:] = [error + 1e-12 for error in errors[2:]]
+        return torch.stack(errors, dim=1).cpu().numpy(), contests
 
 
 class Label:
-    """Balanced accuracy, rescaled from chance."""
+    """The true class, and whether it was guessed."""
 
     def blind_guess(self, target: Target, truth: Array) -> Array:
         return (np.bincount(truth, minlength=len(target.classes))[None] / len(truth)).astype(np.float32)
 
-    def values(self, guess: Tensor, blind: Tensor, truth: Tensor) -> Tensor:
-        return torch.stack([truth, guess.argmax(1) == truth], dim=1)
-
-    def score(self, values: Array, weights: Array) -> Array:
-        members = values[:, :1] == np.unique(values[:, 0])
-        totals, hits = weights @ members, weights @ (members * values[:, 1:])
-        present = (totals > 0).sum(axis=1)
-        recalls = (hits / np.where(totals > 0, totals, 1)).sum(axis=1)
-        return (recalls - 1) / np.where(present > 1, present - 1, np.nan)
+    def assess(self, guess: Tensor, blind: Tensor, truth: Tensor, subjects: Array) -> tuple[Array, list[Contest]]:
+        scores, labels = guess.double().cpu().numpy(), truth.cpu().numpy()
+        contests = []
+        for index, column in enumerate(scores.T):
+            lead, own = column - np.delete(scores, index, axis=1).max(axis=1), labels == index
+            contests.append(Contest(lead[own], subjects[own], lead[~own], subjects[~own]))
+        return np.column_stack([labels, scores.argmax(axis=1) == labels]), contests
 
 
 class Identity:
-    """2 AUC - 1. Rank-1 would shrink as the gallery grows."""
+    """Each image's share of the AUC. Rank-1 would shrink as the gallery grows."""
 
     def blind_guess(self, target: Target, truth: Array) -> Array:
-        return np.zeros((1, 1), np.float32)
+        return np.zeros((1, max(1, len(target.classes))), np.float32)
 
-    def values(self, guess: Tensor, blind: Tensor, truth: Pairs) -> Tensor:
-        return torch.from_numpy(truth.auc(guess.cpu().numpy()))
+    def assess(self, guess: Tensor, blind: Tensor, truth: Pairs, subjects: Array) -> tuple[Array, list[Contest]]:
+        scores, same = guess.cpu().numpy(), truth.same
+        others = subjects[truth.probe[~same]] if truth.gallery is None else None
+        return truth.auc(scores), [Contest(scores[same], subjects[truth.probe[same]], scores[~same], others)]
 
-    def score(self, values: Array, weights: Array) -> Array:
-        return np.clip(2 * (weights @ values) / weights.sum(axis=1) - 1, -1, 1)
 
-
-TARGET_KINDS: dict[str, TargetKind] = {"pixels": Pixels(), "label": Label(), "identity": Identity()}
+TARGET_KINDS: dict[str, TargetKind] = {
+    "pixels": Pixels(),
+    "label": Label(),
+    "identity": Identity(),
+    "membership": Identity(),
+}

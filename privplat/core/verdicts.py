@@ -1,57 +1,95 @@
-"""A target's score, which is its strongest attacker's, and what may be concluded from it."""
+"""What may be concluded about a hidden target. A leak needs one attacker. Its absence needs much more."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from privplat.core.data import Array
-from privplat.core.statistics import estimate_together
-from privplat.core.targets import TARGET_KINDS
+from privplat.core.exposure import FALSE_POSITIVE_RATE, Exposure
+from privplat.core.power import subjects_to_settle
+from privplat.core.scores import Scorer, Strongest
+from privplat.core.statistics import Array
+from privplat.errors import some
 
 DEFAULT_TOLERANCE = 0.05
+FEW_SUBJECTS = 30
+_FALSE_ALARMS = 0.05
 
 
 @dataclass(frozen=True)
-class Strongest:
-    """Scores run from 0 (the floor) to 1 (perfect). All are None where no attack finished."""
-
-    attack: str | None = None
-    score: float | None = None
-    low: float | None = None
-    high: float | None = None
-
-
-def counts(knows: str, role: str) -> bool:
-    """Whether an attack enters a score. A defense can satisfy its own model and still be useless to any other."""
-    return not (role == "keep" and knows == "own-model")
+class Attacker:
+    name: str
+    knows: str
+    values: Array
+    exposure: Exposure
+    control: float | None
+    """The lower bound of its score on the control, simultaneous with those of the others that met it."""
 
 
-def strongest(
-    kind: str, attackers: Mapping[str, Array], subjects: Array, seed: int, worth: float | None = None
-) -> Strongest:
-    """From each attacker's per-image values."""
-    if not attackers:
-        return Strongest()
-    names = sorted(attackers)
-    estimates = estimate_together(
-        [partial(TARGET_KINDS[kind].score, attackers[n]) for n in names], subjects, seed, worth
-    )
-    bounds = np.array([[estimate.value, estimate.low, estimate.high] for estimate in estimates])
-    return Strongest(names[bounds[:, 0].argmax()], *bounds.max(axis=0).clip(0, 1).tolist())
+@dataclass(frozen=True)
+class Evidence:
+    scorer: Scorer
+    attackers: Sequence[Attacker]
+    subjects: int
+    """Of the whole study."""
+    smallest_tolerance: float
+    missing: Sequence[str] = ()
+    """The attacks of the suite that fit this release, and have no result."""
+    doubts: Sequence[str] = ()
+    """Other reasons why no leak can be ruled out."""
 
 
-def verdict(best: Strongest, tolerance: float) -> tuple[str, str]:
-    """The verdict on a hidden target, and the reason for it.
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str
+    reason: str
+    subjects_needed: int | None = None
 
-    A leak needs one attacker. Its absence needs the whole suite, a control and a check on minorities, which this
-    version does not run, so it never answers `none-found`.
-    """
-    if best.low is None or best.high is None:
-        return "inconclusive", "no attack on it finished"
+
+def judge(evidence: Evidence, best: Strongest, tolerance: float) -> Judgement:
+    if best.score is None or best.low is None or best.high is None:
+        return Judgement("inconclusive", "no attack on it finished")
     if best.low > tolerance:
-        return "leak", f"the score is at least {best.low:.3f}, above the tolerance of {tolerance:g}"
-    if best.high >= tolerance:
-        return "inconclusive", f"the score may be as high as {best.high:.3f}, and the tolerance is {tolerance:g}"
-    return "inconclusive", f"these attackers reach at most {best.high:.3f}, but are too few to rule out a leak"
+        return Judgement("leak", f"the score is at least {best.low:.3f}, above the tolerance of {tolerance:g}")
+    bound = f"the score is at most {best.high:.3f}"
+    obstacles, needed = list(_obstacles(evidence, tolerance)), None
+    fewest = evidence.subjects * FEW_SUBJECTS / evidence.scorer.worth
+    if best.high >= tolerance or evidence.smallest_tolerance > tolerance or fewest > evidence.subjects:
+        if best.high >= tolerance:
+            bound = f"the score may be as high as {best.high:.3f}, and the tolerance is {tolerance:g}"
+        else:
+            bound += f", but these subjects are too few for a tolerance of {tolerance:g}"
+        if best.score > tolerance:
+            needed = subjects_to_settle(evidence.subjects, best.score - best.low, best.score - tolerance)
+        else:
+            margin = max(best.high - best.score, evidence.smallest_tolerance)
+            needed = subjects_to_settle(evidence.subjects, margin, tolerance - best.score)
+        if needed is not None:
+            needed = max(needed, round(fewest))
+            bound += f": about {needed:,} subjects would settle that"
+    elif not obstacles:
+        count = len(evidence.attackers)
+        return Judgement("none-found", f"{bound} against {count} attackers, below the tolerance of {tolerance:g}")
+    return Judgement("inconclusive", "; ".join([bound, *obstacles]), needed)
+
+
+def detail(evidence: Evidence) -> Strongest:
+    """For pixels: the strongest attacker on high-pass images."""
+    return replace(evidence.scorer, kind="detail").strongest({one.name: one.values for one in evidence.attackers})
+
+
+def _obstacles(evidence: Evidence, tolerance: float) -> Iterator[str]:
+    attackers = evidence.attackers
+    yield from evidence.doubts
+    sharpest = min(attackers, key=lambda one: one.exposure.chance)
+    if sharpest.exposure.chance * len(attackers) < _FALSE_ALARMS:
+        yield (
+            f"a minority is exposed: {sharpest.name} singles out {sharpest.exposure.found} subjects at a "
+            f"false-positive rate of {FALSE_POSITIVE_RATE:.1%}, where luck gives {sharpest.exposure.expected:.1f}"
+        )
+    if evidence.scorer.kind == "pixels" and (fine := detail(evidence)).high is not None and fine.high >= tolerance:
+        yield f"on fine detail {fine.attack} scores {fine.score:.3f}, and the bound is {fine.high:.3f}"
+    if evidence.missing:
+        yield f"the whole suite did not run: {some(evidence.missing, 3)} left no result"
+    if not any(one.knows == "informed" for one in attackers):
+        yield "no informed attacker ran"
+    if not any(one.control is not None and one.control > min(tolerance, DEFAULT_TOLERANCE) for one in attackers):
+        yield "these attackers show no leak in the control either"

@@ -6,27 +6,34 @@ from privplat.core.cohort import Cohort
 from privplat.core.data import Array, Target
 from privplat.core.measuring import Victims
 from privplat.core.pairs import FEWEST_MATCHED, Lineup, fixed_lineup, gallery_lineup
-from privplat.core.splits import Sides
+from privplat.core.splits import Fold, Sides
 from privplat.core.statistics import effective_count
 from privplat.errors import InputError
 
 
-def sides_for(target: Target, sides: Sides, cohort: Cohort) -> Sides:
+def sides_for(target: Target, fold: Fold, role: str, cohort: Cohort) -> Sides:
+    sides = fold.sides(role)
     if target.kind == "identity":
         return _lined_up(sides, cohort)
-    if target.kind == "label":
+    if cohort.draws(target):
+        assert fold.membership is not None
+        sides = fold.membership
+    elif target.classes:
         # An image with no label sits out, for this target only.
-        labelled = cohort.labels[target.name] >= 0
-        sides = Sides(sides.learn[labelled[sides.learn]], sides.score[labelled[sides.score]])
+        labels = cohort.labels[target.name]
+        sides = Sides(sides.learn[labels[sides.learn] >= 0], sides.score[labels[sides.score] >= 0], labels=labels)
         if not len(sides.learn) or not len(sides.score):
             raise InputError(f"too few images have a label for {target.name}: a role of one fold gets none")
+    if target.kind == "membership" and sides.labels is not None and len(np.unique(sides.labels[sides.score])) < 2:
+        raise InputError("membership needs both members and non-members among each fold's victims")
     return sides
 
 
 def pooled_victims(target: Target, sides: list[Sides], cohort: Cohort) -> Victims:
     rows = np.concatenate([np.sort(side.score) for side in sides])
     folds = np.repeat(np.arange(len(sides)), [len(side.score) for side in sides])
-    labels = cohort.labels[target.name][rows] if target.kind == "label" else None
+    columns = [side.labels[np.sort(side.score)] for side in sides if side.labels is not None]
+    labels = np.concatenate(columns) if columns else None
     if labels is not None and len(np.unique(labels)) < 2:
         raise InputError(f"the victims have one class of {target.name} only: use more images or more folds")
     lineups = [side.lineup for side in sides if side.lineup]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import literal_column, select
-from sqlalchemy.orm import selectinload
+from sqlalchemy.orm import Session, selectinload
 
 from privplat.errors import InputError
 from privplat.storage import schema
@@ -26,8 +26,13 @@ _SUMMARY = (
     "verdict",
     "reason",
     "tolerance",
+    "smallest_tolerance",
+    "subjects_needed",
+    "kept_alone",
+    "detail",
     "failed_images",
 )
+_ATTACKER = ("attack", "knows", "subjects", "score", "low", "high", "error", "exposure", "control")
 _NUMBERS = ("metric", "value", "low", "high", "floor")
 _DETAILS = ("note", "table", "fold_values", "fold_floors", "device", "precision", "versions", "created", "seconds")
 
@@ -63,6 +68,12 @@ def read(path: str | Path | None, superseded: bool = False) -> Contents:
     return contents
 
 
+def current_evaluations(session: Session) -> list[schema.Evaluation]:
+    evaluations = session.scalars(select(schema.Evaluation).order_by(literal_column("evaluations.rowid"))).all()
+    current = _current(evaluations)
+    return [evaluation for evaluation in evaluations if evaluation.key in current]
+
+
 def per_image(path: str | Path | None, evaluation_key: str, attack: str, metric: str) -> dict[str, Any]:
     """The columns of a result's per-image values."""
     query = select(schema.Result).join(schema.Attempt).where(schema.Result.metric == metric)
@@ -84,8 +95,12 @@ def per_image(path: str | Path | None, evaluation_key: str, attack: str, metric:
     return columns | ({"value": values} if values.ndim == 1 else {f"value_{n}": v for n, v in enumerate(values.T)})
 
 
+def setting_row(setting: schema.Setting) -> Row:
+    return _pick(setting, _SETTING) | {"setting": setting.key}
+
+
 def summary_row(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
-    attackers = [_pick(one, ("attack", "knows", "score", "low", "high", "error")) for one in evaluation.attempts]
+    attackers = [_pick(one, _ATTACKER) for one in evaluation.attempts]
     extra = {"flags": list(evaluation.flags), "attackers": attackers}
     return _pick(evaluation, _SUMMARY) | extra | _where(setting, evaluation)
 
@@ -95,7 +110,7 @@ def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[
     return [
         {"defense": evaluation.defense, "attack": attempt.attack, "target": evaluation.target}
         | _pick(result, _NUMBERS)
-        | {"role": evaluation.role, "knows": attempt.knows}
+        | {"role": evaluation.role, "knows": attempt.knows, "attacker_subjects": attempt.subjects}
         | where
         | {"parameters": {"defense": evaluation.parameters, "attack": attempt.parameters, "metric": result.parameters}}
         | _pick(result, _DETAILS)
@@ -111,12 +126,7 @@ def _current(evaluations: Sequence[schema.Evaluation]) -> set[str]:
 
 
 def _where(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
-    return _pick(setting, _SETTING) | {
-        "tuned_for": evaluation.tuned_for,
-        "gallery": evaluation.gallery,
-        "setting": setting.key,
-        "evaluation": evaluation.key,
-    }
+    return setting_row(setting) | _pick(evaluation, ("tuned_for", "gallery")) | {"evaluation": evaluation.key}
 
 
 def _pick(record: object, names: Sequence[str]) -> Row:

@@ -97,6 +97,7 @@ class Evaluation(Base):
     tuned_for: Mapped[str | None]
     parameters: Mapped[list[dict[str, Any]]] = mapped_column(JSON)
     target: Mapped[str]
+    kind: Mapped[str]
     role: Mapped[str]
     classes: Mapped[list[str]] = mapped_column(JSON)
     attack: Mapped[str | None]
@@ -107,6 +108,14 @@ class Evaluation(Base):
     verdict: Mapped[str | None]
     reason: Mapped[str | None]
     flags: Mapped[list[str]] = mapped_column(JSON)
+    worth: Mapped[float]
+    """The effective number of subjects."""
+    smallest_tolerance: Mapped[float]
+    subjects_needed: Mapped[int | None]
+    kept_alone: Mapped[dict[str, float] | None] = mapped_column(JSON(none_as_null=True))
+    detail: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    unfit: Mapped[dict[str, str | None]] = mapped_column(JSON)
+    """The attacks that turned out not to fit this release, each with its reason if it gave one."""
     failed_images: Mapped[int]
     gallery: Mapped[int | None]
     victims: Mapped[NDArray[Any]] = mapped_column(ArrayBlob, deferred=True)
@@ -128,10 +137,13 @@ class Attempt(Base):
     knows: Mapped[str]
     parameters: Mapped[dict[str, Any]] = mapped_column(JSON)
     step_key: Mapped[str]
+    subjects: Mapped[int]
     error: Mapped[str | None]
     score: Mapped[float | None]
     low: Mapped[float | None]
     high: Mapped[float | None]
+    exposure: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    control: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     values: Mapped[NDArray[Any] | None] = mapped_column(ArrayBlob, deferred=True)
 
     results: Mapped[list["Result"]] = relationship(cascade="all, delete-orphan", order_by="Result.id")

@@ -92,6 +92,7 @@ class Store:
             session.add(stored)
             stored.run_id, stored.target = new.run_id, new.target
             stored.tolerance = min(stored.tolerance, new.tolerance)
+            stored.unfit, stored.kept_alone = stored.unfit | new.unfit, new.kept_alone
             for attempt in new.attempts:
                 _merge(session, stored, attempt)
             conclude(stored)
@@ -164,6 +165,7 @@ def _merge(session: Session, stored: schema.Evaluation, new: schema.Attempt) -> 
         old = None
     if old is None:
         stored.attempts.append(old := _copy(new))
+    old.control = new.control or old.control
     metrics = {result.metric for result in new.results}
     old.results = [result for result in old.results if result.metric not in metrics]
     session.flush()

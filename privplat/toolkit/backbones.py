@@ -1,6 +1,7 @@
 """Pretrained timm networks with a new last layer, and the loop that fine-tunes them."""
 
 import copy
+import difflib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,17 @@ FEWEST_STEPS = 40  # Small data gets more epochs: batch norm's statistics need a
 SMALLEST_SIDE = 32
 
 
+def pretrained_config(name: str) -> Any:
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        config = None
+    if config is None or not config.has_weights:
+        (nearest,) = difflib.get_close_matches(name, timm.list_pretrained(), n=1, cutoff=0)
+        raise InputError(f"timm has no pretrained model called {name!r}. Did you mean {nearest!r}?")
+    return config
+
+
 class Backbone(nn.Module):
     """Images in 0..1 -> [N, outputs]. It owns its preprocessing."""
 
@@ -29,10 +41,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, outputs: int, size: int, pretrained: bool) -> None:
         super().__init__()
-        try:
-            fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
-        except RuntimeError:
-            raise InputError(f"timm has no pretrained model called {name!r}") from None
+        fixed = pretrained_config(name).fixed_input_size
         self.arguments = {"name": name, "outputs": outputs, "size": size}
         self.side = max(size, SMALLEST_SIDE)
         try:
@@ -63,6 +72,9 @@ class Backbone(nn.Module):
         twin.network.to(torch.bfloat16 if pays_in_bf16(self, context) else torch.float32)
         return _placed(twin, context.device).requires_grad_(False)
 
+    def frozen(self, device: torch.device) -> "Backbone":
+        return _placed(self, device).eval().requires_grad_(False)
+
     def saved(self) -> dict[str, Any]:
         return {"backbone": self.arguments, **self.state_dict()}
 
@@ -71,7 +83,7 @@ class Backbone(nn.Module):
         """Frozen, from what `saved` returned."""
         backbone = cls(**state["backbone"], pretrained=False)
         backbone.load_state_dict({name: state[name] for name in backbone.state_dict()})
-        return _placed(backbone, device).eval().requires_grad_(False)
+        return backbone.frozen(device)
 
 
 def pays_in_bf16(network: nn.Module, context: Context) -> bool:

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,7 +24,7 @@ class GridSearched(Attack):
     """Classes weigh the same in training, and settings are chosen by balanced accuracy on held-out subjects."""
 
     name = "attribute"
-    targets = ("label",)
+    targets: ClassVar[tuple[str, ...]] = ("label",)
     releases: ClassVar[tuple[str, ...]] = ("vectors",)
     grid: ClassVar[Mapping[str, Sequence[Any]]]
 
@@ -37,6 +37,10 @@ class GridSearched(Attack):
         own = task.learn_release[:]
         scale = Scaler(own)
         return scale(own), scale(task.victims[:])
+
+    def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Callable[[Array], Array]:
+        """A change of features that depends on the settings, learned from the training part of each search."""
+        return lambda rows: rows
 
     def guess(self, task: Task) -> Tensor:
         own, victims = (features.cpu().numpy() for features in self.features(task))
@@ -66,6 +70,8 @@ class GridSearched(Attack):
         present, dense = np.unique(labels, return_inverse=True)
         known = np.ones((len(unseen), 1))
         if len(present) > 1:
+            transform = self.transform(settings, features, dense)
+            features, unseen = transform(features), transform(unseen)
             model = self.estimator(settings, features.shape[1], final)
             model.fit(features, dense, sample_weight=compute_sample_weight("balanced", dense))
             if "n_jobs" in model.get_params() and final:

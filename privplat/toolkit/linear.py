@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from privplat.core.data import Array
+from privplat.toolkit.principal import principal_axes
 
 PENALTIES = [10 ** (exponent / 2) for exponent in range(-18, 7)]
 """Relative to the mean eigenvalue of the features. They reach low, since a leak can lie in a faint direction."""
@@ -17,6 +18,13 @@ def subject_folds(subjects: Array, folds: int, seed: int) -> list[Array]:
         subject = np.arange(len(subjects))
     fold = (np.random.default_rng(seed).permutation(subject.max() + 1) % folds)[subject]
     return [fold == number for number in np.unique(fold)] if len(subjects) > 1 else []
+
+
+def group_means(values: Tensor, groups: Array) -> Tensor:
+    """Each row replaced by the mean of its group's rows."""
+    index = torch.as_tensor(np.unique(groups, return_inverse=True)[1], device=values.device)
+    sums = values.new_zeros(int(index.max()) + 1, *values.shape[1:]).index_add_(0, index, values)
+    return (sums / index.bincount().view(-1, *[1] * (values.ndim - 1)))[index]
 
 
 class Scaler:
@@ -43,12 +51,7 @@ class Scaler:
 
 def row_space(matrix: Tensor) -> Tensor:
     """An orthonormal basis [D, r] of a matrix's rows. Linear models lose nothing by working in it."""
-    wide = matrix.shape[1] > len(matrix)
-    energy, vectors = torch.linalg.eigh(matrix @ matrix.T if wide else matrix.T @ matrix)
-    keep = energy > energy[-1] * 1e-12
-    if not keep.any():
-        return matrix.new_zeros(matrix.shape[1], 1)
-    return matrix.T @ (vectors[:, keep] / energy[keep].sqrt()) if wide else vectors[:, keep]
+    return principal_axes(matrix, len(matrix))[0]
 
 
 class Ridge:

@@ -13,8 +13,6 @@ from privplat.core.data import Rows, Task
 from privplat.core.interfaces import Attack
 from privplat.core.pairs import gallery_lineup
 
-TRIAL_IMAGES = 160
-
 
 class Matcher(Attack):
     """Subclasses define `embed`. Released probes meet an undefended gallery, and a released one."""
@@ -23,6 +21,7 @@ class Matcher(Attack):
     targets = ("identity",)
     releases: ClassVar[tuple[str, ...]] = ("images",)
     knows: ClassVar[str] = "naive"
+    trial_images: ClassVar[int] = 160
 
     gallery: Literal["both", "original", "released"] = "both"
 
@@ -53,7 +52,7 @@ class Matcher(Attack):
         rng = np.random.default_rng(self.context.seed)
         alone = np.bincount(subjects)[subjects] == 1
         place = rng.permutation(subjects.max() + 1)[subjects]
-        lineup = gallery_lineup(rng.permutation(np.lexsort([place, alone])[:TRIAL_IMAGES]), subjects)
+        lineup = gallery_lineup(rng.permutation(np.lexsort([place, alone])[: self.trial_images]), subjects)
         if not len(lineup.probes) or len(lineup.gallery) < 2:
             return 0.5, np.inf
         probes = self.embed(task.learn_release.take(np.sort(lineup.probes)))

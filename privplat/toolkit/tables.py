@@ -1,8 +1,10 @@
 """The one table reader, for label files as people really save them."""
 
 import csv
+import functools
 import io
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +26,14 @@ class Table:
     """Each row's line in the file, for messages."""
 
     def __contains__(self, name: str) -> bool:
-        return _fold(name) in map(_fold, self.header)
+        return _fold(name) in self._positions
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        return {_fold(column): position for position, column in enumerate(self.header)}
 
     def __getitem__(self, name: str) -> list[str]:
-        position = [_fold(column) for column in self.header].index(_fold(name))
+        position = self._positions[_fold(name)]
         return [row[position] for row in self.rows]
 
     def other_columns(self, *names: str) -> dict[str, list[str]]:
@@ -53,18 +59,22 @@ class Table:
         return Table(self.path, self.header, [self.rows[n] for n in kept], [self.lines[n] for n in kept])
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
-    """Read a UTF-8 table. Its header is the first line that, split at some separator, names the required columns."""
-    text = _text(path)
+def read_table(path: Path, required: Sequence[str | tuple[str, ...]]) -> Table:
+    """Read a UTF-8 table. Its header is the first line that, split at some separator, names the required columns.
+
+    A tuple is one column's several names.
+    """
+    text, spellings = _text(path), [(names,) if isinstance(names, str) else names for names in required]
     try:
         for separator in _SEPARATORS:
             records = _records(text, separator)
             for _, header in itertools.islice(records, _LINES_BEFORE_HEADER):
-                if set(map(_fold, required)) <= set(map(_fold, header)):
+                if all(set(map(_fold, names)) & set(map(_fold, header)) for names in spellings):
                     return _table(path, header, list(records))
     except csv.Error as error:
         raise InputError(f"{path} cannot be read: {error}") from None
-    raise InputError(f"{path} has no header line with the column{'s' * (len(required) > 1)} {', '.join(required)}")
+    wanted = ", ".join(names[0] for names in spellings)
+    raise InputError(f"{path} has no header line with the column{'s' * (len(required) > 1)} {wanted}")
 
 
 def read_words(path: Path) -> list[tuple[int, list[str]]]:
@@ -91,10 +101,12 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 def _table(path: Path, header: list[str], records: list[tuple[int, list[str]]]) -> Table:
     names = [_fold(column) for column in header]
-    if repeated := sorted({name for name in names if name and names.count(name) > 1}):
+    if repeated := sorted(name for name, count in Counter(names).items() if name and count > 1):
         raise InputError(f"{path} has two columns called {some(repeated)}")
     # Tables that were pasted together repeat their header.
-    records = [(line, cells) for line, cells in records if [_fold(cell) for cell in cells] != names]
+    records = [
+        (line, cells) for line, cells in records if _fold(cells[0]) != names[0] or list(map(_fold, cells)) != names
+    ]
     if not records:
         raise InputError(f"{path} has no rows below its header")
     width = len(header)

@@ -1,9 +1,10 @@
 """Attacks that read a label from a release. Aimed at a kept label, they measure utility."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
+from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
@@ -13,7 +14,11 @@ from privplat import Attack, Task, hookimpl
 from privplat.toolkit.classifiers import GridSearched
 from privplat.toolkit.linear import Scaler, row_space
 
+Array = NDArray[Any]
 Grid = Mapping[str, Sequence[Any]]
+
+WHITENED = "whitened"
+"""With every direction scaled to one variance, for a label that lies in a faint mixture of coordinates."""
 
 
 class Svm(GridSearched):
@@ -41,8 +46,8 @@ class Logistic(GridSearched):
     """Logistic regression, on vectors or on pixels."""
 
     variant = "linear"
-    releases = ("images", "vectors")
-    grid: ClassVar[Grid] = {"C": [1, 0.01, 100, 10_000]}
+    releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
+    grid: ClassVar[Grid] = {"C": [1, 0.01, 100, 10_000, WHITENED]}
 
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
         own = task.learn_release[:]
@@ -51,8 +56,13 @@ class Logistic(GridSearched):
         basis = row_space(own) / own.shape[1] ** 0.5  # Rows of about unit length, whatever the release's width.
         return own @ basis, torch.cat([scale(batch) @ basis for batch in task.victims.batches()])
 
+    def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Callable[[Array], Array]:
+        spread = features.std(axis=0) + 1e-30 if settings["C"] == WHITENED else 1
+        return lambda rows: rows / spread
+
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=50, **settings)
+        strength = 0.1 if settings["C"] == WHITENED else settings["C"]
+        return LogisticRegression(C=strength, solver="newton-cg", tol=1e-6, max_iter=50)
 
 
 @hookimpl

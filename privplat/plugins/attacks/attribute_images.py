@@ -21,14 +21,14 @@ def own_model(task: Task) -> Callable[[Tensor], Tensor]:
     """The logits of the classifier that the defense publishes for this target."""
     classifiers = task.public().get("classifiers", {})
     if task.target.name not in classifiers:
-        raise NotApplicable("the defense has no classifier for this target")
+        raise NotApplicable
     return classifiers[task.target.name]
 
 
 class OnImages(Attack):
     name = "attribute"
     targets = ("label",)
-    releases = ("images",)
+    releases: ClassVar[tuple[str, ...]] = ("images",)
 
 
 class OwnModel(OnImages):

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -13,7 +12,6 @@ from privplat import Attack, Model, Rows, Target, Task, hookimpl
 from privplat.plugins.models.facenet import FaceNet, Weights
 from privplat.plugins.models.finetuned import RESNET, Embedder
 from privplat.toolkit.backbones import outputs_of
-from privplat.toolkit.linear import Scaler, subject_folds
 from privplat.toolkit.matching import Matcher
 
 
@@ -69,39 +67,6 @@ class Informed(Matcher):
         return super().guess(task)
 
 
-class Cosine(Matcher):
-    """The cosine of vectors, as they are or more or less whitened: whichever links the attacker's own subjects best."""
-
-    variant = "cosine"
-    releases = ("vectors",)
-    knows = "informed"
-
-    def embed(self, rows: Rows) -> Tensor:
-        return rows[:].double() if self._axes is None else self._scale(rows[:]) @ self._axes
-
-    def guess(self, task: Task) -> Tensor:
-        assert task.gallery is not None
-        held = subject_folds(task.learn.subjects, 2, self.context.seed)[0]
-        release, rest = task.learn_release.take(held), task.learn_release[~held]
-        trial = replace(task, learn=replace(task.learn, subjects=task.learn.subjects[held]), learn_release=release)
-
-        def linkage(power: float | None) -> float:
-            self._whiten(rest, power)
-            return self.trial(trial, release)[0]
-
-        self._whiten(task.learn_release[:], max([0, 0.5, 1, None], key=linkage))
-        gallery = task.gallery
-        if not self.released_gallery():  # The attacker passes undefended images through the defense first.
-            gallery = Rows(torch.cat([task.query(batch) for batch in gallery.batches()]).cpu().numpy(), gallery.device)
-        return self.similarity(self.embed(task.victims), self.embed(gallery))
-
-    def _whiten(self, vectors: Tensor, power: float | None) -> None:
-        """None leaves vectors as they are, 0 standardises them, and 1 whitens them fully."""
-        self._scale = Scaler(vectors)
-        _, spread, axes = torch.linalg.svd(self._scale(vectors), full_matrices=False)
-        self._axes = None if power is None else axes.T / (spread + 1e-3 * spread[0] + 1e-12) ** power
-
-
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [FaceNetMatcher, Trained, Informed, Cosine]
+    return [FaceNetMatcher, Trained, Informed]

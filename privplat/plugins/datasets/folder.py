@@ -37,14 +37,17 @@ class Folder(Dataset):
         table = table.unique_by([_posix(name) for name in table["file"]])
         files = [_posix(name) for name in table["file"]]
         images = [table.path.parent / name for name in files]
-        table.refuse([not image.is_file() for image in images], "no such file", files)
+        missing = [not image.is_file() for image in images]
+        if not all(missing):  # A table with no images at all still serves to audit stored vectors.
+            table.refuse(missing, "no such file", files)
 
         subjects = None
         labels = table.other_columns("file", "subject")
         if "subject" in table:
             subjects = [" ".join(subject.split()).casefold() for subject in table["subject"]]
             table.refuse([subject in _NO_SUBJECT for subject in subjects], "no subject", files)
-        return Listing(files, images, subjects, labels, faces=self.faces, crop=crop_face if self.faces else None)
+        crop = crop_face if self.faces else None
+        return Listing(files, None if all(missing) else images, subjects, labels, faces=self.faces, crop=crop)
 
 
 def _posix(name: str) -> str:

@@ -1,6 +1,6 @@
-"""Metrics of a matcher. Each is exact within a fold, and folds are averaged: their matchers' scores do not compare."""
+"""Metrics of identity and membership. Each is exact within a fold, and averaged over folds, whose scales differ."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,14 +39,14 @@ class Curve:
 
 
 class Rate(Metric):
-    targets = ("identity",)
+    targets: ClassVar[tuple[str, ...]] = ("identity", "membership")
 
     def combine(self, values: Array, weights: Array) -> Array:
         return super().combine(values, weights).clip(0, 1)
 
 
 class Auc(Rate):
-    """The chance that a pair of one person is scored above a pair of two."""
+    """The chance that a pair of one person is scored above a pair of two, or a member above a non-member."""
 
     name = "auc"
 
@@ -70,22 +70,41 @@ class Tar(Rate):
     """The true-accept rate at a fixed false-accept rate."""
 
     name = "tar"
+    targets = ("identity",)
 
     far: Annotated[float, Field(gt=0, lt=1)] = 0.001
 
     def measure(self, guess: Tensor, truth: Pairs) -> Array:
         if not truth.enough(int((~truth.same).sum()), self.far):
             raise NotApplicable("too few pairs")
-        curve = Curve(guess, truth)
-        genuine, impostor = curve.accepted(self.far)
-        return truth.per_image(curve.tar_at(self.far), genuine, -curve.slope(self.far) * impostor)
+        return _true_accepts(guess, truth, self.far)
+
+
+class Tpr(Rate):
+    """The share of members that are found at a low false-positive rate."""
+
+    name = "tpr"
+    targets = ("membership",)
+
+    fpr: Annotated[float, Field(gt=0, lt=1)] = 0.01
+
+    def measure(self, guess: Tensor, truth: Pairs) -> Array:
+        if (~truth.same).sum() * self.fpr < 1:
+            raise NotApplicable("too few non-members")
+        return _true_accepts(guess, truth, self.fpr)
+
+
+def _true_accepts(guess: Tensor, truth: Pairs, far: float) -> Array:
+    curve = Curve(guess, truth)
+    genuine, impostor = curve.accepted(far)
+    return truth.per_image(curve.tar_at(far), genuine, -curve.slope(far) * impostor)
 
 
 class Roc(Metric):
     """True-accept rate against false-accept rate, with every corner of the curve."""
 
     name = "roc"
-    targets = ("identity",)
+    targets = ("identity", "membership")
     output = "table"
 
     def measure(self, guess: Tensor, truth: Pairs) -> Array:
@@ -157,4 +176,4 @@ class Cmc(Metric):
 
 @hookimpl
 def privplat_metrics() -> list[type[Metric]]:
-    return [Auc, Eer, Tar, Rank1, Roc, Cmc]
+    return [Auc, Eer, Tar, Tpr, Rank1, Roc, Cmc]

@@ -4,8 +4,9 @@ from privplat import Attack, hookimpl
 from privplat.plugins.attacks.inversion.decoders import PaperDecoder, Strong
 from privplat.plugins.attacks.inversion.linear import Linear
 from privplat.plugins.attacks.inversion.nearest import Nearest
+from privplat.plugins.attacks.inversion.optimise import Optimise
 
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [PaperDecoder, Linear, Nearest, Strong]
+    return [PaperDecoder, Linear, Nearest, Strong, Optimise]

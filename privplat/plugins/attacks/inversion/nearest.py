@@ -11,6 +11,7 @@ class Nearest(Attack):
     name = "inversion"
     variant = "nearest"
     targets = ("pixels",)
+    specialist = True
 
     def guess(self, task: Task) -> Tensor:
         own = task.learn_release[:]

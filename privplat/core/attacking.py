@@ -1,0 +1,121 @@
+"""The step that runs an attack. It decides what an attacker is handed, which never includes the victims' truth."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from privplat.core import checks
+from privplat.core.context import Context, seeded
+from privplat.core.data import BATCH, Array, Rows, Target, Task
+from privplat.core.interfaces import Attack, Defense, Model
+from privplat.core.keys import derive_seed
+from privplat.core.steps import Role, Saved, Stage, applied, released_by, restore_models, rows_of
+from privplat.errors import NotApplicable
+from privplat.storage.artifacts import Artifact
+
+
+@dataclass(frozen=True)
+class Targeted:
+    """Dataset rows, in the random order in which the attacker gets them."""
+
+    rows: Array
+    gallery: Array | None
+    pseudonyms: Array | None
+
+
+def require_kind(context: Context, kinds: Sequence[str], released: Artifact) -> Artifact:
+    """An attack's first input, so that no model is trained for a release that the attack does not fit."""
+    if Rows(released.arrays["values"]).kind not in kinds:
+        raise NotApplicable
+    return Artifact({})
+
+
+def attack(
+    context: Context,
+    attacker: Attack,
+    uses: Mapping[str, Model],
+    target: Target,
+    role: Role,
+    victims: Targeted,
+    stages: Sequence[Stage],
+    fits: Artifact,
+    models: Saved,
+    originals: Artifact,
+    source: Artifact,
+    releases: Sequence[Artifact],
+    defense_states: Sequence[Mapping[str, Any]],
+    earlier: Mapping[str, Artifact],
+) -> Artifact:
+    attacker = attacker.fresh(context)
+    attacker.models = restore_models(context, uses, models)
+    released, gallery, membership = releases[-1], victims.gallery, target.kind == "membership"
+    shape = released.arrays["values"].shape[1:]
+    plain = next(one for one in (originals, *releases) if one.arrays["values"].shape[1:] == shape)
+    learn_release = rows_of(context, released, role.rows)
+    learn = role.examples(context, source if membership else originals)
+    task = Task(
+        target,
+        learn,
+        learn_release,
+        rows_of(context, released, victims.rows),
+        *_access(context, stages, defense_states, source.arrays["values"].shape[-1]),
+        earlier={name: _earlier(context, guess, victims) for name, guess in earlier.items()},
+        gallery=None
+        if gallery is None
+        else rows_of(context, released if attacker.released_gallery() else source, gallery),
+        learn_plain=learn.images if plain is originals else rows_of(context, plain, role.rows),
+        pseudonyms=None if victims.pseudonyms is None else victims.pseudonyms.copy(),
+        suspects=rows_of(context, source, victims.rows) if membership else None,
+    )
+    order = np.argsort(victims.rows)
+    guess = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])[order]
+    values = guess if gallery is None else guess[:, np.argsort(gallery)]
+    return Artifact({"rows": victims.rows[order], "values": values})
+
+
+def _earlier(context: Context, guess: Artifact, victims: Targeted) -> Rows:
+    """A stored guess, back in the order in which attackers get the victims and the gallery."""
+    values = guess.arrays["values"][np.searchsorted(guess.arrays["rows"], victims.rows)]
+    if victims.gallery is not None and values.ndim == 2:
+        values = values[:, np.searchsorted(np.sort(victims.gallery), victims.gallery)]
+    return Rows(np.asarray(values), context.device)
+
+
+def _access(
+    context: Context, stages: Sequence[Stage], saved: Sequence[Mapping[str, Any]], side: int
+) -> tuple[Callable[[Tensor], Tensor], Callable[[], Mapping[str, Any]]]:
+    """An attacker's access to the fitted chain. It draws noise of its own, so the victims' cannot be replayed."""
+    own = replace(context, seed=derive_seed(context.seed, "query"), curves={})
+    draws = np.random.default_rng(own.seed)
+
+    @functools.cache
+    def chain() -> list[tuple[Defense, dict[str, Model]]]:
+        return [
+            (stage.restore(own, part["fitted"], part["models"]), restore_models(own, stage.features, part["features"]))
+            for stage, part in zip(stages, saved, strict=True)
+        ]
+
+    def through(values: Tensor) -> Tensor:
+        if values.shape[-1] != side:
+            values = F.interpolate(values, side, mode="bicubic", antialias=True).clamp(0, 1)
+        for defense, features in chain():
+            extra = {name: applied(model, values) for name, model in features.items()}
+            noise = draws.integers(2**63, size=(len(values), 2))
+            values = Rows(released_by(defense, values, extra, noise)[0], context.device)[:]
+        return values
+
+    def query(images: Tensor) -> Tensor:
+        with seeded(int(draws.integers(2**31)), context.device):
+            return torch.cat([through(batch.clone()) for batch in images.detach().to(context.device).split(BATCH)])
+
+    def public() -> Mapping[str, Any]:
+        # Where two stages publish under one name, the first's is the one that takes images.
+        return {name: model for defense, _ in reversed(chain()) for name, model in defense.public().items()}
+
+    return query, public

@@ -1,0 +1,133 @@
+"""Gathers the evidence on an evaluation, and gives its record a score, a verdict and flags."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from privplat.core import flags, verdicts
+from privplat.core.cohort import Cohort
+from privplat.core.exposure import Exposure
+from privplat.core.graph import Executor, Step
+from privplat.core.interfaces import Attack
+from privplat.core.keys import derive_seed
+from privplat.core.plan import Planner
+from privplat.core.plan.parts import Control, Evaluation
+from privplat.core.scores import Scorer, Strongest, counts
+from privplat.core.study import Study
+from privplat.storage import schema
+
+
+class Judge:
+    def __init__(
+        self, study: Study, cohort: Cohort, planner: Planner, executor: Executor, problems: Sequence[str]
+    ) -> None:
+        self._study, self._cohort, self._planner, self._executor = study, cohort, planner, executor
+        self._problems = problems
+
+    def release_kind(self, planned: Evaluation) -> str:
+        return self._meta(planned.inspection).get("kind", "")
+
+    def doubted(self, planned: Evaluation, record: schema.Evaluation) -> list[Attack]:
+        """The attacks that must show on a control that they work: all, or after a leak those that found nothing."""
+        if planned.role != "hide" or not self._study.gives_verdicts or not self.release_kind(planned):
+            return []
+        leaks = (self._strongest(self._evidence(planned, record)).low or 0) > record.tolerance
+        doubted = {one.attack for one in record.attempts if one.low is not None and not (leaks and one.low > 0)}
+        attacks = [cell.attack for cell in planned.cells if cell.attack.label in doubted]
+        return [attack for attack in attacks if attack.knows != "own-model" and not attack.specialist]
+
+    def note_control(self, planned: Evaluation, record: schema.Evaluation, control: Control) -> None:
+        done = [cell for cell in control.cells if self._executor.outcomes[cell.score.key].done]
+        scored = {cell.attack.label: self._executor.result(cell.score) for cell in done}
+        together = self._scorer(planned).together([one.arrays["values"] for one in scored.values()]) if done else []
+        attempts = {attempt.attack: attempt for attempt in record.attempts}
+        for (label, own), joint in zip(scored.items(), together, strict=True):
+            numbers = {"score": own.meta["value"], "low": own.meta["low"], "simultaneous_low": joint.low}
+            attempts[label].control = {"name": control.name, **numbers}
+
+    def conclude(self, planned: Evaluation, record: schema.Evaluation) -> None:
+        """From all of the record's attempts."""
+        evidence = self._evidence(planned, record)
+        best = self._strongest(evidence)
+        _assign(record, asdict(best) | {"verdict": None, "reason": None, "subjects_needed": None, "detail": None})
+        if record.kind == "pixels" and evidence.attackers:
+            record.detail = asdict(verdicts.detail(evidence))
+        if planned.role == "hide" and self._study.gives_verdicts:
+            _assign(record, asdict(verdicts.judge(evidence, best, record.tolerance)))
+        elif planned.role == "hide":
+            record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
+        named = [cell.attack.label for cell in planned.cells if cell.named]
+        duplicates = self._planner.duplicates
+        pictures = self._executor.result(duplicates).arrays["pictures"] if self._done(duplicates) else None
+        record.flags = [
+            *flags.of_attacks(record, named, self._problems),
+            *flags.of_ladder(record, evidence),
+            *flags.of_release(record, planned, self._cohort, self._meta(planned.inspection)),
+            *flags.of_data(planned, self._cohort),
+            *(() if pictures is None else flags.of_duplicates(planned, self._planner.folds, self._cohort, pictures)),
+        ]
+
+    def conclude_stored(self, planned: Evaluation, record: schema.Evaluation, stored: schema.Evaluation) -> None:
+        """`stored` has this run's attempts and all earlier ones. A gate must not pass on what one of those broke."""
+        self.conclude(planned, stored)
+        if record.verdict == "none-found":
+            evidence = self._evidence(planned, stored)
+            overall = verdicts.judge(evidence, self._strongest(evidence), record.tolerance)
+            if overall.verdict != "none-found":
+                record.verdict, record.reason = "inconclusive", f"with the attacks of earlier runs, {overall.reason}"
+
+    def _evidence(self, planned: Evaluation, record: schema.Evaluation) -> verdicts.Evidence:
+        attackers = [
+            verdicts.Attacker(
+                one.attack,
+                one.knows,
+                one.values,
+                Exposure(**one.exposure),
+                one.control["simultaneous_low"] if one.control else None,
+            )
+            for one in record.attempts
+            if one.values is not None and one.exposure is not None and counts(one.knows, record.role)
+        ]
+        kind = self.release_kind(planned)
+        wanted = [attack.label for attack in planned.suite if kind in attack.releases]
+        wanted += [one.attack for one in record.attempts]
+        settled = {attacker.name for attacker in attackers} | record.unfit.keys()
+        return verdicts.Evidence(
+            self._scorer(planned),
+            attackers,
+            len(np.unique(self._cohort.subjects)),
+            record.smallest_tolerance,
+            [label for label in dict.fromkeys(wanted) if label not in settled],
+            list(self._doubts(planned)),
+        )
+
+    def _doubts(self, planned: Evaluation) -> Iterator[str]:
+        target = planned.victims.target
+        if self._problems:
+            yield "a plugin could not be loaded, so the suite may be incomplete"
+        if not self._done(planned.inspection):
+            yield "the release could not be inspected"
+        elif target.kind != "membership" and (count := self._meta(planned.inspection)["unchanged"]):
+            yield f"{count} victims' images are released unchanged"
+        unknown = any(defense.trained_elsewhere for defense in planned.chain) or not planned.defended[0].learns()
+        if self._cohort.draws(target) and unknown:
+            yield "the defense was not trained here alone: say who trained it in a column called membership"
+
+    def _strongest(self, evidence: verdicts.Evidence) -> Strongest:
+        return evidence.scorer.strongest({attacker.name: attacker.values for attacker in evidence.attackers})
+
+    def _scorer(self, planned: Evaluation) -> Scorer:
+        return planned.victims.scorer(derive_seed(self._study.seed, "resample"))
+
+    def _done(self, step: Step) -> bool:
+        return self._executor.outcomes[step.key].done
+
+    def _meta(self, step: Step) -> dict[str, Any]:
+        return self._executor.result(step).meta if self._done(step) else {}
+
+
+def _assign(record: schema.Evaluation, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        setattr(record, name, value)

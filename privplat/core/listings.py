@@ -1,0 +1,55 @@
+"""Finds the dataset that a study names, and lists it."""
+
+from pathlib import Path
+
+from privplat.core.checks import check_listing
+from privplat.core.data import Listing
+from privplat.core.interfaces import Dataset
+from privplat.core.plugin import expanded
+from privplat.core.registry import Registry, of_type
+from privplat.core.study import Study
+from privplat.errors import InputError, PrivplatError, describe
+
+
+def load_listing(study: Study, registry: Registry) -> tuple[Dataset, Listing]:
+    dataset = _find(study.dataset, registry)
+    try:
+        listing = dataset.load()
+        check_listing(listing)
+    except PrivplatError as error:
+        raise InputError(f"dataset {dataset.name}: {error}") from None
+    except Exception as error:
+        raise InputError(f"dataset {dataset.name} could not be loaded: {describe(error)}") from error
+    return dataset, listing
+
+
+def _find(choice: object, registry: Registry) -> Dataset:
+    if isinstance(choice, Dataset):
+        return choice
+    text = str(choice)
+    classes = [cls for cls in registry.classes("dataset") if issubclass(cls, Dataset)]
+    path = expanded(text)
+    named = text.partition(":")[0].casefold() in {cls.name for cls in classes}
+    if text and path.exists():
+        for cls in sorted(classes, key=lambda cls: cls.fallback):
+            try:
+                recognised = cls.recognises(path)
+            except Exception as error:
+                registry.problems.append(f"dataset {cls.name} failed to look at {path}: {describe(error)}")
+                continue
+            if recognised:
+                return cls(path=path)
+        if not named:
+            layouts = [f"{cls.name} ({cls.about()})" for cls in classes if "recognises" in vars(cls)]
+            raise InputError(f"{path} is in no known layout:\n  " + "\n  ".join(layouts))
+    if not named and (len(path.parts) > 1 or path.suffix):
+        raise InputError(f"the dataset {path} does not exist")
+    return of_type([registry.one("dataset", text)], Dataset)[0]
+
+
+def display_name(dataset: Dataset) -> str:
+    path = dataset.parameters.get("path")
+    if not isinstance(path, Path):
+        return dataset.label
+    name = path.resolve().name
+    return dataset.name if name.casefold() == dataset.name else f"{dataset.name}:{name}"

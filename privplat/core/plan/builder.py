@@ -1,0 +1,60 @@
+"""What planning a defense and planning an attack have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from privplat.core import decoding, steps
+from privplat.core.cohort import Cohort
+from privplat.core.data import Array
+from privplat.core.graph import Hardware, Step
+from privplat.core.interfaces import Fittable, Model
+from privplat.core.keys import derive_seed
+from privplat.core.registry import Registry, of_type
+from privplat.core.sources import code_of
+
+
+class Builder:
+    def __init__(self, seed: int, cohort: Cohort, registry: Registry, hardware: Hardware) -> None:
+        self.seed, self.cohort, self.registry, self._hardware = seed, cohort, registry, hardware
+        self.originals = self.decode(cohort.size)
+
+    def decode(self, size: int) -> Step:
+        cohort = self.cohort
+        if cohort.images is None:
+            return Step(f"list {cohort.name}", decoding.nothing, {"count": len(cohort.files)})
+        return Step(
+            f"decode {cohort.name}" + ("" if size == cohort.size else f" at {size} px"),
+            decoding.decode,
+            {"sources": cohort.images, "size": size, "crop": cohort.crop},
+            keyed_by=[cohort.images_key, size, cohort.crop and code_of(cohort.crop)],
+        )
+
+    def step(self, label: str, function: Any, arguments: dict[str, Any], inputs: dict[str, Any], *seed: Any) -> Step:
+        return Step(label, function, arguments, inputs, derive_seed(self.seed, *seed), self._hardware)
+
+    def role(self, rows: Array, labels: Mapping[str, Array]) -> steps.Role:
+        """`labels` cover every row of the dataset."""
+        subjects = np.unique(self.cohort.subjects[rows], return_inverse=True)[1]
+        return steps.Role(rows, subjects, {name: column[rows] for name, column in labels.items()})
+
+    def models(self, wanted: Mapping[str, str | Model]) -> dict[str, Model]:
+        models = [self.registry.one("model", one) if isinstance(one, str) else one for one in wanted.values()]
+        return dict(zip(wanted, of_type(models, Model), strict=True))
+
+    def fit_models(self, models: Mapping[str, Model], role: steps.Role, source: Step) -> dict[str, Step | None]:
+        def fit(model: Model) -> Step:
+            arguments = {"model": model, "role": as_read_by(model, role)}
+            return self.step(f"fit {model.label}", steps.fit_model, arguments, {"source": source}, "model", role.rows)
+
+        return {name: fit(model) if model.learns() else None for name, model in models.items()}
+
+
+def failing(label: str, error: Exception) -> Step:
+    """Planning runs a plugin's own code, to ask what it needs. If that fails, this step stands for its work."""
+    return Step(label, steps.fail, {"error": error}, keyed_by=[label, repr(error)])
+
+
+def as_read_by(plugin: Fittable, role: steps.Role) -> steps.Role:
+    return role if plugin.reads_labels else steps.Role(role.rows, role.subjects, {})

@@ -1,0 +1,71 @@
+"""Plans the fitting and the releases of a chain of defenses."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from privplat.core import steps
+from privplat.core.data import Array
+from privplat.core.graph import Step
+from privplat.core.interfaces import Model, Stored
+from privplat.core.keys import derive_seed
+from privplat.core.plan.builder import Builder, as_read_by, failing
+from privplat.core.plan.parts import Defended
+from privplat.core.selection import Chain, chain_label
+from privplat.core.splits import Fold
+
+
+def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = False) -> list[Defended]:
+    """For each fold. The defender's own images are released only if `members_too`, since nothing else attacks them."""
+    try:
+        return [_defend(build, chain, number, fold, members_too) for number, fold in enumerate(folds)]
+    except Exception as error:
+        label = chain_label(chain)
+        return [Defended(label, [], [], build.originals, [failing(label, error)])] * len(folds)
+
+
+def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: bool) -> Defended:
+    cohort = build.cohort
+    labels = {target.name: cohort.labels[target.name] for target in cohort.hide + cohort.keep if target.kind == "label"}
+    role = replace(build.role(fold.fit, labels), hide=tuple(cohort.hide), keep=tuple(cohort.keep))
+    originals = build.decode(next(filter(None, (defense.input_size() for defense in chain)), cohort.size))
+    source, stages, states, releases = originals, [], [], []
+    by_fold = False
+    for position, defense in enumerate(chain):
+        name = chain_label(chain[: position + 1])
+        stage = steps.Stage(defense, build.models(defense.uses(role.hide, role.keep)), build.models(defense.features()))
+        models = build.fit_models(stage.uses, role, source)
+        feature_models = build.fit_models(stage.features, role, source)
+        features = {key: _apply(build, model, source, feature_models[key]) for key, model in stage.features.items()}
+        inputs = {"source": source, "models": models, "features": features}
+        fitted = None
+        if defense.learns():
+            arguments = {"stage": stage, "role": as_read_by(defense, role)}
+            label = f"fit {name}, fold {number + 1}"
+            fitted = build.step(label, steps.fit_defense, arguments, inputs, "fit", position, number)
+        # A release that owes nothing to the fold is made once, of every image.
+        by_fold = by_fold or any([fitted, *models.values(), *feature_models.values()])
+        rows: Array = np.arange(len(cohort.files))
+        if by_fold and position == len(chain) - 1 and not members_too:
+            rows = np.unique(np.concatenate([fold.hide.learn, fold.hide.score, fold.keep.learn, fold.keep.score]))
+        if isinstance(defense, Stored):
+            source = Step(f"read {name}", steps.ready_made, {"values": cohort.stored[defense.label].values})
+        else:
+            # Seeds that depend on the victims' own images are beyond an attacker who knows the study's seed.
+            noise = np.column_stack([np.full(len(rows), derive_seed(build.seed, "noise", position)), cohort.keys[rows]])
+            source = build.step(
+                f"release {name}" + (f", fold {number + 1}" if by_fold else ""),
+                steps.release,
+                {"stage": stage, "rows": rows, "noise": noise},
+                inputs | {"fitted": fitted},
+                *("release", position, number if by_fold else None, cohort.images_key),
+            )
+        stages.append(stage)
+        states.append({"fitted": fitted, "models": models, "features": feature_models})
+        releases.append(source)
+    return Defended(chain_label(chain), stages, states, originals, releases)
+
+
+def _apply(build: Builder, model: Model, source: Step, fitted: Step | None) -> Step:
+    inputs = {"source": source, "fitted": fitted}
+    return build.step(f"apply {model.label}", steps.apply_model, {"model": model}, inputs, "apply")

@@ -1,0 +1,26 @@
+"""The step that writes the truth into a release, as a control where there are no undefended images to be one."""
+
+import numpy as np
+
+from privplat.core.context import Context
+from privplat.core.data import Array
+from privplat.storage.artifacts import Artifact
+
+CLASS_SHIFT = 4
+"""The length of each class's shift, in standard deviations. A subject's is one deviation in every coordinate."""
+LEVELS = 16
+
+
+def plant(context: Context, truth: Array, of_subjects: bool, released: Artifact) -> Artifact:
+    """Shift each row by a random vector that its class, or its subject, shares. `truth` covers every dataset row."""
+    rows, values = released.arrays["rows"], released.arrays["values"]
+    names, index = np.unique(truth[rows], return_inverse=True)
+    codes = np.random.default_rng(context.seed).standard_normal((len(names), *values.shape[1:]), np.float32)
+    if values.ndim == 4:
+        planted = (values + LEVELS * codes[index]).clip(0, 255).astype(np.uint8)
+    else:
+        if not of_subjects:
+            codes *= CLASS_SHIFT / np.linalg.norm(codes, axis=1, keepdims=True)
+        spread = values.std(axis=0)
+        planted = values + np.where(spread > 0, spread, 1) * codes[index]
+    return Artifact({"rows": rows, "values": planted, "ok": released.arrays["ok"]})

@@ -1,0 +1,95 @@
+"""Scores from the floor (0) to perfect (1), as functions of the per-image values that the store keeps."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from privplat.core.statistics import Array, Estimate, intervals, resampled_sums
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A score that depends on its images through sums only, which makes it cheap to resample."""
+
+    terms: Callable[[Array], Array]
+    of_sums: Callable[[Array], Array]
+
+
+def _error_removed(sums: Array) -> Array:
+    error, floor = sums.T
+    return 1 - error / np.where(floor > 0, floor, np.nan)
+
+
+def _class_terms(values: Array) -> Array:
+    members = values[:, :1] == np.unique(values[:, 0])
+    return np.hstack([members, members * values[:, 1:]])
+
+
+def _balanced_accuracy(sums: Array) -> Array:
+    totals, hits = np.split(sums, 2, axis=1)
+    present = (totals > 0).sum(axis=1)
+    recalls = (hits / np.where(totals > 0, totals, 1)).sum(axis=1)
+    return (recalls - 1) / np.where(present > 1, present - 1, np.nan)
+
+
+_AUC = Rule(
+    lambda values: np.column_stack([values, np.ones(len(values))]),
+    lambda sums: np.clip(2 * sums[:, 0] / sums[:, 1] - 1, -1, 1),
+)
+
+RULES = {
+    "pixels": Rule(lambda values: values[:, :2], _error_removed),
+    "detail": Rule(lambda values: values[:, 2:], _error_removed),
+    "label": Rule(_class_terms, _balanced_accuracy),
+    "identity": _AUC,
+    "membership": _AUC,
+}
+"""For each kind of target, and for the fine detail of `pixels`."""
+
+
+@dataclass(frozen=True)
+class Strongest:
+    """All are None where no attack finished."""
+
+    attack: str | None = None
+    score: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores attackers, given as their per-image values, on one set of victims and the same resamples of them."""
+
+    kind: str
+    subjects: Array
+    worth: float
+    seed: int
+
+    def together(self, attackers: Sequence[Array]) -> list[Estimate]:
+        return intervals(self._draws(attackers), self.worth)
+
+    def strongest(self, attackers: Mapping[str, Array]) -> Strongest:
+        if not attackers:
+            return Strongest()
+        names = sorted(attackers)
+        bounds = np.array([[one.value, one.low, one.high] for one in self.together([attackers[n] for n in names])])
+        return Strongest(names[bounds[:, 0].argmax()], *bounds.max(axis=0).clip(0, 1).tolist())
+
+    def difference(self, first: Sequence[Array], second: Sequence[Array]) -> Estimate:
+        """The strongest of `first` less the strongest of `second`, which are chosen anew in each resample."""
+        ours, theirs = (
+            side.max(axis=1).clip(0, 1) for side in np.split(self._draws([*first, *second]), [len(first)], 1)
+        )
+        return intervals((ours - theirs)[:, None], self.worth)[0]
+
+    def _draws(self, attackers: Sequence[Array]) -> Array:
+        rule = RULES[self.kind]
+        sums = resampled_sums(np.hstack([rule.terms(values) for values in attackers]), self.subjects, self.seed)
+        return np.stack([rule.of_sums(part) for part in np.split(sums, len(attackers), axis=1)], axis=1)
+
+
+def counts(knows: str, role: str) -> bool:
+    """Whether an attack enters a score. A defense can satisfy its own model and still be useless to any other."""
+    return not (role == "keep" and knows == "own-model")

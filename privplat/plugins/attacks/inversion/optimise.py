@@ -1,0 +1,123 @@
+"""Inversion by gradient descent through an encoder whose weights are public."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from privplat import Attack, NotApplicable, Task
+from privplat.plugins.attacks.inversion.linear import LinearInverse
+from privplat.toolkit.backbones import outputs_of
+from privplat.toolkit.linear import Ridge, Scaler, subject_folds
+from privplat.toolkit.principal import principal_axes
+
+BATCH = 16
+COMPONENTS = 64
+MOMENTUM, STRIDE, LONGEST_STEP = 0.5, 0.5, 0.2
+PATIENCE = 8
+WORTHWHILE = 0.01  # The share of the held-out error that descent must remove.
+
+Function = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Moves images until their codes match the releases."""
+
+    mismatch: Callable[[Tensor, Tensor], Tensor]
+    shape: Function
+    """Turns a gradient into a direction: the prior on what the starting images lack."""
+    reach: float
+    """How far the starting images typically are from the truth."""
+
+    def __call__(self, images: Tensor, releases: Tensor) -> Iterator[Tensor]:
+        velocity = torch.zeros_like(images)
+        while True:
+            with torch.enable_grad():
+                loss = self.mismatch(images := images.detach().requires_grad_(), releases)
+                (gradient,) = torch.autograd.grad(loss.sum(), images)
+            direction = self.shape(gradient)
+            # Polyak's step, which would bring a linear loss to zero, needs no learning rate for each encoder.
+            step = STRIDE * loss.detach() / (gradient * direction).flatten(1).sum(1).clamp(min=1e-30)
+            step = step.minimum(LONGEST_STEP * self.reach / direction.flatten(1).norm(dim=1).clamp(min=1e-30))
+            velocity = MOMENTUM * velocity - step.view(-1, 1, 1, 1) * direction
+            yield (images := (images.detach() + velocity).clamp(0, 1))
+
+
+class Optimise(Attack):
+    """Gradient descent through a public encoder, from `linear`'s answer, while it helps on held-out subjects."""
+
+    name = "inversion"
+    variant = "optimise"
+    targets = ("pixels",)
+    releases = ("vectors",)
+
+    steps: PositiveInt = 100
+
+    def guess(self, task: Task) -> Tensor:
+        encode = _differentiable(task)
+        release, images, subjects = task.learn_release[:], task.learn.images[:], task.learn.subjects
+        masks = [torch.from_numpy(mask).to(images.device) for mask in subject_folds(subjects, 5, self.context.seed)]
+        linear = LinearInverse(release, images, subjects, self.context.seed)
+        starts = torch.cat([linear(batch).clamp(0, 1) for batch in task.victims.batches()])
+        if not masks:
+            return starts
+
+        rest, held = ~masks[0], torch.from_numpy(np.random.permutation(masks[0].nonzero().cpu()[:, 0].numpy())[:BATCH])
+        trial = LinearInverse(release[rest], images[rest], subjects[rest.cpu().numpy()], self.context.seed)
+        held_starts = trial(release[held]).clamp(0, 1)
+        mismatch = _mismatch(encode, outputs_of(encode, task.learn.images), release, masks)
+        reach = (held_starts - images[held]).flatten(1).norm(dim=1).mean().item()
+        axes, spread = principal_axes((images[rest] - trial(release[rest])).flatten(1), COMPONENTS)
+
+        def like_the_errors(gradient: Tensor) -> Tensor:
+            return ((gradient.flatten(1) @ axes * spread**2) @ axes.T).view_as(gradient)
+
+        best, plan = (1 - WORTHWHILE) * (held_starts - images[held]).square().mean().item(), None
+        for shape in (like_the_errors, torch.clone):
+            descent, errors = Descent(mismatch, shape, reach), []
+            for guess in islice(descent(held_starts, release[held]), self.steps):
+                errors.append((guess - images[held]).square().mean().item())
+                self.context.record("held-out mse", errors[-1])
+                if len(errors) > PATIENCE and min(errors) > (1 - WORTHWHILE) * min(errors[:-PATIENCE]):
+                    break
+            if min(errors) < best:
+                best, plan = min(errors), (descent, int(np.argmin(errors)))
+        if plan is None:
+            return starts
+        descent, last = plan
+        batches = list(zip(starts.split(BATCH), task.victims[:].split(BATCH), strict=True))
+        return torch.cat([next(islice(descent(*batch), last, None)) for batch in self.context.track(batches)])
+
+
+def _differentiable(task: Task) -> Function:
+    if (encode := task.public().get("encoder")) is None:
+        raise NotApplicable
+    images = task.learn.images[:2]
+    with torch.no_grad():
+        encode(images)  # An encoder that is simply broken must fail the step, not skip it.
+    try:
+        with torch.enable_grad():
+            torch.autograd.grad(encode(images.requires_grad_()).sum(), images)
+    except (RuntimeError, TypeError):
+        raise NotApplicable("the encoder gives no gradients. A torch.export file of it would") from None
+    return lambda batch: encode(batch).flatten(1)
+
+
+def _mismatch(
+    encode: Function, codes: Tensor, release: Tensor, masks: list[Tensor]
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """The squared distance from an image's release to a wanted one. What follows the encoder is learned, as linear."""
+    scale, scale_codes = Scaler(release), Scaler(codes)
+    same = codes.shape == release.shape and torch.allclose(scale(codes), scale(release), atol=1e-2)
+    onward = None if same else Ridge(scale_codes(codes), scale(release), masks)
+
+    def mismatch(images: Tensor, wanted: Tensor) -> Tensor:
+        reached = scale(encode(images)) if onward is None else onward(scale_codes(encode(images)))
+        return (reached - scale(wanted)).square().sum(1).float()
+
+    return mismatch

@@ -1,0 +1,122 @@
+"""Was this person in the defender's training data? The attacker holds their photos, and the releases of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from privplat import Attack, NotApplicable, Rows, Task, hookimpl
+from privplat.plugins.attacks.inversion.linear import LinearInverse
+from privplat.toolkit.classifiers import GridSearched
+from privplat.toolkit.filters import resized
+from privplat.toolkit.linear import Scaler, group_means, subject_folds
+from privplat.toolkit.principal import principal_axes
+
+SIDE = 32
+COMPONENTS, MOST_COMPONENTS = 64, 512
+_TINY = 1e-12
+
+
+def _lengths(rows: Tensor) -> Tensor:
+    return (rows.flatten(1).double().square().mean(1) + _TINY).log()
+
+
+class Threshold(Attack):
+    """One fixed sign of having been trained on: a release that is close to its image, or a long vector."""
+
+    name = "membership"
+    variant = "threshold"
+    targets = ("membership",)
+    knows = "naive"
+    specialist = True
+    pools = True
+
+    def guess(self, task: Task) -> Tensor:
+        assert task.suspects is not None and task.pseudonyms is not None
+        own, victims = (
+            _lengths(releases[:] - images[:] if releases.kind == "images" else releases[:])
+            for releases, images in ((task.learn_release, task.learn.images), (task.victims, task.suspects))
+        )
+        members = own.new_tensor(task.learn.labels["membership"])
+        sign = (own @ (members - members.mean())).sign()
+        return F.pad(sign * group_means(victims, task.pseudonyms)[:, None], (1, 0))
+
+
+class Learned(GridSearched):
+    """A classifier of known members and non-members, on the release and on how well it fits its image."""
+
+    name = "membership"
+    variant = "learned"
+    targets = ("membership",)
+    releases = ("images", "vectors")
+    pools = True
+    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"model": [1, 100, "forest"], "with_release": [False, True]}
+
+    def features(self, task: Task) -> tuple[Tensor, Tensor]:
+        """The signals and then the release's principal components, each averaged over a person."""
+        assert task.suspects is not None and task.pseudonyms is not None
+        count = len(task.learn_release)
+        releases = torch.cat([task.learn_release[:], task.victims[:]])
+        scaled = Scaler(releases[:count])(releases)
+        axes, spread = principal_axes(scaled[:count], MOST_COMPONENTS if releases.ndim == 2 else COMPONENTS)
+        components = scaled @ axes
+        signals = [_lengths(scaled), _lengths(components / (spread + _TINY)), releases.flatten(1).amax(1).double()]
+        with suppress(NotApplicable):  # A table may have no images.
+            signals += self._fit_to_images(task, releases, (task.learn.images, task.suspects))
+        self._signals = len(signals)
+        columns = torch.column_stack([*signals, components])
+        own, victims = group_means(columns[:count], task.learn.subjects), group_means(columns[count:], task.pseudonyms)
+        scale = Scaler(own)
+        return scale(own), scale(victims)
+
+    def transform(
+        self, settings: dict[str, Any], features: NDArray[Any], labels: NDArray[Any]
+    ) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        return lambda rows: rows if settings["with_release"] else rows[:, : self._signals]
+
+    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
+        if settings["model"] == "forest":
+            return RandomForestClassifier(200 if final else 50, min_samples_leaf=3, random_state=self.context.seed)
+        return LogisticRegression(C=settings["model"] / features, max_iter=200)
+
+    def _fit_to_images(self, task: Task, releases: Tensor, originals: Sequence[Rows]) -> list[Tensor]:
+        """How well each release gives back its image and keeps still when that moves, and how hard the image is."""
+        images = torch.cat(
+            [resized(batch, min(SIDE, batch.shape[-1])) for rows in originals for batch in rows.batches()]
+        )
+        small = releases if releases.ndim == 2 else resized(releases, images.shape[-1])
+        subjects, count = task.learn.subjects, len(task.learn_release)
+        restored, typical = torch.zeros_like(images), torch.zeros_like(images)
+        masks = subject_folds(subjects, 2, self.context.seed)
+        # Each row is judged by one model that never saw it, so the attacker's rows look like the victims'.
+        for number, held in enumerate(masks):
+            learn = np.flatnonzero(~held)
+            judged = np.concatenate([np.flatnonzero(held), count + np.arange(number, len(task.victims), len(masks))])
+            restored[judged] = LinearInverse(small[learn], images[learn], subjects[learn], self.context.seed)(
+                small[judged]
+            )
+            mean = images[learn].mean(0)
+            axes, _ = principal_axes((images[learn] - mean).flatten(1), COMPONENTS)
+            typical[judged] = mean + ((images[judged] - mean).flatten(1) @ axes @ axes.T).view(-1, *mean.shape)
+        signals = [_lengths(images - guess) for guess in (restored, typical, images[:count].mean(0))]
+        if releases.ndim == 4:
+            signals.append(_lengths(releases - torch.cat([rows[:] for rows in originals])))
+        try:
+            moved = torch.cat(
+                [task.query(batch.roll((1, 1), (2, 3))) for rows in originals for batch in rows.batches()]
+            )
+        except NotApplicable:  # Stored vectors.
+            return signals
+        return [*signals, _lengths(moved - releases)]
+
+
+@hookimpl
+def privplat_attacks() -> list[type[Attack]]:
+    return [Threshold, Learned]

@@ -1,0 +1,51 @@
+"""The naive attackers of vectors. They know the encoder's clean vectors, and nothing of what a chain does next."""
+
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+from torch import Tensor
+
+from privplat import Attack, Rows, Task, hookimpl
+from privplat.plugins.attacks.attribute import Logistic
+from privplat.plugins.attacks.inversion.linear import Linear
+from privplat.toolkit.matching import Matcher
+
+
+class Plain(Attack):
+    variant = "plain"
+    releases: ClassVar[tuple[str, ...]] = ("vectors",)
+    knows = "naive"
+    utility = False
+
+
+def _undefended(task: Task) -> Task:
+    assert task.learn_plain is not None
+    return replace(task, learn_release=task.learn_plain)
+
+
+class PlainLabel(Plain, Logistic):
+    """Logistic regression, learned on the vectors as they were before the rest of the chain."""
+
+    def guess(self, task: Task) -> Tensor:
+        return Logistic.guess(self, _undefended(task))
+
+
+class PlainPixels(Plain, Linear):
+    """Ridge regression, learned on the vectors as they were before the rest of the chain."""
+
+    def guess(self, task: Task) -> Tensor:
+        return Linear.guess(self, _undefended(task))
+
+
+class PlainIdentity(Plain, Matcher):
+    """The cosine of released vectors as they are."""
+
+    gallery: Literal["released"] = "released"
+
+    def embed(self, rows: Rows) -> Tensor:
+        return rows[:].double()
+
+
+@hookimpl
+def privplat_attacks() -> list[type[Attack]]:
+    return [PlainLabel, PlainPixels, PlainIdentity]

@@ -1,0 +1,104 @@
+"""Attackers who know which releases are of one person, as a pseudonym tells, and pool them to average noise away."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from privplat import Attack, NotApplicable, Task, hookimpl
+from privplat.plugins.attacks.inversion.linear import LinearInverse
+from privplat.toolkit.linear import group_means
+
+Classifiers = Literal["all", "linear", "mlp", "informed"]
+Matchers = Literal["all", "learned", "informed"]
+
+SHARES = (0.5, 1)
+
+
+class Pooling(Attack):
+    variant = "pooled"
+    pools = True
+    utility = False
+
+    def groups(self, task: Task) -> NDArray[Any]:
+        if task.pseudonyms is None or np.bincount(task.pseudonyms).max() < 2:
+            raise NotApplicable
+        return task.pseudonyms
+
+
+class PooledLabel(Pooling):
+    """A classifier's evidence, added up over a person's releases as far as one person's labels agree."""
+
+    name = "attribute"
+    targets = ("label",)
+
+    of: Classifiers = "all"
+
+    def expand(self) -> Sequence[Self]:
+        sources = get_args(Classifiers)[1:] if self.of == "all" else [self.of]
+        return [type(self)(**self.parameters | {"of": source}) for source in sources]
+
+    def builds_on(self) -> Mapping[str, str]:
+        return {"alone": f"attribute:{self.of}"}
+
+    def guess(self, task: Task) -> Tensor:
+        groups = self.groups(task)
+        evidence = task.earlier["alone"][:].clamp(min=1e-9).log()
+        others = group_means(evidence, groups) * evidence.new_tensor(np.bincount(groups)[groups, None]) - evidence
+        pooled = evidence + _agreement(task.learn.labels[task.target.name], task.learn.subjects) * others
+        return pooled.log_softmax(1)
+
+
+class PooledIdentity(Pooling):
+    """A matcher's similarities, averaged over all probes of one person."""
+
+    name = "matcher"
+    targets = ("identity",)
+
+    of: Matchers = "all"
+
+    def expand(self) -> Sequence[Self]:
+        sources = get_args(Matchers)[1:] if self.of == "all" else [self.of]
+        return [type(self)(**self.parameters | {"of": source}) for source in sources]
+
+    def builds_on(self) -> Mapping[str, str]:
+        return {"alone": f"matcher:{self.of},gallery=released"}
+
+    def released_gallery(self) -> bool:
+        return True
+
+    def guess(self, task: Task) -> Tensor:
+        return group_means(task.earlier["alone"][:], self.groups(task))
+
+
+class PooledPixels(Pooling):
+    """Ridge regression from a release that is blended with the mean of its person's releases."""
+
+    name = "inversion"
+    targets = ("pixels",)
+
+    def guess(self, task: Task) -> Tensor:
+        groups, subjects = self.groups(task), task.learn.subjects
+        own, victims, images = task.learn_release[:], task.victims[:], task.learn.images[:]
+        blends = ((share, own.lerp(group_means(own, subjects), share)) for share in SHARES)
+        fits = ((share, LinearInverse(blend, images, subjects, self.context.seed)) for share, blend in blends)
+        share, inverse = min(fits, key=lambda fit: fit[1].ridge.error)
+        blended = victims.lerp(group_means(victims, groups), share)
+        return torch.cat([inverse(batch).clamp(0, 1) for batch in blended.split(128)])
+
+
+def _agreement(labels: NDArray[Any], subjects: NDArray[Any]) -> float:
+    """How often two images of one person share their label: 0 by chance, 1 always, and below 0 for left and right."""
+    counts = np.zeros((subjects.max() + 1, labels.max() + 1))
+    np.add.at(counts, (subjects, labels), 1)
+    sizes = counts.sum(axis=1)
+    pairs, chance = (sizes * (sizes - 1)).sum(), ((counts.sum(axis=0) / len(labels)) ** 2).sum()
+    return float(((counts * (counts - 1)).sum() / pairs - chance) / (1 - chance)) if pairs and chance < 1 else 1.0
+
+
+@hookimpl
+def privplat_attacks() -> list[type[Attack]]:
+    return [PooledLabel, PooledIdentity, PooledPixels]

@@ -1,0 +1,47 @@
+"""The filters that people use by default. `inversion` and the informed attackers see through mild ones."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from privplat import Defense, hookimpl
+from privplat.toolkit import filters
+
+
+class Blur(Defense):
+    """A Gaussian blur, with sigma in pixels."""
+
+    name = "blur"
+
+    sigma: PositiveFloat = 4.0
+
+    def release(self, images: Tensor) -> Tensor:
+        return filters.blur(images, self.sigma)
+
+
+class Pixelate(Defense):
+    """Replace each square block of pixels by its mean."""
+
+    name = "pixelate"
+
+    block: PositiveInt = 8
+
+    def release(self, images: Tensor) -> Tensor:
+        return filters.enlarged(filters.block_means(images, self.block), self.block, images)
+
+
+class Jpeg(Defense):
+    """Save as a JPEG of low quality."""
+
+    name = "jpeg"
+
+    quality: Annotated[int, Field(ge=1, le=100)] = 10
+
+    def release(self, images: Tensor) -> Tensor:
+        return filters.jpeg(images, self.quality)
+
+
+@hookimpl
+def privplat_defenses() -> list[type[Defense]]:
+    return [Blur, Pixelate, Jpeg]

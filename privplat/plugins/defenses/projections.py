@@ -1,0 +1,53 @@
+"""Linear maps to fewer dimensions, from pixels or from an encoder's vectors. `inversion:linear` undoes most of one."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from privplat import Defense, Examples, hookimpl
+from privplat.toolkit.principal import principal_axes
+
+
+class Projection(Defense):
+    accepts = ("images", "vectors")
+    reads_labels = False
+
+    dims: Annotated[int, Field(ge=1, le=4096)] = 64
+
+    _centre: Tensor
+    _axes: Tensor
+
+    def release(self, images: Tensor) -> Tensor:
+        return (images - self._centre).flatten(1) @ self._axes
+
+    def public(self) -> Mapping[str, Any]:
+        return {"encoder": self.release} if self._centre.ndim == 3 else {}
+
+
+class Pca(Projection):
+    """The first principal components of the defender's data, or as many as it has."""
+
+    name = "pca"
+
+    def fit(self, data: Examples) -> None:
+        values = data.images[:]
+        self._centre = values.mean(0)
+        self._axes, _ = principal_axes((values - self._centre).flatten(1), self.dims)
+
+
+class RandomProjection(Projection):
+    """A fixed Gaussian matrix, scaled to keep distances (Johnson and Lindenstrauss)."""
+
+    name = "random-projection"
+
+    def fit(self, data: Examples) -> None:
+        self._centre = torch.zeros_like(data.images[0])
+        self._axes = torch.randn(self._centre.numel(), self.dims) / self.dims**0.5
+
+
+@hookimpl
+def privplat_defenses() -> list[type[Defense]]:
+    return [Pca, RandomProjection]
