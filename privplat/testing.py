@@ -23,7 +23,13 @@ from privplat.errors import ContractError, InputError
 
 P = TypeVar("P", bound=Plugin)
 
-_STUDY: dict[str, Any] = {"dataset": "phantom:subjects=15", "size": 32, "folds": 1, "device": "cpu", "progress": False}
+_STUDY: dict[str, Any] = {
+    "dataset": "phantom:subjects=30,photos=2",
+    "size": 32,
+    "folds": 1,
+    "device": "cpu",
+    "progress": False,
+}
 _TARGETS = {"pixels": "pixels", "label": "eye", "identity": "identity", "membership": "membership"}
 
 
@@ -92,6 +98,7 @@ class _Probe(Attack):
 
     name = "probe"
     targets = ("pixels", "label", "identity", "membership")
+    specialist = True
 
     def guess(self, task: Task) -> Tensor:
         images = task.learn.images[:8]

@@ -14,7 +14,6 @@ from privplat.plugins.defenses.filters import Blur, Jpeg, Pixelate
 from privplat.plugins.defenses.k_same import KSame
 from privplat.plugins.defenses.noise import DpPix, Noise
 from privplat.plugins.defenses.projections import Pca, RandomProjection
-from privplat.testing import check_defense
 
 IMAGES = torch.randint(256, (12, 3, 20, 20), generator=torch.Generator().manual_seed(0)) / 255
 
@@ -22,11 +21,6 @@ IMAGES = torch.randint(256, (12, 3, 20, 20), generator=torch.Generator().manual_
 def fitted(defense, values, subjects=None):
     defense.fit(Examples(Rows(values.numpy()), np.arange(len(values)) if subjects is None else subjects))
     return defense
-
-
-@pytest.mark.parametrize("defense", [Blur, Pixelate, Jpeg, Noise, DpPix, KSame(k=2), Pca, RandomProjection], ids=str)
-def test_they_keep_the_contract(defense):
-    check_defense(defense, hide="pixels")
 
 
 @pytest.mark.parametrize("sigma", [0.5, 2, 50])

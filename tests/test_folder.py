@@ -124,7 +124,6 @@ def test_a_limit_takes_whole_subjects_at_random(table):
     [
         ({"hide": "tones"}, "Did you mean 'tone'"),
         ({"keep": "Tone"}, "both hidden and kept"),
-        ({"hide": "membership"}, "no attack on membership"),
     ],
 )
 def test_unusable_targets_are_refused(table, options, message):

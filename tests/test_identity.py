@@ -119,7 +119,7 @@ def test_a_probe_never_meets_its_own_image_and_people_with_one_are_distractors()
     tasks = []
 
     class Spy(Attack):
-        name, targets = "spy", ("identity",)
+        name, targets, specialist = "spy", ("identity",), True
 
         def guess(self, task):
             tasks.append(task)
@@ -138,7 +138,9 @@ def test_a_probe_never_meets_its_own_image_and_people_with_one_are_distractors()
 
 
 def test_cosine_links_vectors_and_finds_nothing_in_noise():
-    report = evaluate(dataset=People(), defense=["thumb", "static", "constant"], attack="matcher", hide="identity")
+    report = evaluate(
+        dataset=People(), defense=["thumb", "static", "constant"], attack="matcher:cosine", hide="identity"
+    )
     linked, *blank = report.summary
     assert [one["attack"] for one in linked["attackers"]] == [
         f"matcher:cosine,gallery={g}" for g in ("original", "released")
@@ -188,7 +190,7 @@ def test_distractors_and_one_much_photographed_person_do_not_pass_for_many_subje
 
     report = evaluate(dataset=Celebrity(), defense="thumb", attack="matcher:cosine,gallery=released", hide="identity")
     assert sum(row(report.results, metric="histogram")["table"]["groups"]["genuine"]) == 20 + 8
-    assert any("rests on about 2 subjects" in flag for flag in report.summary[0]["flags"])
+    assert any("rests on about 2," in flag for flag in report.summary[0]["flags"])
 
 
 def test_fixed_pairs_are_all_scored_and_keep_people_in_one_role():
@@ -203,7 +205,12 @@ def test_fixed_pairs_are_all_scored_and_keep_people_in_one_role():
 
 def test_a_trained_matcher_links_retinas():
     (summary,) = evaluate(
-        dataset="phantom", defense="none", attack="matcher", hide="identity", size=48, folds=1
+        dataset="phantom",
+        defense="none",
+        attack=["matcher:trained", "matcher:informed"],
+        hide="identity",
+        size=48,
+        folds=1,
     ).summary
     assert {one["attack"].partition(",")[0] for one in summary["attackers"]} == {"matcher:trained", "matcher:informed"}
     assert min(one["low"] for one in summary["attackers"]) > 0.3

@@ -52,7 +52,7 @@ def test_the_wheel_runs_the_main_job_and_finds_the_installed_example(scripts, re
     install(scripts, next(Path("wheels").glob("*.whl")))
     output = json.loads(call(scripts / "privplat", *MAIN_JOB))
     pixels, _, grade = output["summary"]
-    assert (pixels["verdict"], pixels["demo"], len(pixels["attackers"]), grade["target"]) == ("leak", True, 4, "grade")
+    assert (pixels["verdict"], pixels["demo"], len(pixels["attackers"]), grade["target"]) == ("leak", True, 7, "grade")
     assert not Path("no-models").exists()
     assert json.loads(call(scripts / "privplat", "results", "--json"))["results"] == output["results"]
 

@@ -211,10 +211,11 @@ def test_on_real_faces_the_own_model_is_fooled_and_the_other_attackers_are_not(r
         "hide": "gender",
         "keep": "pixels",
     }
-    report = evaluate(defense="k-attribute", attack=["attribute", "as-is"], **study)
+    attacks = [f"attribute:{name}" for name in ("own-model", "naive", "recalibrated", "informed", "purified-own-model")]
+    report = evaluate(defense="k-attribute", attack=[*attacks, "as-is"], **study)
     gender = row(report.summary, target="gender")
     scores = {one["attack"].removeprefix("attribute:"): one["score"] for one in gender["attackers"]}
     assert scores.keys() >= {"naive", "informed", "recalibrated,of=naive"}
     assert gender["failed_images"] <= 3 and scores["own-model"] < -0.1
-    assert gender["verdict"] == "leak" and scores["naive"] > 0.1
+    assert gender["verdict"] == "leak" and min(scores["naive"], scores["purified-own-model"]) > 0.1
     assert row(report.results, attack="as-is", metric="ssim")["value"] > 0.98

@@ -7,6 +7,7 @@ from skimage import metrics as skimage_metrics
 from sklearn import metrics as sklearn_metrics
 
 from privplat import Target
+from privplat.core.scores import RULES
 from privplat.core.targets import TARGET_KINDS
 from privplat.plugins.datasets.phantom import photograph
 from privplat.plugins.metrics.images import Mse, Psnr, Ssim
@@ -73,10 +74,9 @@ def test_confusion_agrees_with_scikit_learn(rows):
 @given(labelled.filter(lambda rows: len({truth for truth, *_ in rows}) > 1))
 def test_the_label_score_is_adjusted_balanced_accuracy(rows):
     truth, guess, _ = np.array(rows).T
-    kind = TARGET_KINDS["label"]
-    values = kind.values(torch.eye(5)[guess], None, torch.tensor(truth)).numpy()
+    values, _ = TARGET_KINDS["label"].assess(torch.eye(5)[guess], None, torch.tensor(truth), np.arange(len(rows)))
     expected = sklearn_metrics.balanced_accuracy_score(truth, guess, adjusted=True)
-    assert kind.score(values, np.ones((1, len(rows))))[0] == pytest.approx(expected)
+    assert RULES["label"].of_sums(RULES["label"].terms(values).sum(0)[None])[0] == pytest.approx(expected)
 
 
 def test_no_blind_strategy_beats_a_label_floor_and_one_reaches_it():

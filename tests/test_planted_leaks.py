@@ -3,10 +3,12 @@
 import pytest
 from conftest import evaluate, row
 
+CLASSIFIERS = [f"attribute:{name}" for name in ("svm", "forest", "xgboost", "linear")]
+
 
 @pytest.mark.parametrize("defense", ["constant", "constant:vectors=false", "static", "static:vectors=false"])
-def test_a_release_that_says_nothing_scores_nothing_and_is_never_called_safe(defense):
-    attacks = ["inversion", "attribute:linear"] if "false" in defense else None  # Leaves out the slow networks.
+def test_a_release_that_says_nothing_scores_nothing_and_a_few_victims_rule_nothing_out(defense):
+    attacks = ["inversion", "attribute:linear"] if "false" in defense else ["inversion", *CLASSIFIERS]
     report = evaluate(dataset="tones", defense=defense, attack=attacks, hide=["pixels", "tone"], folds=1, max_leak=0.05)
     assert not report.failures
     assert row(report.summary, target="pixels")["score"] < 0.05
@@ -18,7 +20,7 @@ def test_every_inversion_finds_an_undefended_image():
     (summary,) = evaluate(dataset="tones", defense="none", attack="inversion", folds=1).summary
     scores = {one["attack"]: one["score"] for one in summary["attackers"]}
     assert min(scores.pop(f"inversion:{name}") for name in ("decoder", "linear", "strong")) > 0.999
-    assert scores.pop("inversion:nearest") > 0.9 and not scores
+    assert min(scores.values()) > 0.9
     assert summary["verdict"] == "leak"
 
 
@@ -29,14 +31,22 @@ def test_linear_undoes_a_change_of_colours_exactly():
 
 
 def test_a_leak_in_a_faint_coordinate_is_found():
-    report = evaluate(dataset="tones", defense="faint", hide=["pixels", "tone"], folds=1)
+    report = evaluate(
+        dataset="tones", defense="faint", attack=["inversion", *CLASSIFIERS], hide=["pixels", "tone"], folds=1
+    )
     scores = {one["attack"]: one["score"] for summary in report.summary for one in summary["attackers"]}
-    assert len(scores) == 8
+    assert len(scores) == 9
     assert min(scores.values()) > 0.8, scores
 
 
 def test_a_leak_that_no_linear_attacker_sees_is_found_by_the_others():
-    report = evaluate(dataset="tones:subjects=300", defense="product", hide=["pixels", "tone"], folds=1)
+    report = evaluate(
+        dataset="tones:subjects=300",
+        defense="product",
+        attack=["inversion", *CLASSIFIERS],
+        hide=["pixels", "tone"],
+        folds=1,
+    )
     scores = {one["attack"]: one["score"] for summary in report.summary for one in summary["attackers"]}
     assert scores["inversion:linear"] < 0.05
     assert min(scores[name] for name in ("inversion:strong", "attribute:svm", "attribute:forest")) > 0.9
@@ -44,8 +54,8 @@ def test_a_leak_that_no_linear_attacker_sees_is_found_by_the_others():
 
 
 def test_a_rare_label_is_found_although_the_majority_guess_is_accurate():
-    report = evaluate(dataset="tones:subjects=300,every=20", defense="thumb", attack="attribute", hide="tone", folds=1)
-    assert report.summary[0]["score"] == 1
+    report = evaluate(dataset="tones:subjects=300,every=20", defense="thumb", attack=CLASSIFIERS, hide="tone", folds=1)
+    assert (report.summary[0]["score"], report.summary[0]["verdict"]) == (1, "leak")
     assert min(one["score"] for one in report.summary[0]["attackers"]) > 0.8
     assert row(report.results, attack="attribute:svm", metric="accuracy")["floor"] > 0.9
 
@@ -56,7 +66,7 @@ def test_a_label_that_no_image_shows_is_not_found_by_memorising():
 
 
 def test_a_class_missing_from_a_fold_is_flagged_and_no_crash():
-    report = evaluate(dataset="tones:subjects=30", defense="thumb", attack="attribute", hide="rare")
+    report = evaluate(dataset="tones:subjects=30", defense="thumb", attack=CLASSIFIERS, hide="rare")
     assert not report.failures
     assert len(report.summary[0]["attackers"]) == 4
     assert report.summary[0]["score"] == pytest.approx(0.5, abs=0.1)  # Two classes of three can be read.

@@ -42,6 +42,7 @@ class BadGuess(Attack):
 class Spy(Attack):
     name = "spy"
     targets = ("pixels", "label")
+    specialist = True
     tasks: ClassVar[list] = []
 
     def guess(self, task):
@@ -237,7 +238,7 @@ def test_each_colour_conversion_and_each_fit_is_shared_by_all_cells():
     assert sum(label.startswith("decode") for label in labels) == 1
 
 
-def test_kept_targets_are_measured_even_where_the_named_attack_does_not_fit():
+def test_kept_targets_are_measured_even_where_the_named_attack_does_not_fit(brief_training):
     report = evaluate(
         dataset="tones", defense=["none", "thumb"], attack="attribute:svm", hide="coin", keep="tone", folds=1
     )

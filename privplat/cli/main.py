@@ -151,7 +151,7 @@ def reproduce(
     epochs: Annotated[int | None, Option(metavar="N", help="Train the defense for N epochs, for a trial.")] = None,
     keep: Annotated[str | None, Option(metavar="T", help="colorspace: the label. Default: the dataset's.")] = None,
     matcher: Annotated[
-        list[str] | None, Option(metavar="A", help="k-attribute: the judges of identity. Default: the matcher family.")
+        list[str] | None, Option(metavar="A", help="k-attribute: the judges of identity. Default: facenet and trained.")
     ] = None,
     seed: Seed = None,
     device: Device = None,

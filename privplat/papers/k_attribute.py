@@ -13,6 +13,7 @@ from privplat.papers.sections import Reproduction, Section
 THREE = ("Male", "Smiling", "Attractive")
 UNDEFENDED_ATTACKS = (tables.OWN_MODEL, "attribute:naive", "as-is")
 FURTHER_ATTACKS = ("attribute:recalibrated", "attribute:informed")
+MATCHERS = ("matcher:facenet", "matcher:trained")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ EXPERIMENTS = {
 }
 
 
-def reproduce(*, matcher: Sequence[str] = ("matcher",), epochs: int | None = None, **options: Any) -> Reproduction:
+def reproduce(*, matcher: Sequence[str] = MATCHERS, epochs: int | None = None, **options: Any) -> Reproduction:
     """Run the dataset's part of the paper. `options` are those of `privplat.run`."""
     dataset = api.describe_dataset(**options)
     if dataset["kind"] not in EXPERIMENTS:
