@@ -123,7 +123,7 @@ def study(world, count, attackers, seed, population=None):
             parts.append(assessed(world, attacker, side, release, pixels, subjects))
             scores.append(population.score(attacker, pixels[own].mean(axis=0)) if population else 0)
         values, contests = zip(*parts, strict=True)
-        exposed = exposure(list(zip(*contests, strict=True)))
+        exposed = exposure(world.kind, list(zip(*contests, strict=True)))
         found.append(verdicts.Attacker(str(number), "informed", np.concatenate(values), exposed, control=1.0))
         true.append(np.mean(scores))
     victims = pooled_victims(target, sides, cohort)
@@ -157,11 +157,15 @@ def false_alarms(studies):
 
 
 def power(studies):
-    outcomes = []
-    for seed in range(studies):
-        evidence, _ = study(World("label", 0), 10_000, 10, seed)
-        outcomes.append(verdicts.judge(evidence, strongest(evidence), verdicts.DEFAULT_TOLERANCE).verdict)
-    print(f"no leak, 10,000 subjects, 10 attackers: none-found {outcomes.count('none-found') / studies:.1%}")
+    for world, count in (
+        (World("label", 0), studies),
+        (World("membership", 0), studies // 10),
+        (World("label", 0, 0.1), studies // 10),
+    ):
+        runs = (study(world, 10_000, 10, seed)[0] for seed in range(count))
+        outcomes = [verdicts.judge(one, strongest(one), verdicts.DEFAULT_TOLERANCE).verdict for one in runs]
+        share = outcomes.count("none-found") / count
+        print(f"{world}, 10,000 subjects, 10 attackers, {count} studies: none-found {share:.1%}", flush=True)
 
 
 def main():

@@ -71,9 +71,20 @@ def compare(first: str, second: str, store: str | Path | None = None) -> pd.Data
 
 def differences(first: str, second: str, store: str | Path | None = None) -> list[dict[str, Any]]:
     """`compare`, with the result as plain lists and dicts."""
-    from privplat.core import comparison
+    from privplat.core.spec import spells
+    from privplat.errors import unknown
+    from privplat.storage import comparison
+    from privplat.storage.store import Store
 
-    return comparison.compare(first, second, store)
+    with Store(store) as opened, opened.session() as session:
+        known = comparison.defenses(session)
+
+        def label(typed: str) -> str:
+            for found in [typed] if typed in known else (name for name in known if spells(typed, name, known[name])):
+                return found
+            raise unknown("stored defense", typed, known)
+
+        return comparison.differences(session, label(first), label(second))
 
 
 def describe_dataset(**options: Any) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from sklearn import metrics
 
 from privplat import Attack, Dataset, InputError, Listing, NotApplicable, Target
 from privplat.core.pairs import gallery_lineup
-from privplat.core.statistics import estimate
 from privplat.plugins.metrics.histogram import Histogram
 from privplat.plugins.metrics.identity import Auc, Cmc, Eer, Rank1, Roc, Tar
+from privplat.scoring.statistics import estimate
 from privplat.toolkit.matching import Matcher
 
 IDENTITY = Target("identity", "identity")

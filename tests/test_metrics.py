@@ -7,11 +7,11 @@ from skimage import metrics as skimage_metrics
 from sklearn import metrics as sklearn_metrics
 
 from privplat import Target
-from privplat.core.scores import RULES
 from privplat.core.targets import TARGET_KINDS
 from privplat.plugins.datasets.phantom import photograph
 from privplat.plugins.metrics.images import Mse, Psnr, Ssim
 from privplat.plugins.metrics.labels import Accuracy, BalancedAccuracy, Confusion, MacroF1
+from privplat.scoring.scores import RULES
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 

@@ -15,6 +15,7 @@ from privplat import Attack, InputError, Vectors
 from privplat.core.images import letterbox, read_image
 from privplat.core.joining import join
 from privplat.plugins.defenses.embeddings import Embeddings
+from privplat.toolkit.programs import joined
 
 
 def released(defense, **options):
@@ -147,7 +148,37 @@ def test_vectors_read_the_same_however_they_were_saved(name):
     SAVED[name](name)
     vectors = Embeddings(file=name).read()
     assert np.array_equal(join(vectors, FILES[::-1], "e").values, VALUES[::-1].astype(np.float32))
-    assert bool(vectors.notes) == (name == "labelled.csv")
+    assert not join(vectors, FILES, "e", ["Grade"]).doubts
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "doubt"),
+    [
+        ("e.npz", lambda path: np.savez(path, files=FILES, embeddings=VALUES, patches=VALUES), "not audited"),
+        ("e.parquet", lambda path: WIDE.assign(tokens=list(VALUES)).to_parquet(path), "not audited"),
+        ("e.csv", lambda path: WIDE.assign(file=[f"train/{n}" for n in FILES]).to_csv(path), "the wrong images"),
+        ("e.csv", lambda path: WIDE.replace("c.png", "d.png").to_csv(path), "33% of the vectors"),
+    ],
+)
+def test_a_file_that_is_not_wholly_and_surely_audited_is_doubted(name, save, doubt):
+    save(name)
+    (found,) = join(Embeddings(file=name).read(), [f"test/{file}" for file in FILES], "e").doubts
+    assert doubt in found
+
+
+def test_all_numbered_columns_and_long_printed_arrays_are_read():
+    pd.DataFrame({"file": FILES, "resnet50_0": 1, "resnet50_1": 2, "umap1": 3, "umap2": 4}).to_csv("a.csv")
+    pd.DataFrame({"file": FILES, "embedding": [np.arange(500.0)] * 3}).to_csv("b.csv")
+    assert [Embeddings(file=name).read().values[0].tolist() for name in ("a.csv", "b.csv")] == [
+        [1, 2, 3, 4],
+        [*range(500)],
+    ]
+
+
+def test_no_output_of_a_program_is_dropped():
+    assert joined([torch.ones(5), torch.ones(1, 2)], 1).shape == (1, 7)
+    with pytest.raises(InputError, match="a row for each of 3 images"):
+        joined([torch.ones(5, 3), torch.ones(3, 2)], 3)
 
 
 BROKEN = {
@@ -175,9 +206,9 @@ def test_vectors_that_cannot_be_used_are_refused_with_the_cause(name):
 def test_names_join_through_folders_slashes_case_and_suffixes_but_never_by_guessing():
     files = ["p1/left.jpg", "p2/left.jpg", "Images/7/7_r1.jpg", "x/1.2.840.png", "p3/left.jpg"]
     names = ["D:\\scans\\P2\\LEFT.JPG", "./p1/left.png", "train/7/7_r1.jpg", "1.2.840", "p4/left.jpg"]
-    joined = join(Vectors(names, np.arange(5)), files, "e")
-    assert joined.values[:4, 0].tolist() == [1, 0, 2, 3] and joined.found.tolist() == [True] * 4 + [False]
-    assert [remark.rpartition(" ")[2] for remark in joined.remarks] == ["p4/left.jpg", "p3/left.jpg"]
+    result = join(Vectors(names, np.arange(5)), files, "e")
+    assert result.values[:4, 0].tolist() == [1, 0, 2, 3] and result.found.tolist() == [True] * 4 + [False]
+    assert [remark.rpartition(" ")[2] for remark in result.remarks[1:]] == ["p4/left.jpg", "p3/left.jpg"]
     with pytest.raises(InputError, match=r"fit several images, so give their folders too: left\.jpg"):
         join(Vectors(["left.jpg"], np.ones(1)), files, "e")
 
@@ -192,6 +223,8 @@ def test_stored_vectors_score_as_the_encoder_that_made_them_in_whatever_order():
     report = evaluate(defense=["embeddings:file=e.npz", brightness], **study)
     assert [one["score"] for one in report.summary[:2]] == pytest.approx([one["score"] for one in report.summary[2:]])
     assert report.summary[0]["score"] > 0.8
+    chained = evaluate(**study | {"attack": "inversion:optimise"}, defense=[("embeddings:e.npz", nn.Linear(3, 2))])
+    assert not chained.failures
 
 
 def test_rows_that_do_not_join_are_named_and_stored_with_the_result():
@@ -201,7 +234,7 @@ def test_rows_that_do_not_join_are_named_and_stored_with_the_result():
         "run", "--defense", "embeddings:e.npz", "--dataset", "data", "--hide", "tone", "--attack", "attribute:linear"
     )
     (summary,) = privplat.summary().to_dict("records")
-    assert (run.exit_code, summary["images"]) == (0, 23)
+    assert (run.exit_code, summary["images"]) == (0, 23) and "4% of the vectors are not audited" in summary["reason"]
     assert all(name in text for name in ("stray.png", "img/0_0.png") for text in (run.stderr, str(summary["flags"])))
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from privplat.core.scores import Scorer
-from privplat.core.statistics import estimate
 from privplat.papers.folds import paired_difference
+from privplat.scoring.scores import Scorer
+from privplat.scoring.statistics import estimate
 
 
 def mean_of(values):

@@ -16,8 +16,8 @@ import privplat
 from privplat import Attack
 from privplat.core.exposure import Contest, Exposure, exposure
 from privplat.core.power import smallest_tolerance
-from privplat.core.scores import Scorer
 from privplat.core.verdicts import Attacker, Evidence, judge
+from privplat.scoring.scores import Scorer
 
 
 def evidence(count=8000, recall=0.5, seed=0):
@@ -71,7 +71,7 @@ def test_the_number_of_subjects_that_is_asked_for_would_settle_it(recall, settle
     assert (exactly(more).verdict, exactly(fewer).verdict) == (settled, "inconclusive")
 
 
-@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.9, 0.1], [0.4, 0.3, 0.2, 0.1]])
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.9, 0.1]])
 def test_the_smallest_tolerance_is_the_spread_of_a_blind_guesser(shares):
     rng = np.random.default_rng(0)
     labels, classes = rng.choice(len(shares), 1000, p=shares), len(shares)
@@ -84,11 +84,27 @@ def test_the_smallest_tolerance_is_the_spread_of_a_blind_guesser(shares):
 def test_exposure_agrees_with_fishers_exact_test_and_counts_people_not_photos(seed, exposed):
     rng = np.random.default_rng(seed)
     true, false = rng.normal(size=300) + 9 * (np.arange(300) < exposed), rng.normal(size=2500)
-    found = exposure([[Contest(true.repeat(3), np.arange(300).repeat(3), false, 300 + np.arange(2500))]])
+    found = exposure("identity", [[Contest(true.repeat(3), np.arange(300).repeat(3), false, 300 + np.arange(2500))]])
     assert found.found == (true > np.sort(false)[-3]).sum()
     # At least `found` true claims come before the third false one.
     table = [[found.found, 2], [300 - found.found, 2498]]
     assert found.chance == pytest.approx(stats.fisher_exact(table, "greater").pvalue, abs=1e-9)
+
+
+def test_an_attacker_that_is_always_wrong_rules_nothing_out():
+    sound = evidence()
+    verdict = judged(replace(sound, attackers=[*sound.attackers, replace(evidence(recall=0).attackers[0], name="b")]))
+    assert verdict.verdict == "inconclusive" and "b is so reliably wrong" in verdict.reason
+
+
+def test_one_bit_about_a_label_of_many_classes_is_not_ruled_out():
+    site = np.arange(1500) % 60
+    vectors = np.column_stack([site < 30, np.random.default_rng(0).normal(size=1500)])
+    (summary,) = evaluate(
+        **stored(vectors, site=[f"s{n}" for n in site]), hide="site", attack="attribute:linear"
+    ).summary
+    assert summary["high"] < 0.05 and summary["detail"]["score"] == pytest.approx(0.5, abs=0.05)
+    assert "by the rank of the true class" in summary["reason"]
 
 
 @pytest.fixture
@@ -196,7 +212,7 @@ def test_what_the_subjects_can_support_is_said_before_any_training():
 def test_two_defenses_differ_by_less_than_their_own_intervals_can_show():
     report = evaluate(defense=["pca:dims=2", "pca:dims=3"], attack="inversion:linear", metric="mse")
     narrow, wide = report.summary
-    (gap,) = privplat.compare("pca:dims=3", "PCA:dims=2").to_dict("records")
+    (gap,) = privplat.compare("pca:dims=3", "PCA: dims=2.0").to_dict("records")
     assert wide["low"] < narrow["high"] and gap["low"] > 0
     assert gap["difference"] == pytest.approx(wide["score"] - narrow["score"]) == gap["attackers"][0]["difference"]
 
@@ -210,7 +226,7 @@ def test_a_comparison_says_when_it_is_unfair_or_impossible():
     evaluate(defense="thumb", attack=["inversion:linear", "inversion:nearest"])
     evaluate(defense="pca", attack="inversion:nearest")
     evaluate(defense="none", attack="as-is", seed=1)
-    assert "inversion:linear ran on thumb only" in cli("compare", "pca", "thumb").stdout
+    assert "inversion:linear ran on thumb only" in cli("compare", "pca:dims=64", "thumb").stdout
     for other, message in (("none", "share no target"), ("thumbs", "Did you mean 'thumb'")):
         run = cli("compare", "pca", other)
         assert run.exit_code == 2 and message in run.stderr

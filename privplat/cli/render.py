@@ -5,23 +5,19 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from privplat import text
+
 Row = Mapping[str, Any]
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_SPLITS = {
-    "roles": "of subject-disjoint roles",
-    "pairs": "of subject-disjoint roles, with the dataset's fixed pairs",
-    "cv-images": "by image",
-    "cv-subjects": "by subject",
-}
 
 
-def _say(text: str = "") -> None:
-    print(_CONTROL.sub("?", text))
+def _say(line: str = "") -> None:
+    print(_CONTROL.sub("?", line))
 
 
-def message(text: str) -> None:
-    print(_CONTROL.sub("?", text), file=sys.stderr)
+def message(line: str) -> None:
+    print(_CONTROL.sub("?", line), file=sys.stderr)
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], notes: Iterable[str] = ()) -> None:
@@ -53,11 +49,8 @@ def differences(rows: Sequence[Row]) -> None:
         _heading(group[0])
         lines = []
         for row in group:
-            higher = "first" if row["low"] > 0 else "second" if row["high"] < 0 else None
-            more = "leaks more" if row["role"] == "hide" else "is more useful"
             scores = [f"{row[side]:.3f}" for side in ("first_score", "second_score")]
-            finding = f"the {higher} {more}" if higher else "no difference shown"
-            lines.append([row["role"], row["target"], *scores, _interval(row, "difference", 3), finding])
+            lines.append([row["role"], row["target"], *scores, _interval(row, "difference", 3), text.finding(row)])
         notes = [f"! {row['target']}: {flag}" for row in group for flag in row["flags"]]
         title = "{first} (first) against {second} (second), by each one's strongest attacker".format(**group[0])
         table(title, ["role", "target", "first", "second", "difference", ""], lines, notes)
@@ -80,11 +73,8 @@ def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:
 
 
 def _heading(row: Row) -> None:
-    people = "" if row["subjects"] is None else f" of {row['subjects']} subjects"
-    folds = f"{row['folds']} fold{'s' * (row['folds'] > 1)} {_SPLITS[row['split']]}"
-    data = f"images{people} at {row['size']} px" if row["size"] else f"rows{people}"
-    _say(f"{row['dataset']} ({row['fingerprint'][:8]}): {row['images']} {data}")
-    _say(f"{folds}, seed {row['seed']}. Ranges are 95% intervals that resample subjects.")
+    _say(text.data_of(row))
+    _say(f"{text.split_of(row)}. Ranges are 95% intervals that resample subjects.")
     for note in row["notes"]:
         _say(note)
     _say()
@@ -95,16 +85,15 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
     floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
     notes = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
     if fine := evaluation["detail"]:
-        notes.append(f"On fine detail alone the score is {_interval(fine, 'score', 3)}, by {fine['attack']}.")
+        how = text.DETAILS[evaluation["kind"]].capitalize()
+        notes.append(f"{how} the score is {_interval(fine, 'score', 3)}, by {fine['attack']}.")
     rows = []
     for attacker in evaluation["attackers"]:
         name = attacker["attack"]
         cells = [_interval(numbers[name, m], "value") if (name, m) in numbers else "-" for m in floors]
         rows.append([name, *cells, "failed" if attacker["error"] else f"{attacker['score']:.3f}"])
     if rows:
-        rows.append(
-            ["floor (no release)", *("-" if v is None else f"{v:.{_digits(v)}f}" for v in floors.values()), "0"]
-        )
+        rows.append(["floor (no release)", *("-" if v is None else text.number(v) for v in floors.values()), "0"])
         what = "Leakage" if evaluation["role"] == "hide" else "Utility"
         table(
             f"{what} of {evaluation['target']} from {_defense(evaluation)}", ["attack", *floors, "score"], rows, notes
@@ -136,16 +125,8 @@ def _defense(row: Row) -> str:
     return row["defense"] + "".join(f" ({remark})" for remark in remarks if remark)
 
 
-def _digits(value: float) -> int:
-    size = abs(value)
-    return 1 if size >= 10 else 3 if size >= 0.1 or size == 0 else 4 if size >= 0.01 else 5
-
-
 def _interval(row: Row, name: str, digits: int | None = None) -> str:
-    if row[name] is None:
-        return row["note"]
-    digits = _digits(row[name]) if digits is None else digits
-    return f"{row[name]:.{digits}f} [{row['low']:.{digits}f}, {row['high']:.{digits}f}]"
+    return row["note"] if row[name] is None else text.interval(row[name], row["low"], row["high"], digits)
 
 
 def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Hashable, list[Row]]:

@@ -64,7 +64,7 @@ def attack(
         learn,
         learn_release,
         rows_of(context, released, victims.rows),
-        *_access(context, stages, defense_states, source.arrays["values"].shape[-1]),
+        *_access(context, stages, defense_states, [source, *releases]),
         earlier={name: _earlier(context, guess, victims) for name, guess in earlier.items()},
         gallery=None
         if gallery is None
@@ -88,10 +88,12 @@ def _earlier(context: Context, guess: Artifact, victims: Targeted) -> Rows:
 
 
 def _access(
-    context: Context, stages: Sequence[Stage], saved: Sequence[Mapping[str, Any]], side: int
+    context: Context, stages: Sequence[Stage], saved: Sequence[Mapping[str, Any]], inputs: Sequence[Artifact]
 ) -> tuple[Callable[[Tensor], Tensor], Callable[[], Mapping[str, Any]]]:
     """An attacker's access to the fitted chain. It draws noise of its own, so the victims' cannot be replayed."""
     own = replace(context, seed=derive_seed(context.seed, "query"), curves={})
+    shapes = [one.arrays["values"].shape for one in inputs]
+    side = shapes[0][-1]
     draws = np.random.default_rng(own.seed)
 
     @functools.cache
@@ -115,7 +117,11 @@ def _access(
             return torch.cat([through(batch.clone()) for batch in images.detach().to(context.device).split(BATCH)])
 
     def public() -> Mapping[str, Any]:
-        # Where two stages publish under one name, the first's is the one that takes images.
-        return {name: model for defense, _ in reversed(chain()) for name, model in defense.public().items()}
+        return {
+            name: model
+            for (defense, _), shape in zip(chain(), shapes, strict=False)
+            for name, model in defense.public().items()
+            if name != "encoder" or len(shape) == 4  # An encoder is a function of images.
+        }
 
     return query, public

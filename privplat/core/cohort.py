@@ -119,7 +119,7 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
 
 def _read(defense: Stored, listing: Listing) -> joining.Joined:
     try:
-        return joining.join(defense.read(), listing.files, defense.label)
+        return joining.join(defense.read(), listing.files, defense.label, listing.labels)
     except PrivplatError:
         raise
     except Exception as error:

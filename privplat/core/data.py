@@ -109,7 +109,8 @@ class Vectors:
 
     files: Sequence[str]
     values: Array
-    notes: Sequence[str] = ()
+    left_out: Sequence[str] = ()
+    """The file's other columns or arrays. Unless they are the dataset's own, they keep a leak from being ruled out."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from privplat.core.statistics import Array
+from privplat.scoring.statistics import Array
 
 FALSE_POSITIVE_RATE = 0.001
 
@@ -38,8 +38,10 @@ class Exposure:
     chance: float
 
 
-def exposure(questions: Sequence[Sequence[Contest]]) -> Exposure:
+def exposure(kind: str, questions: Sequence[Sequence[Contest]]) -> Exposure:
     """The least likely of several questions, such as one for each class, each with a contest for every fold."""
+    if kind == "label":  # The exposed may be spread over the classes.
+        questions = [*questions, [contest for question in questions for contest in question]]
     worst = min(map(_over_folds, questions), key=lambda one: one.chance)
     return Exposure(worst.found, worst.expected, min(1.0, worst.chance * len(questions)))
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,8 @@ from privplat.errors import InputError, some
 
 _PICTURE_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|bmp|webp|gif|ppm|heic|dcm)$")
 
+MOST_STRAYS = 0.01
+
 Parts = tuple[str, ...]
 
 
@@ -22,18 +24,23 @@ class Joined:
     values: Array
     """[N, D], for the dataset's files. A row is NaN where no vector joined."""
     remarks: list[str]
+    doubts: list[str]
+    """Why finding no leak in these vectors would not clear the file."""
 
     @property
     def found(self) -> Array:
         return ~np.isnan(self.values[:, 0])
 
 
-def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
-    """Letter case, the kind of slash, leading folders and a missing image suffix make no difference."""
+def join(vectors: Vectors, files: Sequence[str], label: str, columns: Iterable[str] = ()) -> Joined:
+    """Letter case, the kind of slash, leading folders and a missing image suffix make no difference.
+
+    `columns` are the dataset's.
+    """
     names, values = _checked(vectors, label)
     listed, stored = _by_last_part(files), _by_last_part(names)
     source = np.full(len(files), -1)
-    strays, ambiguous, twice = [], [], []
+    strays, ambiguous, twice, guessed = [], [], [], []
     for last, entries in stored.items():
         images = listed.get(last, [])
         exact = {files[row]: row for row, _ in images}
@@ -48,6 +55,7 @@ def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
             rows = [exact[names[number]]] if names[number] in exact else next(within, by_tail.get(parts, []))
             if not rows and len(images) == len(entries) == 1:  # Other folders, but no other file of that name.
                 rows = [images[0][0]]
+                guessed.append(f"{names[number]} = {files[rows[0]]}")
             if not rows:
                 strays.append(names[number])
             elif len(rows) > 1:
@@ -62,12 +70,21 @@ def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
         raise InputError(f"{label}: some images have two different vectors: {some(twice)}")
     if (source < 0).all():
         raise InputError(f"{label}: none of its names ({some(names, 3)}) is a file of the dataset ({some(files, 3)})")
-    remarks = list(vectors.notes)
+    remarks, doubts = [], []
+    own = {name.casefold() for name in [*columns, "subject"]}
+    if others := [name for name in vectors.left_out if name.casefold() not in own]:
+        remarks.append(f"the file also holds {some(others)}, which is not audited")
+        doubts.append("a part of the file is not audited")
+    if guessed:
+        remarks.append(f"{len(guessed)} vectors are joined although their folders differ: {some(guessed, 2)}")
+        doubts.append("some vectors may be joined to the wrong images")
+    if len(strays) > MOST_STRAYS * len(names):
+        doubts.append(f"{len(strays) / len(names):.0%} of the vectors are not audited")
     if strays:
         remarks.append(f"{len(strays)} vectors match no file of the dataset, and are not audited: {some(strays, 10)}")
     if bare := [files[row] for row in np.flatnonzero(source < 0).tolist()]:
         remarks.append(f"{len(bare)} files of the dataset have no vector, and are left out: {some(bare, 10)}")
-    return Joined(np.where(source[:, None] >= 0, values[source], np.nan), remarks)
+    return Joined(np.where(source[:, None] >= 0, values[source], np.nan), remarks, doubts)
 
 
 def _checked(vectors: Vectors, label: str) -> tuple[list[str], Array]:

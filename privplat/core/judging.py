@@ -14,8 +14,8 @@ from privplat.core.interfaces import Attack
 from privplat.core.keys import derive_seed
 from privplat.core.plan import Planner
 from privplat.core.plan.parts import Control, Evaluation
-from privplat.core.scores import Scorer, Strongest, counts
 from privplat.core.study import Study
+from privplat.scoring.scores import Scorer, Strongest, counts
 from privplat.storage import schema
 
 
@@ -51,9 +51,8 @@ class Judge:
         """From all of the record's attempts."""
         evidence = self._evidence(planned, record)
         best = self._strongest(evidence)
-        _assign(record, asdict(best) | {"verdict": None, "reason": None, "subjects_needed": None, "detail": None})
-        if record.kind == "pixels" and evidence.attackers:
-            record.detail = asdict(verdicts.detail(evidence))
+        _assign(record, asdict(best) | {"verdict": None, "reason": None, "subjects_needed": None})
+        record.detail = asdict(fine) if (fine := verdicts.detail(evidence)) else None
         if planned.role == "hide" and self._study.gives_verdicts:
             _assign(record, asdict(verdicts.judge(evidence, best, record.tolerance)))
         elif planned.role == "hide":
@@ -111,6 +110,10 @@ class Judge:
             yield "the release could not be inspected"
         elif target.kind != "membership" and (count := self._meta(planned.inspection)["unchanged"]):
             yield f"{count} victims' images are released unchanged"
+        if joined := self._cohort.stored.get(planned.chain[0].label):
+            yield from joined.doubts
+        if self._cohort.images is None and not self._study.hide:
+            yield "no image was found, so pixels are not audited: if that is meant, name the targets with --hide"
         unknown = any(defense.trained_elsewhere for defense in planned.chain) or not planned.defended[0].learns()
         if self._cohort.draws(target) and unknown:
             yield "the defense was not trained here alone: say who trained it in a column called membership"

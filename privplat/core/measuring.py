@@ -16,10 +16,10 @@ from privplat.core.exposure import Contest, exposure
 from privplat.core.interfaces import Metric
 from privplat.core.pairs import Lineup, Pairs
 from privplat.core.power import smallest_tolerance
-from privplat.core.scores import Scorer
-from privplat.core.statistics import estimate
 from privplat.core.targets import TARGET_KINDS
 from privplat.errors import ContractError, NotApplicable
+from privplat.scoring.scores import Scorer
+from privplat.scoring.statistics import estimate
 from privplat.storage.artifacts import Artifact
 
 
@@ -66,7 +66,9 @@ def score(
     values = np.concatenate(parts).astype(np.float32)
     (whole,) = victims.scorer(context.seed).together([values])
     by_question = [[Contest.joined(contests[n, fold]) for fold in range(len(guesses))] for n in range(len(questions))]
-    return Artifact({"values": values}, asdict(whole) | {"exposure": asdict(exposure(by_question))})
+    return Artifact(
+        {"values": values}, asdict(whole) | {"exposure": asdict(exposure(victims.target.kind, by_question))}
+    )
 
 
 def floor(

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from privplat.core.statistics import TAIL, Array, effective_count
+from privplat.scoring.statistics import TAIL, Array, effective_count
 
 _Z = -float(special.ndtri(TAIL))
 
@@ -17,7 +17,8 @@ def smallest_tolerance(kind: str, subjects: Array, labels: Array | None, worth: 
     else:
         classes = np.unique(labels)
         sparseness = sum(1 / effective_count(subjects[labels == one]) for one in classes)
-        variance = sparseness / (3 if kind == "membership" else len(classes) ** 2 * (len(classes) - 1))
+        count = len(classes)  # The rank of the true class varies more than accuracy does, and must be low too.
+        variance = sparseness / 3 * (1 if kind == "membership" else (count + 1) / (count**2 * (count - 1)))
     # However steady the scores, a share 3 / n of all people could be wholly exposed with none of them in the sample.
     return min(1.0, max(_Z * math.sqrt(variance), 3 / worth))
 

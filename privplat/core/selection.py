@@ -13,9 +13,9 @@ from privplat.core.interfaces import Attack, Defense, Metric, Stored
 from privplat.core.keys import digest
 from privplat.core.plugin import Plugin
 from privplat.core.registry import Registry, of_type
-from privplat.core.scores import counts
 from privplat.core.study import Study
 from privplat.errors import InputError
+from privplat.scoring.scores import counts
 
 P = TypeVar("P", bound=Plugin)
 Chain = tuple[Defense, ...]

@@ -2,7 +2,9 @@
 
 import itertools
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from privplat.errors import InputError
 
@@ -23,6 +25,25 @@ class Spec:
 def links(text: str) -> list[str]:
     """The members of a chain."""
     return _LINK.split(text)
+
+
+def spells(typed: str, label: str, parameters: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether `typed` names the chain that has this label and these parameters, with no plugin loaded to ask."""
+
+    def equal(text: str, value: Any) -> bool:
+        number = re.fullmatch(_NUMBER, text) and isinstance(value, int | float)
+        return float(text) == value if number else text.casefold() == str(value).casefold()
+
+    chains = [[point for link in links(text) for point in parse(link)] for text in (typed, label)]
+    if not len(chains[0]) == len(chains[1]) == len(parameters):
+        return False
+    for ours, theirs, values in zip(*chains, parameters, strict=True):
+        bare = ours.bare or next((text for text in ours.items.values() if equal(text, theirs.bare)), None)
+        if ours.name != theirs.name or not equal(str(bare), theirs.bare) or theirs.items.keys() - ours.items.keys():
+            return False
+        if not all(key in values and equal(text, values[key]) for key, text in ours.items.items()):
+            return False
+    return True
 
 
 def parse(text: str) -> list[Spec]:

@@ -53,7 +53,7 @@ class Pixels:
 
 
 class Label:
-    """The true class, and whether it was guessed."""
+    """The true class, whether it was guessed, and the share of the other classes that were ranked below it."""
 
     def blind_guess(self, target: Target, truth: Array) -> Array:
         return (np.bincount(truth, minlength=len(target.classes))[None] / len(truth)).astype(np.float32)
@@ -64,7 +64,8 @@ class Label:
         for index, column in enumerate(scores.T):
             lead, own = column - np.delete(scores, index, axis=1).max(axis=1), labels == index
             contests.append(Contest(lead[own], subjects[own], lead[~own], subjects[~own]))
-        return np.column_stack([labels, scores.argmax(axis=1) == labels]), contests
+        order = np.sign(scores[np.arange(len(labels)), labels, None] - scores).sum(axis=1) / (scores.shape[1] - 1)
+        return np.column_stack([labels, scores.argmax(axis=1) == labels, (1 + order) / 2]), contests
 
 
 class Identity:

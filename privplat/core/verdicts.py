@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from privplat.core.exposure import FALSE_POSITIVE_RATE, Exposure
 from privplat.core.power import subjects_to_settle
-from privplat.core.scores import Scorer, Strongest
-from privplat.core.statistics import Array
 from privplat.errors import some
+from privplat.scoring.scores import Scorer, Strongest
+from privplat.scoring.statistics import Array
+from privplat.text import DETAILS
 
 DEFAULT_TOLERANCE = 0.05
 FEW_SUBJECTS = 30
-_FALSE_ALARMS = 0.05
+_FALSE_ALARMS = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,12 @@ def judge(evidence: Evidence, best: Strongest, tolerance: float) -> Judgement:
     return Judgement("inconclusive", "; ".join([bound, *obstacles]), needed)
 
 
-def detail(evidence: Evidence) -> Strongest:
-    """For pixels: the strongest attacker on high-pass images."""
-    return replace(evidence.scorer, kind="detail").strongest({one.name: one.values for one in evidence.attackers})
+def detail(evidence: Evidence) -> Strongest | None:
+    """For pixels, and for a label of more than two classes: the strongest attacker by the second, finer score."""
+    kind, values = evidence.scorer.kind, {one.name: one.values for one in evidence.attackers}
+    if kind not in DETAILS or not values or (kind == "label" and evidence.attackers[0].values[:, 0].max() < 2):
+        return None
+    return replace(evidence.scorer, kind=f"{kind} detail").strongest(values)
 
 
 def _obstacles(evidence: Evidence, tolerance: float) -> Iterator[str]:
@@ -85,8 +89,13 @@ def _obstacles(evidence: Evidence, tolerance: float) -> Iterator[str]:
             f"a minority is exposed: {sharpest.name} singles out {sharpest.exposure.found} subjects at a "
             f"false-positive rate of {FALSE_POSITIVE_RATE:.1%}, where luck gives {sharpest.exposure.expected:.1f}"
         )
-    if evidence.scorer.kind == "pixels" and (fine := detail(evidence)).high is not None and fine.high >= tolerance:
-        yield f"on fine detail {fine.attack} scores {fine.score:.3f}, and the bound is {fine.high:.3f}"
+    kind = evidence.scorer.kind
+    if (fine := detail(evidence)) and fine.high is not None and fine.high >= tolerance:
+        yield f"{DETAILS[kind]} {fine.attack} scores {fine.score:.3f}, and the bound is {fine.high:.3f}"
+    if kind != "pixels":
+        for one, own in zip(attackers, evidence.scorer.together([one.values for one in attackers]), strict=True):
+            if own.high < -tolerance:
+                yield f"{one.name} is so reliably wrong, at {own.value:.3f}, that its answers can be read backwards"
     if evidence.missing:
         yield f"the whole suite did not run: {some(evidence.missing, 3)} left no result"
     if not any(one.knows == "informed" for one in attackers):

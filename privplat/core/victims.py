@@ -7,8 +7,8 @@ from privplat.core.data import Array, Target
 from privplat.core.measuring import Victims
 from privplat.core.pairs import FEWEST_MATCHED, Lineup, fixed_lineup, gallery_lineup
 from privplat.core.splits import Fold, Sides
-from privplat.core.statistics import effective_count
 from privplat.errors import InputError
+from privplat.scoring.statistics import effective_count
 
 
 def sides_for(target: Target, fold: Fold, role: str, cohort: Cohort) -> Sides:

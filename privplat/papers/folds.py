@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from privplat.core.statistics import Estimate
+from privplat.scoring.statistics import Estimate
 
 
 def paired_difference(ours: Sequence[float], baseline: Sequence[float], comparisons: int = 1) -> Estimate:

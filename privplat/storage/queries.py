@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import literal_column, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import selectinload
 
 from privplat.errors import InputError
 from privplat.storage import schema
@@ -25,6 +25,7 @@ _SUMMARY = (
     "attack",
     "verdict",
     "reason",
+    "kind",
     "tolerance",
     "smallest_tolerance",
     "subjects_needed",
@@ -58,7 +59,7 @@ def read(path: str | Path | None, superseded: bool = False) -> Contents:
     )
     with Store(path) as store, store.session() as session:
         evaluations = session.scalars(query).all()
-        current = _current(evaluations)
+        current = current_keys(evaluations)
         contents.superseded = len(evaluations) - len(current)
         for evaluation in evaluations:
             if superseded or evaluation.key in current:
@@ -66,12 +67,6 @@ def read(path: str | Path | None, superseded: bool = False) -> Contents:
                 contents.summary.append(summary_row(evaluation.setting, evaluation) | mark)
                 contents.results += [row | mark for row in result_rows(evaluation.setting, evaluation)]
     return contents
-
-
-def current_evaluations(session: Session) -> list[schema.Evaluation]:
-    evaluations = session.scalars(select(schema.Evaluation).order_by(literal_column("evaluations.rowid"))).all()
-    current = _current(evaluations)
-    return [evaluation for evaluation in evaluations if evaluation.key in current]
 
 
 def per_image(path: str | Path | None, evaluation_key: str, attack: str, metric: str) -> dict[str, Any]:
@@ -119,7 +114,7 @@ def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[
     ]
 
 
-def _current(evaluations: Sequence[schema.Evaluation]) -> set[str]:
+def current_keys(evaluations: Sequence[Any]) -> set[str]:
     """The latest evaluation of each defense and target in each setting. A failure replaces no finished one."""
     ordered = sorted(evaluations, key=lambda evaluation: (evaluation.score is not None, evaluation.run_id))
     return set({(e.setting_key, e.defense, e.tuned_for, e.target.casefold(), e.role): e.key for e in ordered}.values())

@@ -43,7 +43,8 @@ class Input:
 
 def joined(outputs: Sequence[Tensor], count: int) -> Tensor:
     """All that a program gives for each image: leaving an output out could leave out a leak."""
-    rows = [output.float() for output in outputs if output.ndim and len(output) == count]
-    if not rows:
-        raise InputError("the model has no output with a row for each image")
+    rows = [output.float()[None] if count == 1 and output.shape[:1] != (1,) else output.float() for output in outputs]
+    if not rows or any(row.shape[:1] != (count,) for row in rows):
+        shapes = [list(row.shape) for row in rows]
+        raise InputError(f"each output of the model needs a row for each of {count} images, but it gives {shapes}")
     return rows[0] if len(rows) == 1 else torch.cat([row.reshape(count, -1) for row in rows], dim=1)

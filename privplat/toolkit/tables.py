@@ -13,6 +13,7 @@ from privplat.errors import InputError, some
 
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
+_LONGEST_CELL = 2**22
 
 
 @dataclass(frozen=True)
@@ -59,18 +60,19 @@ class Table:
         return Table(self.path, self.header, [self.rows[n] for n in kept], [self.lines[n] for n in kept])
 
 
-def read_table(path: Path, required: Sequence[str | tuple[str, ...]]) -> Table:
+def read_table(path: Path, required: Sequence[str | tuple[str, ...]], long_cells: bool = False) -> Table:
     """Read a UTF-8 table. Its header is the first line that, split at some separator, names the required columns.
 
-    A tuple is one column's several names.
+    A tuple is one column's several names. `long_cells` may span lines.
     """
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     text, spellings = _text(path), [(names,) if isinstance(names, str) else names for names in required]
     try:
         for separator in _SEPARATORS:
             records = _records(text, separator)
             for _, header in itertools.islice(records, _LINES_BEFORE_HEADER):
                 if all(set(map(_fold, names)) & set(map(_fold, header)) for names in spellings):
-                    return _table(path, header, list(records))
+                    return _table(path, header, list(records), long_cells)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     wanted = ", ".join(names[0] for names in spellings)
@@ -99,7 +101,7 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
             yield reader.line_num, cells
 
 
-def _table(path: Path, header: list[str], records: list[tuple[int, list[str]]]) -> Table:
+def _table(path: Path, header: list[str], records: list[tuple[int, list[str]]], long_cells: bool) -> Table:
     names = [_fold(column) for column in header]
     if repeated := sorted(name for name, count in Counter(names).items() if name and count > 1):
         raise InputError(f"{path} has two columns called {some(repeated)}")
@@ -113,7 +115,8 @@ def _table(path: Path, header: list[str], records: list[tuple[int, list[str]]]) 
     rows = [(cells + [""] * width)[:width] for _, cells in records]
     table = Table(path, header, rows, [line for line, _ in records])
     table.refuse([any(cells[width:]) for _, cells in records], "more cells than the header has columns")
-    table.refuse([any("\n" in cell for cell in row) for row in rows], "a cell spans lines, as after a stray quote")
+    if not long_cells:
+        table.refuse([any("\n" in cell for cell in row) for row in rows], "a cell spans lines, as after a stray quote")
     return table
 
 

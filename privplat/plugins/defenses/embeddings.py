@@ -14,9 +14,9 @@ from privplat import Defense, InputError, Stored, Vectors, hookimpl
 from privplat.toolkit.tables import Table, read_table
 
 NAME_COLUMNS = ("file", "files", "filename")
-VECTOR_COLUMNS = ("embedding", "embeddings")
+VECTOR_COLUMNS = ("embedding", "embeddings", "vector", "vectors", "features")
 MAX_BYTES = 8 * 2**30
-_NUMBERED = re.compile(r"(\D*)\d+\W?")
+_NUMBERED = re.compile(r"(.*?)\d+\W?")
 
 
 class Embeddings(Stored):
@@ -46,6 +46,7 @@ def _npz(path: Path) -> Vectors:
             if keys[0] is None or keys[1] is None:
                 raise InputError(f"{path} must hold the arrays files and embeddings, but holds {arrays.files}")
             files, values = arrays[keys[0]], arrays[keys[1]]
+            others = [name for name in arrays.files if name not in keys]
     except (zipfile.BadZipFile, OSError, EOFError):
         raise InputError(f"{path} is not an .npz file, or is cut short") from None
     except ValueError:
@@ -53,7 +54,7 @@ def _npz(path: Path) -> Vectors:
             f"{path} holds Python objects, which are never unpickled. Save the names as np.array(files, dtype=str), "
             "and the vectors as one array of numbers"
         ) from None
-    return Vectors(_names(files.ravel().tolist()), values)
+    return Vectors(_names(files.ravel().tolist()), values, others)
 
 
 def _parquet(path: Path) -> Vectors:
@@ -67,22 +68,22 @@ def _parquet(path: Path) -> Vectors:
     # pandas saves an index with no name under this one.
     if (key := _column(table.column_names, (*NAME_COLUMNS, "__index_level_0__"))) is None:
         raise InputError(f"{path} has no column called file")
-    columns, notes = _vector_columns(
+    columns, others = _vector_columns(
         path, [name for name in table.column_names if name not in (key, "__index_level_0__")]
     )
     try:
         parts = [np.stack(table[name].to_numpy()).astype(np.float64).reshape(len(table), -1) for name in columns]
     except (ValueError, TypeError):
         raise InputError(f"{path}: its vectors must all be numbers, and of one length") from None
-    return Vectors(_names(table[key].to_pylist()), np.hstack(parts), notes)
+    return Vectors(_names(table[key].to_pylist()), np.hstack(parts), others)
 
 
 def _csv(path: Path) -> Vectors:
-    table = read_table(path, required=[NAME_COLUMNS])
+    table = read_table(path, required=[NAME_COLUMNS], long_cells=True)
     key = next(name for name in NAME_COLUMNS if name in table)
-    columns, notes = _vector_columns(path, list(table.other_columns(key)))
+    columns, others = _vector_columns(path, list(table.other_columns(key)))
     rows = [_numbers(cells) for cells in zip(*(table[name] for name in columns), strict=True)]
-    return Vectors(table[key], _stacked(table, table[key], rows), notes)
+    return Vectors(table[key], _stacked(table, table[key], rows), others)
 
 
 def _numbers(cells: Sequence[str]) -> NDArray[Any] | None:
@@ -104,16 +105,15 @@ def _stacked(table: Table, files: Sequence[str], rows: Sequence[NDArray[Any] | N
 
 
 def _vector_columns(path: Path, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """A column of whole vectors, or numbered ones such as e0, e1, ..., or else all. And a note on what is left out."""
+    """A column of whole vectors, or numbered ones such as e0, e1, ..., or else all. And the others."""
     stems = {name: match[1].casefold() for name in names if (match := _NUMBERED.fullmatch(name))}
     counts = Counter(stems.values())
     whole = _column(names, VECTOR_COLUMNS)
-    chosen = [name for name in names if name == whole or counts[stems.get(name, "\0")] > 1]
+    chosen = [whole] if whole else [name for name, stem in stems.items() if counts[stem] > 1]
     chosen = chosen or [name for name in names if name.casefold() != "subject"]
     if not chosen:
         raise InputError(f"{path} has file names, but no columns of numbers")
-    others = sorted(set(names) - set(chosen))
-    return chosen, [f"these columns are not audited as part of the vectors: {', '.join(others)}"] if others else []
+    return chosen, sorted(set(names) - set(chosen))
 
 
 def _column(names: Sequence[str], wanted: Sequence[str]) -> str | None:

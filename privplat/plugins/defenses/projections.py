@@ -24,7 +24,7 @@ class Projection(Defense):
         return (images - self._centre).flatten(1) @ self._axes
 
     def public(self) -> Mapping[str, Any]:
-        return {"encoder": self.release} if self._centre.ndim == 3 else {}
+        return {"encoder": self.release}
 
 
 class Pca(Projection):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privplat.core.statistics import Array, Estimate, intervals, resampled_sums
+from privplat.scoring.statistics import Array, Estimate, intervals, resampled_sums
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,26 @@ def _error_removed(sums: Array) -> Array:
     return 1 - error / np.where(floor > 0, floor, np.nan)
 
 
-def _class_terms(values: Array) -> Array:
+def _class_terms(values: Array, column: int) -> Array:
     members = values[:, :1] == np.unique(values[:, 0])
-    return np.hstack([members, members * values[:, 1:]])
+    return np.hstack([members, members * values[:, [column]]])
+
+
+def _over_classes(sums: Array) -> tuple[Array, Array]:
+    """The sum of the classes' means, and how many classes there are, or NaN for one."""
+    totals, hits = np.split(sums, 2, axis=1)
+    present = (totals > 0).sum(axis=1)
+    return (hits / np.where(totals > 0, totals, 1)).sum(axis=1), np.where(present > 1, present, np.nan)
 
 
 def _balanced_accuracy(sums: Array) -> Array:
-    totals, hits = np.split(sums, 2, axis=1)
-    present = (totals > 0).sum(axis=1)
-    recalls = (hits / np.where(totals > 0, totals, 1)).sum(axis=1)
-    return (recalls - 1) / np.where(present > 1, present - 1, np.nan)
+    recalls, classes = _over_classes(sums)
+    return (recalls - 1) / (classes - 1)
+
+
+def _balanced_rank(sums: Array) -> Array:
+    ranks, classes = _over_classes(sums)
+    return 2 * ranks / classes - 1
 
 
 _AUC = Rule(
@@ -40,12 +50,13 @@ _AUC = Rule(
 
 RULES = {
     "pixels": Rule(lambda values: values[:, :2], _error_removed),
-    "detail": Rule(lambda values: values[:, 2:], _error_removed),
-    "label": Rule(_class_terms, _balanced_accuracy),
+    "pixels detail": Rule(lambda values: values[:, 2:], _error_removed),
+    "label": Rule(lambda values: _class_terms(values, 1), _balanced_accuracy),
+    "label detail": Rule(lambda values: _class_terms(values, 2), _balanced_rank),
     "identity": _AUC,
     "membership": _AUC,
 }
-"""For each kind of target, and for the fine detail of `pixels`."""
+"""For each kind of target. A `detail` sees what its score dilutes: vessels among pixels, one bit among 60 classes."""
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,38 @@
 """Compares two stored defenses on the same victims, so that what makes a person easy or hard cancels out."""
 
 import itertools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sqlalchemy import literal_column, select
+from sqlalchemy.orm import Session
 
-from privplat.core.scores import Scorer, counts
-from privplat.core.statistics import Array, Estimate
-from privplat.errors import InputError, some, unknown
+from privplat.errors import InputError, some
+from privplat.scoring.scores import Scorer, counts
+from privplat.scoring.statistics import Array, Estimate
 from privplat.storage import queries, schema
-from privplat.storage.store import Store
 
 
-def compare(first: str, second: str, store: str | Path | None) -> list[dict[str, Any]]:
+def differences(session: Session, first: str, second: str, setting: str | None = None) -> list[dict[str, Any]]:
     """A row for each setting and target that both were scored on. Differences are `first` less `second`."""
-    with Store(store) as opened, opened.session() as session:
-        scored = [one for one in queries.current_evaluations(session) if one.score is not None]
-        sides = []
-        for name in (first, second):
-            sides.append([one for one in scored if one.defense.casefold() == name.strip().casefold()])
-            if not sides[-1]:
-                raise unknown("stored defense", name, {one.defense for one in scored})
-        rows = [_row(ours, theirs) for ours, theirs in itertools.product(*sides) if _comparable(ours, theirs)]
+    query = select(schema.Evaluation).where(schema.Evaluation.defense.in_([first, second]))
+    query = query if setting is None else query.where(schema.Evaluation.setting_key == setting)
+    stored = session.scalars(query.order_by(literal_column("evaluations.rowid"))).all()
+    current = queries.current_keys(stored)
+    scored = [one for one in stored if one.key in current and one.score is not None]
+    sides = ([one for one in scored if one.defense == name] for name in (first, second))
+    rows = [_row(ours, theirs) for ours, theirs in itertools.product(*sides) if _comparable(ours, theirs)]
     if not rows:
         raise InputError(
             f"{first} and {second} share no target on the same data, size, split and seed. Run both in one study"
         )
     return rows
+
+
+def defenses(session: Session) -> dict[str, Any]:
+    """The parameters of each stored defense, by its label."""
+    rows = session.execute(select(schema.Evaluation.defense, schema.Evaluation.parameters))
+    return {row.defense: row.parameters for row in rows}
 
 
 def _comparable(first: schema.Evaluation, second: schema.Evaluation) -> bool:
@@ -43,7 +48,10 @@ def _row(first: schema.Evaluation, second: schema.Evaluation) -> dict[str, Any]:
     ours, theirs = _attackers(first), _attackers(second)
     flags = []
     for one, other in ((first, second), (second, first)):
-        if only := sorted(_attackers(one).keys() - _attackers(other).keys() - other.unfit.keys()):
+        if failed := [attempt.attack for attempt in one.attempts if attempt.error]:
+            flags.append(f"{some(failed, 3)} did not finish on {one.defense}, which may score too low")
+        unfit = {label for label, reason in other.unfit.items() if not reason}
+        if only := sorted(_attackers(one).keys() - _attackers(other).keys() - unfit):
             flags.append(f"{some(only, 3)} ran on {one.defense} only, so {other.defense} may score too low")
     return {
         "first": first.defense,

@@ -1,0 +1,53 @@
+"""How numbers, settings and users' names are written, wherever they are shown."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+DETAILS = {"pixels": "on fine detail", "label": "by the rank of the true class"}
+"""What the second score of each kind of target measures."""
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SPLITS = {
+    "roles": "of subject-disjoint roles",
+    "pairs": "of subject-disjoint roles, with the dataset's fixed pairs",
+    "cv-images": "by image",
+    "cv-subjects": "by subject",
+}
+
+
+def number(value: float, digits: int | None = None) -> str:
+    return f"{value:.{_digits(value) if digits is None else digits}f}"
+
+
+def interval(value: float, low: float, high: float, digits: int | None = None) -> str:
+    digits = _digits(value) if digits is None else digits
+    return f"{number(value, digits)} [{number(low, digits)}, {number(high, digits)}]"
+
+
+def data_of(setting: Mapping[str, Any]) -> str:
+    people = "" if setting["subjects"] is None else f" of {setting['subjects']} subjects"
+    data = f"images{people} at {setting['size']} px" if setting["size"] else f"rows{people}"
+    return f"{setting['dataset']} ({setting['fingerprint'][:8]}): {setting['images']} {data}"
+
+
+def split_of(setting: Mapping[str, Any]) -> str:
+    return f"{setting['folds']} fold{'s' * (setting['folds'] > 1)} {_SPLITS[setting['split']]}, seed {setting['seed']}"
+
+
+def finding(difference: Mapping[str, Any]) -> str:
+    higher = "first" if difference["low"] > 0 else "second" if difference["high"] < 0 else None
+    more = "leaks more" if difference["role"] == "hide" else "is more useful"
+    return f"the {higher} {more}" if higher else "no difference shown"
+
+
+def spreadsheet_cell(value: Any) -> Any:
+    """A CSV cell that a spreadsheet opens as data, never as a formula."""
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+
+
+def _digits(value: float) -> int:
+    size = abs(value)
+    return 1 if size >= 10 else 3 if size >= 0.1 or size == 0 else 4 if size >= 0.01 else 5
