@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/privplat run --defense colorspace:rgb-hsv --attack inversion
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

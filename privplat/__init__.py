@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from privplat.api import compare, per_image, results, run, summary
+    from privplat.api import compare, per_image, report, results, run, summary
     from privplat.core.context import Context
     from privplat.core.data import Examples, Listing, Release, Rows, Target, Task, Vectors
     from privplat.core.hooks import hookimpl
@@ -35,6 +35,7 @@ __all__ = [
     "compare",
     "hookimpl",
     "per_image",
+    "report",
     "results",
     "run",
     "summary",

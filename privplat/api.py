@@ -22,9 +22,9 @@ def run(study: str | Path | None = None, /, *, progress: bool = True, **options:
     or as instances, and any callable is a defense. The frame's `attrs` hold the run's `summary`, `steps`, `failures`
     and `warnings`.
     """
-    report = evaluate(study, progress=progress, **options)
-    frame = _frame(report.results, RESULT_COLUMNS)
-    frame.attrs.update(summary=report.summary, steps=report.steps, failures=report.failures, warnings=report.warnings)
+    found = evaluate(study, progress=progress, **options)
+    frame = _frame(found.results, RESULT_COLUMNS)
+    frame.attrs.update(summary=found.summary, steps=found.steps, failures=found.failures, warnings=found.warnings)
     return frame
 
 
@@ -85,6 +85,20 @@ def differences(first: str, second: str, store: str | Path | None = None) -> lis
             raise unknown("stored defense", typed, known)
 
         return comparison.differences(session, label(first), label(second))
+
+
+def report(
+    out: str | Path,
+    store: str | Path | None = None,
+    *,
+    dataset: str | None = None,
+    images: int = 0,
+    export: str | Path | None = None,
+) -> list[Path]:
+    """Write the store's results as one HTML page, and return the files written. The options are `privplat report`'s."""
+    from privplat.dashboard.report import write
+
+    return write(Path(out), store, dataset, images, None if export is None else Path(export))
 
 
 def describe_dataset(**options: Any) -> dict[str, Any]:

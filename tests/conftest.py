@@ -20,6 +20,7 @@ from privplat.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PLANTED = Path(__file__).parent / "plugins"
+HOSTILE = "=<img src=x onerror=alert(1)>*a*|$b$ \\input{c}:red[d]"
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -65,6 +66,28 @@ def real_data():
 def brief_training(monkeypatch):
     """For tests in which the fine-tuned networks must run, but need not learn."""
     monkeypatch.setattr("privplat.toolkit.backbones.FEWEST_STEPS", 1)
+
+
+@pytest.fixture(scope="session")
+def filled(tmp_path_factory):
+    """A store with two settings, a sweep, a failure, a third party's plugins, and names that look like markup."""
+    folder = make_folder(tmp_path_factory.mktemp("filled") / "data", subjects=18)
+    table = folder / "labels.csv"
+    table.write_text(table.read_text().replace("tone", HOSTILE).replace("dark", f"{HOSTILE} dark"))
+    store = folder.parent / "store"
+    common = {"store": store, "plugins_dir": [PLANTED, Path(__file__).parent / "third_party"], "folds": 1}
+    evaluate(dataset=folder, defense="thumb", attack="attribute:linear", hide=HOSTILE, **common)
+    evaluate(
+        dataset="phantom:subjects=45,photos=2",
+        defense=["none", "thumb:side=1/4/2", "colorspace:epochs=2"],
+        attack=["inversion:linear", "inversion:decoder,epochs=2", "attribute:linear", "matcher:learned", "grey:jam=0"],
+        hide=["pixels", "identity"],
+        keep="eye",
+        **common,
+    )
+    failing = {"defense": "thumb:side=2", "attack": "grey:jam=1", "hide": "pixels"}
+    evaluate(dataset="phantom:subjects=45,photos=2", **failing, **common)
+    return store
 
 
 def evaluate(**options):

@@ -76,13 +76,13 @@ def run(
     """Cross defenses with attacks. Print leakage and utility, and store them."""
     options = {name: value for name, value in locals().items() if name not in ("study", "as_json")}
     with _working():
-        report = api.evaluate(study, **options)
+        found = api.evaluate(study, **options)
     if as_json:
-        _print_json({name: getattr(report, name) for name in ("results", "summary", "steps", "failures", "warnings")})
+        _print_json({name: getattr(found, name) for name in ("results", "summary", "steps", "failures", "warnings")})
     else:
-        render.findings(report.results, report.summary)
-    render.steps(report.steps, report.failures)
-    raise typer.Exit(report.exit_status)
+        render.findings(found.results, found.summary)
+    render.steps(found.steps, found.failures)
+    raise typer.Exit(found.exit_status)
 
 
 @app.command()
@@ -126,6 +126,34 @@ def compare(
         _print_json({"differences": rows})
     else:
         render.differences(rows)
+
+
+@app.command()
+def dashboard(
+    store: Store = None,
+    port: Annotated[int | None, Option(metavar="N", min=1, max=65535, help="Default: 8501, or the next free.")] = None,
+) -> None:
+    """Browse the store: frontiers, attacks, and what the attacker saw. Only this machine can connect."""
+    from privplat.dashboard import server
+
+    with _working():
+        server.serve(store, port)
+
+
+@app.command()
+def report(
+    out: Annotated[Path, Option(metavar="FILE", help="The HTML page to write.")],
+    store: Store = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="Only this one, as `results` names it.")] = None,
+    images: Annotated[int, Option(metavar="N", min=0, max=100, help="Show the N worst leaks: people's images.")] = 0,
+    export: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write tables as CSV, Markdown and LaTeX, and figures as SVG.")
+    ] = None,
+) -> None:
+    """Write the store's results as one page that opens offline."""
+    with _working():
+        written = api.report(out, store, dataset=dataset, images=images, export=export)
+    render.message(f"wrote {out}" + (f", and {len(written) - 1} files in {export}" if export else ""))
 
 
 @app.command()

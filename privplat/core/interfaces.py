@@ -114,6 +114,8 @@ class Attack(UsesModels, ABC):
     defense was tuned against, which never counts as utility."""
     utility: ClassVar[bool] = True
     """Whether it measures kept targets without being named. False for tricks that no honest user would need."""
+    from_paper: ClassVar[bool] = False
+    """Whether a defense's own paper judges it by this attack. The dashboard can show those alone."""
     specialist: ClassVar[bool] = False
     """Whether it looks for one rare kind of leak, which a control would not show."""
     pools: ClassVar[bool] = False

@@ -52,6 +52,7 @@ class Judge:
         evidence = self._evidence(planned, record)
         best = self._strongest(evidence)
         _assign(record, asdict(best) | {"verdict": None, "reason": None, "subjects_needed": None})
+        record.missing = list(evidence.missing)
         record.detail = asdict(fine) if (fine := verdicts.detail(evidence)) else None
         if planned.role == "hide" and self._study.gives_verdicts:
             _assign(record, asdict(verdicts.judge(evidence, best, record.tolerance)))

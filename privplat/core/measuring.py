@@ -83,7 +83,27 @@ def floor(
     whole = float(metric.floor(values))
     if not np.isfinite(whole):
         raise ContractError("the metric's floor is NaN or infinity")
-    return Artifact({}, {"floor": whole, "fold_floors": _finite_or_none(folds)})
+    meta = {"floor": whole, "fold_floors": _finite_or_none(folds)}
+    return Artifact({}, meta | {"lower_is_better": _perfect(context, metric, victims, originals, blinds) < whole})
+
+
+def _perfect(
+    context: Context, metric: Metric, victims: Victims, originals: Artifact, blinds: Sequence[Artifact]
+) -> float:
+    """The metric of a guess that is right, which tells its direction with no word from its author."""
+
+    def answer(truth: Any, like: torch.Tensor) -> torch.Tensor:
+        if isinstance(truth, Pairs):
+            return torch.from_numpy(truth.same).to(like)
+        return truth.clone() if truth.ndim > 1 else torch.eye(like.shape[1]).to(like)[truth]
+
+    try:
+        batches = _batches(context, victims, originals, blinds)
+        parts = [torch.as_tensor(metric.measure(answer(truth, blind), truth)).cpu() for *_, truth, blind in batches]
+        values = torch.cat(parts).float().numpy()
+        return float(metric.combine(values, np.ones((1, len(values))))[0])
+    except Exception:  # Such as a division by an error of zero.
+        return np.inf
 
 
 def measure(

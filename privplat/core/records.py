@@ -50,7 +50,7 @@ class Recorder:
             subject_names=cohort.subject_names,
         )
 
-    def evaluation(self, planned: Evaluation, run_id: int) -> schema.Evaluation:
+    def evaluation(self, planned: Evaluation, run_id: int, command: str | None) -> schema.Evaluation:
         victims = planned.victims
         defense, target = chain_label(planned.chain), victims.target
         # By content, so that attacks on one release add up, whatever code, device or precision made it.
@@ -78,15 +78,41 @@ class Recorder:
             kept_alone=self._kept_alone(planned.kept_alone),
             unfit={label: outcome.note for label, outcome in outcomes.items() if outcome.status == "skipped"},
             victims=np.stack([victims.rows, victims.folds, ok], axis=1).astype(np.int32),
+            metrics=self._metrics(planned),
+            release=digest(releases),
+            command=command,
+            artifacts={
+                "originals": planned.inspection.inputs["originals"].key,
+                "releases": [step.key for step in planned.releases],
+            },
+            curves=self._curves(planned.releases),
             failed_images=int((~ok).sum()),
             gallery=round(np.mean(galleries)) if galleries else None,
             attempts=[attempt for cell in planned.cells for attempt in self._attempt(planned, cell)],
         )
 
+    def _metrics(self, planned: Evaluation) -> dict[str, dict[str, Any]]:
+        floors = {one.metric.label: one.floor for cell in planned.cells for one in cell.measurements if one.floor}
+        metas = {name: self._meta(step) for name, step in floors.items()}
+        return {name: {key: meta[key] for key in ("floor", "lower_is_better")} for name, meta in metas.items() if meta}
+
+    def _meta(self, step: Step | None) -> dict[str, Any]:
+        """Empty for a step that gave no result."""
+        outcome = step and self._executor.outcomes.get(step.key)
+        return self._executor.result(step).meta if step and outcome and outcome.done else {}
+
+    def _curves(self, steps: Sequence[Step], but: Sequence[Step] = ()) -> schema.Curves:
+        """Of these steps and of all behind them. A model that is fitted for each fold has no fold in its label."""
+        others, curves = {step.key for step in ancestry(but)}, {}
+        for fold, last in enumerate(steps):
+            for step in ancestry([last]):
+                if step.key not in others and (outcome := self._executor.outcomes.get(step.key)) and outcome.curves:
+                    curves[f"{step.label.partition(', fold ')[0]}, fold {fold + 1}"] = dict(outcome.curves)
+        return curves
+
     def _kept_alone(self, step: Step | None) -> dict[str, float] | None:
-        if step is None or not self._executor.outcomes[step.key].done:
+        if not (meta := self._meta(step)):
             return None
-        meta = self._executor.result(step).meta
         return {"score": max(0.0, meta["value"]), "low": max(0.0, meta["low"]), "high": max(0.0, meta["high"])}
 
     def _attempt(self, planned: Evaluation, cell: Cell) -> Iterator[schema.Attempt]:
@@ -98,7 +124,10 @@ class Recorder:
             knows=cell.attack.knows,
             parameters=_parameters(cell.attack),
             step_key=cell.score.key,
+            from_paper=cell.attack.from_paper,
             subjects=cell.subjects,
+            guesses=[step.key for step in cell.guesses],
+            curves=self._curves(cell.guesses, but=planned.releases),
             error=outcome.error,
         )
         if outcome.done:
@@ -121,7 +150,7 @@ class Recorder:
             metric=measurement.metric.label,
             parameters=_parameters(measurement.metric),
             **measured.meta,
-            **(self._executor.result(measurement.floor).meta if measurement.floor else {}),
+            **{key: self._meta(measurement.floor).get(key) for key in ("floor", "fold_floors")},
             device=outcome.device,
             precision=self._hardware.precision,
             versions=_versions(lineage, plugins),

@@ -1,16 +1,19 @@
 """Runs a study: checks it, plans it, computes what is not cached, and stores each evaluation as it finishes."""
 
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from privplat.core.cohort import load_cohort
+from privplat.core.commands import command
 from privplat.core.context import choose_device, choose_precision, device_name
 from privplat.core.graph import Executor, Hardware, Step, Watcher, ancestry
 from privplat.core.judging import Judge
 from privplat.core.plan import Planner
 from privplat.core.plan.parts import Evaluation
+from privplat.core.pulse import Pulse
 from privplat.core.records import Recorder
 from privplat.core.registry import Registry
 from privplat.core.selection import Selection
@@ -63,13 +66,15 @@ def run_study(study: Study, watcher: Watcher) -> Report:
     for line in dict.fromkeys(_reach(one, study) for one in evaluations if one.role == "hide" and study.gives_verdicts):
         watcher.tell(line)
     work = [_keys(evaluation.steps) for evaluation in evaluations]
-    watcher.planned(len(set().union(*work)))
 
-    with Store(study.store, create=True) as store:
+    with ExitStack() as stack:
+        store = stack.enter_context(Store(study.store, create=True))
+        run_id = store.start_run(study.as_json(), device_name(device))
+        watcher = stack.enter_context(Pulse(watcher, store, run_id))
+        watcher.planned(len(set().union(*work)))
         executor = Executor(store.cache, watcher)
         recorder = Recorder(study, cohort, hardware, executor)
         judge = Judge(study, cohort, planner, executor, registry.problems)
-        run_id = store.start_run(study.as_json(), device_name(device))
 
         def settle(steps: list[Step]) -> None:
             for step, outcome in executor.run(steps):
@@ -86,7 +91,7 @@ def run_study(study: Study, watcher: Watcher) -> Report:
         setting = recorder.setting(planner.decode)
         for number, planned in enumerate(evaluations):
             settle(planned.steps)
-            record = recorder.evaluation(planned, run_id)
+            record = recorder.evaluation(planned, run_id, command(study, planned.chain, registry))
             if doubted := judge.doubted(planned, record):
                 control = planner.control(planned, judge.release_kind(planned), doubted)
                 checks = [cell.score for cell in control.cells]
@@ -99,7 +104,6 @@ def run_study(study: Study, watcher: Watcher) -> Report:
             earlier = store.save(setting, record, partial(judge.conclude_stored, planned, record))
             record.flags = [*record.flags, *earlier]
             report.summary.append(queries.summary_row(setting, record))
-        store.finish_run(run_id)
 
     counts = Counter(outcome.status for outcome in executor.outcomes.values())
     report.steps = {"computed": counts["computed"], "cached": counts["cached"], "failed": counts["failed"]}

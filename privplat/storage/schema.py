@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from sqlalchemy import JSON, Dialect, ForeignKey, LargeBinary, MetaData, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+Curves = dict[str, dict[str, list[float]]]
+"""Training curves, by the step's label and then by name."""
+
 
 class ArrayBlob(TypeDecorator[NDArray[Any]]):
     """An array in .npy form."""
@@ -69,6 +72,12 @@ class Run(Base):
     finished: Mapped[str | None]
     device: Mapped[str]
     study: Mapped[dict[str, Any]] = mapped_column(JSON)
+    heard: Mapped[str]
+    """When it last wrote. One that was killed never gets `finished`."""
+    stopped: Mapped[str | None]
+    planned: Mapped[int] = mapped_column(default=0)
+    done: Mapped[int] = mapped_column(default=0)
+    step: Mapped[str] = mapped_column(default="")
 
 
 class StepLog(Base):
@@ -116,10 +125,19 @@ class Evaluation(Base):
     detail: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     unfit: Mapped[dict[str, str | None]] = mapped_column(JSON)
     """The attacks that turned out not to fit this release, each with its reason if it gave one."""
+    missing: Mapped[list[str]] = mapped_column(JSON)
+    """The attacks of the suite that fit this release, and have no result."""
+    metrics: Mapped[dict[str, dict[str, Any]]] = mapped_column(JSON)
+    """For each that gives a number: its `floor`, and whether `lower_is_better` for an attacker."""
+    release: Mapped[str]
+    command: Mapped[str | None]
     failed_images: Mapped[int]
     gallery: Mapped[int | None]
     victims: Mapped[NDArray[Any]] = mapped_column(ArrayBlob, deferred=True)
     """[N, 3]: for each per-image value, its dataset row, its fold, and 0 if the defense failed on that image."""
+    artifacts: Mapped[dict[str, Any]] = mapped_column(JSON, deferred=True)
+    """The cache's keys of the `originals`, and of each fold's `releases`."""
+    curves: Mapped[Curves] = mapped_column(JSON, deferred=True)
 
     setting: Mapped[Setting] = relationship()
     attempts: Mapped[list["Attempt"]] = relationship(cascade="all, delete-orphan", order_by="Attempt.id")
@@ -137,6 +155,7 @@ class Attempt(Base):
     knows: Mapped[str]
     parameters: Mapped[dict[str, Any]] = mapped_column(JSON)
     step_key: Mapped[str]
+    from_paper: Mapped[bool]
     subjects: Mapped[int]
     error: Mapped[str | None]
     score: Mapped[float | None]
@@ -145,6 +164,9 @@ class Attempt(Base):
     exposure: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     control: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     values: Mapped[NDArray[Any] | None] = mapped_column(ArrayBlob, deferred=True)
+    guesses: Mapped[list[str]] = mapped_column(JSON, deferred=True)
+    """The cache's key of each fold's."""
+    curves: Mapped[Curves] = mapped_column(JSON, deferred=True)
 
     results: Mapped[list["Result"]] = relationship(cascade="all, delete-orphan", order_by="Result.id")
 

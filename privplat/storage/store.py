@@ -2,6 +2,7 @@
 
 import math
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -29,24 +30,31 @@ def store_path(given: str | Path | None) -> Path:
     return Path(os.path.expanduser(given or os.environ.get("PRIVPLAT_STORE") or ".privplat"))  # noqa: PTH111
 
 
+def has_store(given: str | Path | None) -> bool:
+    """False too while the first run is still making it."""
+    database = store_path(given) / DATABASE
+    return database.is_file() and database.stat().st_size > 0
+
+
 class Store:
     """A folder with the database, which holds all results, and a cache that can be deleted."""
 
-    def __init__(self, path: str | Path | None = None, create: bool = False) -> None:
+    def __init__(self, path: str | Path | None = None, create: bool = False, read_only: bool = False) -> None:
         self.path = store_path(path)
         self.cache = Cache(self.path / "cache")
         if create:
             self._create()
         elif not (self.path / DATABASE).is_file():
             raise InputError(f"there is no store in {self.path}")
+        address = f"{(self.path / DATABASE).absolute().as_uri()}?mode={'ro' if read_only else 'rw'}"
         # The rollback journal, not WAL, which fails on network file systems. Transactions begin by hand, below.
         self._engine = sqlalchemy.create_engine(
-            sqlalchemy.URL.create("sqlite", database=str(self.path / DATABASE)),
-            connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
+            "sqlite://",
+            creator=lambda: sqlite3.connect(address, _LOCK_WAIT_SECONDS, isolation_level=None, uri=True),
             poolclass=sqlalchemy.NullPool,
         )
         try:
-            self._migrate()
+            self._migrate(read_only)
         except PrivplatError as error:
             raise InputError(str(error)) from None
 
@@ -68,12 +76,13 @@ class Store:
 
     def start_run(self, study: dict[str, Any], device: str) -> int:
         with self.session(write=True) as session:
-            session.add(run := schema.Run(started=_now(), device=device, study=study))
+            session.add(run := schema.Run(started=_now(), heard=_now(), device=device, study=study))
         return run.id
 
-    def finish_run(self, run_id: int) -> None:
+    def update_run(self, run_id: int, ended: bool = False, **progress: Any) -> None:
+        values = progress | {"heard": _now(), "finished": _now() if ended else None}
         with self.session(write=True) as session:
-            session.get_one(schema.Run, run_id).finished = _now()
+            session.execute(sqlalchemy.update(schema.Run).filter_by(id=run_id).values(values))
 
     def log_step(self, step: schema.StepLog) -> None:
         with self.session(write=True) as session:
@@ -90,9 +99,10 @@ class Store:
             session.merge(setting)
             stored = session.get(schema.Evaluation, new.key) or _copy(new)
             session.add(stored)
-            stored.run_id, stored.target = new.run_id, new.target
+            for name in ("run_id", "target", "kept_alone", "command", "artifacts"):
+                setattr(stored, name, getattr(new, name))
             stored.tolerance = min(stored.tolerance, new.tolerance)
-            stored.unfit, stored.kept_alone = stored.unfit | new.unfit, new.kept_alone
+            stored.unfit, stored.metrics = stored.unfit | new.unfit, stored.metrics | new.metrics
             for attempt in new.attempts:
                 _merge(session, stored, attempt)
             conclude(stored)
@@ -112,7 +122,7 @@ class Store:
         except OSError as error:
             raise InputError(f"cannot make a store in {self.path}: {error.strerror}") from None
 
-    def _migrate(self) -> None:
+    def _migrate(self, read_only: bool) -> None:
         config = migration_config()
         scripts = ScriptDirectory.from_config(config)
         with self.session() as session:
@@ -121,6 +131,8 @@ class Store:
             return
         if revision is not None and revision not in {script.revision for script in scripts.walk_revisions()}:
             raise InputError(f"the store in {self.path} was written by a newer privplat. Upgrade to open it")
+        if read_only:
+            raise InputError(f"the store in {self.path} is of an older version. `privplat results` upgrades it")
         with self.session(write=True) as session:
             config.attributes["connection"] = session.connection()
             command.upgrade(config, "head")

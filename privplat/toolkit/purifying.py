@@ -28,6 +28,7 @@ def _purify(by: str, strength: float, images: Tensor) -> Tensor:
 class Purifying(Attack):
     releases: ClassVar[tuple[str, ...]] = ("images",)
     utility = False
+    from_paper = False
 
     by: Literal["best", "jpeg", "blur", "resize"] = "best"
     strength: PositiveFloat | None = None

@@ -44,7 +44,7 @@ class Aim:
             floor = self._judging(f"{metric.label} floor of {name}", measuring.floor, {"blinds": self._blinds}, metric)
             measurements.append(Measurement(metric, measured, floor if metric.output == "number" else None))
         subjects = round(np.mean([len(np.unique(self._build.cohort.subjects[side.learn])) for side in sides]))
-        return Cell(attack, pairing.named, subjects, self._score(where, guesses), measurements)
+        return Cell(attack, pairing.named, subjects, guesses, self._score(where, guesses), measurements)
 
     def kept_alone(self) -> Step | None:
         """The score of an attacker who has the true kept labels, and no release."""

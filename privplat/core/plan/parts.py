@@ -47,6 +47,7 @@ class Cell:
     named: bool
     subjects: int
     """How many the attacker learns from, in a typical fold."""
+    guesses: list[Step]
     score: Step
     measurements: list[Measurement]
 

@@ -25,6 +25,7 @@ class Svm(GridSearched):
     """A support vector machine with a Gaussian kernel."""
 
     variant = "svm"
+    from_paper = True
     grid: ClassVar[Grid] = {"C": [1, 10, 100], "reach": [1, 0.1]}
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
@@ -35,6 +36,7 @@ class Forest(GridSearched):
     """A random forest."""
 
     variant = "forest"
+    from_paper = True
     grid: ClassVar[Grid] = {"min_samples_leaf": [1, 5, 20]}
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:

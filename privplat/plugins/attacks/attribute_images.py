@@ -35,6 +35,7 @@ class OwnModel(OnImages):
     """The classifier that the defense was tuned against: a check that it works, and no test of privacy."""
 
     variant = "own-model"
+    from_paper = True
     knows = "own-model"
 
     def guess(self, task: Task) -> Tensor:

@@ -14,6 +14,7 @@ class Boosting(GridSearched):
     """Gradient-boosted trees."""
 
     variant = "xgboost"
+    from_paper = True
     grid: ClassVar[Mapping[str, Sequence[Any]]] = {"max_depth": [2, 5], "min_child_weight": [0.5, 5]}
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:

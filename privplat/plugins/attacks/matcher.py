@@ -19,6 +19,7 @@ class FaceNetMatcher(Matcher):
     """FaceNet, with either of its published weight sets."""
 
     variant = "facenet"
+    from_paper = True
 
     weights: Weights = "vggface2"
     folder: Path | None = None

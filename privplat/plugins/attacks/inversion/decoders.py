@@ -63,6 +63,7 @@ class PaperDecoder(Attack):
 
     name = "inversion"
     variant = "decoder"
+    from_paper = True
     targets = ("pixels",)
 
     epochs: PositiveInt = 50

@@ -1,0 +1,21 @@
+"""The command line that repeats one defense of a study."""
+
+import shlex
+
+from privplat.core.plugin import Plugin
+from privplat.core.registry import Registry
+from privplat.core.selection import Chain, chain_label
+from privplat.core.study import Study
+
+
+def command(study: Study, chain: Chain, registry: Registry) -> str | None:
+    """None if the study holds Python objects that no name stands for."""
+    given = [*chain, *study.attack, *study.metric, study.dataset]
+    if any(isinstance(one, Plugin) and type(one) not in registry.origins for one in given):
+        return None
+    words, defaults = ["privplat", "run", "--defense", chain_label(chain)], Study.model_validate({}).as_json()
+    for name, value in study.as_json().items():
+        if name not in ("defense", "store") and value != defaults[name]:
+            for item in value if isinstance(value, list) else [value]:
+                words += [f"--{name.replace('_', '-')}", str(item)]
+    return shlex.join(words)

@@ -1,0 +1,59 @@
+"""Keeps a run's progress in the store, where the dashboard can follow it."""
+
+import time
+from types import TracebackType
+from typing import Self
+
+from privplat.core.graph import Outcome, Watcher
+from privplat.errors import PrivplatError, describe
+from privplat.storage.store import Store
+
+_SECONDS_BETWEEN_WRITES = 1
+
+
+class Pulse:
+    """A watcher that passes everything on to another. Leaving it marks the run as finished, or as stopped."""
+
+    def __init__(self, watcher: Watcher, store: Store, run_id: int) -> None:
+        self._watcher, self._store, self._run_id = watcher, store, run_id
+        self._planned = self._done = 0
+        self._label, self._written = "", -float("inf")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        stopped = error and ("interrupted" if isinstance(error, KeyboardInterrupt) else describe(error))
+        try:
+            self._store.update_run(self._run_id, ended=True, stopped=stopped, planned=self._planned, done=self._done)
+        except PrivplatError:
+            if error is None:  # Otherwise the first error says more.
+                raise
+
+    def planned(self, steps: int) -> None:
+        self._planned = steps
+        self._watcher.planned(steps)
+
+    def started(self, label: str) -> None:
+        self._label = label
+        self._watcher.started(label)
+        self._beat(label)
+
+    def advanced(self, share: float) -> None:
+        self._watcher.advanced(share)
+        self._beat(f"{self._label}: {share:.0%}")
+
+    def finished(self, label: str, outcome: Outcome) -> None:
+        self._done += 1
+        self._watcher.finished(label, outcome)
+
+    def warn(self, message: str) -> None:
+        self._watcher.warn(message)
+
+    def tell(self, message: str) -> None:
+        self._watcher.tell(message)
+
+    def _beat(self, step: str) -> None:
+        if time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES:
+            self._store.update_run(self._run_id, planned=self._planned, done=self._done, step=step)
+            self._written = time.monotonic()

@@ -1,0 +1,48 @@
+"""The frame around the pages: which store, which page, which data."""
+
+import streamlit as st
+
+from privplat import text
+from privplat.dashboard import widgets
+from privplat.dashboard.board import Board
+from privplat.dashboard.views import compare, defense, frontier, matrix, runs
+from privplat.errors import PrivplatError
+from privplat.storage.reader import Reader
+from privplat.storage.store import has_store, store_path
+
+PAGES = {"frontier": frontier.show, "matrix": matrix.show, "defense": defense.show, "compare": compare.show}
+KEY_LENGTH = 12
+
+
+def main() -> None:
+    st.set_page_config("privplat", layout="wide")
+    widgets.add_style()
+    try:
+        _page()
+    except PrivplatError as error:
+        widgets.note(str(error), "warning")
+
+
+def _page() -> None:
+    with (bar := st.container(horizontal=True, vertical_alignment="center", gap="medium")):
+        st.html('<b class="pp-brand">privplat</b>', width="content")
+        page = widgets.switch("Page", "page", {name: name.capitalize() for name in [*PAGES, "runs"]})
+    if not has_store(None):
+        runs.show_empty(store_path(None))
+        return
+    reader = Reader(None)
+    settings = {setting["key"][:KEY_LENGTH]: setting for setting in reader.settings()}
+    if page == "runs" or not settings:
+        runs.show(reader, empty=not settings)
+        return
+    names = {key: f"{text.data_of(setting)}, {text.split_of(setting)}" for key, setting in settings.items()}
+    with bar:
+        board = Board(reader, settings[widgets.choose("Dataset", "data", names, label_visibility="collapsed")])
+    if len(settings) > 1:
+        widgets.remark(
+            f"The store holds {len(settings)} combinations of data, size and split. They do not compare, so only the "
+            "chosen one is shown."
+        )
+    for note in board.setting["notes"]:
+        widgets.note(note, "warning")
+    PAGES[page](board)

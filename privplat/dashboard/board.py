@@ -1,0 +1,63 @@
+"""The results of one setting. Nothing in a figure or a table comes from more than one."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from privplat.storage.queries import Row
+from privplat.storage.reader import Reader
+
+UNDEFENDED = "none"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A target, as hidden or as kept."""
+
+    role: str
+    target: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.role}:{self.target.casefold()}"
+
+    def __str__(self) -> str:
+        return f"{self.target} ({'hidden' if self.role == 'hide' else 'kept'})"
+
+
+class Board:
+    def __init__(self, reader: Reader, setting: Row) -> None:
+        self.reader, self.setting = reader, setting
+        self.evaluations = reader.evaluations(setting["key"])
+        aims = defaultdict(set)
+        for row in self.evaluations:
+            aims[row["defense"]].add(row["tuned_for"])
+        for row in self.evaluations:
+            # A defense that was fitted for other targets is another defense, though it has the same name.
+            several = len(aims[row["defense"]]) > 1 and row["tuned_for"]
+            row["name"] = f"{row['defense']} ({row['tuned_for']})" if several else row["defense"]
+            row["goal"] = Goal(row["role"], row["target"])
+
+    @cached_property
+    def goals(self) -> dict[str, Goal]:
+        """The hidden ones first, and those that have scores before those that have none."""
+        rows = sorted(self.evaluations, key=lambda row: (row["role"] != "hide", row["score"] is None))
+        goals: dict[str, Goal] = {}
+        for row in rows:
+            goals.setdefault(row["goal"].key, row["goal"])
+        return goals
+
+    @cached_property
+    def defenses(self) -> list[str]:
+        return list(dict.fromkeys(row["name"] for row in self.evaluations))
+
+    def of_goal(self, goal: Goal) -> dict[str, Row]:
+        """By the defense's name."""
+        return {row["name"]: row for row in self.evaluations if row["goal"].key == goal.key}
+
+    def of_defense(self, name: str) -> list[Row]:
+        return sorted((row for row in self.evaluations if row["name"] == name), key=lambda row: row["role"] != "hide")
+
+    def metrics(self, goal: Goal) -> dict[str, Row]:
+        """Those that give a number, each with its `floor` and whether `lower_is_better` for the attacker."""
+        return {name: about for row in self.of_goal(goal).values() for name, about in row["metrics"].items()}

@@ -1,0 +1,115 @@
+"""A table, as HTML, CSV, Markdown or LaTeX. In each of them, a name stays text."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from privplat import text
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "…": r"\ldots{}",
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # At the start of a row, they would be read as options of \\.
+}
+_MARKS = dict.fromkeys(map(ord, "▲◆●"))
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+    digits: int | None = 3
+
+
+Cell = str | int | float | Interval | None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = ()
+
+    def html(self) -> str:
+        def cell(value: Cell) -> str:
+            if isinstance(value, Interval):
+                shown, _, bounds = _shown(value).partition(" ")
+                return f'<td class="pp-number">{shown} <span class="pp-faint">{bounds}</span></td>'
+            return f"""<td{' class="pp-number"' * isinstance(value, int | float)}>{html.escape(_shown(value))}</td>"""
+
+        head = "".join(f"<th>{html.escape(name)}</th>" for name in self.header)
+        body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in self.rows)
+        notes = f'<p class="pp-faint">{html.escape(" ".join(self.notes))}</p>'
+        return f'<div class="pp-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{notes}'
+
+    def csv(self) -> str:
+        """An interval takes three columns, and numbers keep all their digits."""
+        wide = [any(isinstance(row[n], Interval) for row in self.rows) for n in range(len(self.header))]
+
+        def cells(value: Cell, three: bool) -> list[object]:
+            if isinstance(value, Interval):
+                return [value.value, value.low, value.high]
+            return [text.spreadsheet_cell(_unmarked(value) if isinstance(value, str) else value), *[None] * 2 * three]
+
+        writer = csv.writer(out := io.StringIO())
+        names = [
+            f"{name}{end}"
+            for name, three in zip(self.header, wide, strict=True)
+            for end in ["", " low", " high"][: 1 + 2 * three]
+        ]
+        writer.writerow(map(text.spreadsheet_cell, names))
+        writer.writerows([part for parts in map(cells, row, wide) for part in parts] for row in self.rows)
+        return out.getvalue()
+
+    def markdown(self) -> str:
+        def escaped(name: str) -> str:
+            return re.sub(r"([\\`*_\[\]<>|~&$#!@:])", r"\\\1", name).replace("www.", r"www\.")
+
+        head, *body = (f"| {' | '.join(cells)} |" for cells in self._lines(escaped))
+        notes = [f"\n{escaped(' '.join(note.split()))}" for note in self.notes]
+        return "\n".join([head, "|" + "---|" * len(self.header), *body, *notes, ""])
+
+    def latex(self) -> str:
+        """It needs the booktabs package."""
+        table = str.maketrans(_LATEX)
+        head, *body = (" & ".join(cells) + r" \\" for cells in self._lines(lambda name: name.translate(table)))
+        start = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
+        notes = [f"% {' '.join(note.split())}" for note in self.notes]
+        return "\n".join([*notes, start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+    def _lines(self, escape: Callable[[str], str]) -> list[list[str]]:
+        return [
+            [escape(" ".join(_unmarked(_shown(cell)).split())) for cell in row] for row in [self.header, *self.rows]
+        ]
+
+
+FORMATS: dict[str, tuple[str, Callable[[Table], str]]] = {
+    "csv": ("CSV", Table.csv),
+    "md": ("Markdown", Table.markdown),
+    "tex": ("LaTeX", Table.latex),
+}
+
+
+def file_stem(title: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:80] or "privplat"
+
+
+def _shown(value: Cell) -> str:
+    if isinstance(value, Interval):
+        return text.interval(value.value, value.low, value.high, value.digits)
+    return "" if value is None else text.number(value, 3) if isinstance(value, float) else str(value)
+
+
+def _unmarked(value: str) -> str:
+    return value.translate(_MARKS).strip() if value[:1] in "▲◆●" else value

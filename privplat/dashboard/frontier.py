@@ -1,0 +1,145 @@
+"""Where each defense lies between two measures, which ones no other beats, and which to choose."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from privplat.dashboard.board import UNDEFENDED, Board, Goal
+from privplat.scoring.scores import counts
+from privplat.storage.queries import Row
+
+SCORE = "score"
+_NUMERIC_ITEM = re.compile(r"[:,]\w+=-?[\d.]+(e[-+]?\d+)?(?=[,+]|$)")
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: float
+    low: float
+    high: float
+    attack: str
+
+
+class Axis:
+    """One target's score, or one of its metrics."""
+
+    def __init__(self, board: Board, goal: Goal, measure: str = SCORE) -> None:
+        self.goal, self.measure, self.rows = goal, measure, board.of_goal(goal)
+        about = {"floor": 0.0, "lower_is_better": False} if measure == SCORE else board.metrics(goal)[measure]
+        self.floor: float | None = about["floor"]
+        self._recovers = -1 if about["lower_is_better"] else 1
+        self.sign = self._recovers * (1 if goal.role == "keep" else -1)
+        """1 if a defense wants it high, and -1 if low."""
+        self._numbers = None if measure == SCORE else board.reader.numbers(board.setting["key"], measure)
+
+    @property
+    def title(self) -> str:
+        what = "Leakage" if self.goal.role == "hide" else "Utility"
+        return f"{what} of {self.goal.target}: {self.measure} ({'higher' if self.sign > 0 else 'lower'} is better)"
+
+    def reading(self, name: str, papers: bool = False) -> Reading | None:
+        """The attacker's who recovers most by this measure: of all, or of those that the papers use."""
+        row = self.rows.get(name)
+        if row is None or row["score"] is None:
+            return None
+        if self._numbers is None and not papers:
+            return Reading(row["score"], row["low"], row["high"], row["attack"])
+        readings = []
+        for one in row["attackers"]:
+            if one["score"] is not None and counts(one["knows"], row["role"]) and (one["from_paper"] or not papers):
+                if self._numbers is None:
+                    score, low, high = (max(0, one[key]) for key in ("score", "low", "high"))
+                    readings.append(Reading(score, low, high, one["attack"]))
+                elif numbers := self._numbers.get(one["id"]):
+                    readings.append(Reading(numbers[0], numbers[1], numbers[2], one["attack"]))
+        return max(readings, key=lambda reading: self._recovers * reading.value, default=None)
+
+    @property
+    def kept_alone(self) -> float | None:
+        """What the kept labels alone reveal, if all defenses were run with the same ones."""
+        scores = {row["kept_alone"]["score"] for row in self.rows.values() if row["kept_alone"]}
+        return scores.pop() if self.measure == SCORE and len(scores) == 1 else None
+
+
+@dataclass
+class Point:
+    name: str
+    strongest: tuple[Reading, Reading]
+    papers: tuple[Reading, Reading] | None
+    """None if no paper's attacker ran. On an axis where none did, the strongest stands in."""
+    partial: bool
+    """Whether a hidden target met only a part of the suite, so that it may leak more than is shown."""
+    series: str = ""
+    label: str = ""
+    order: float | None = None
+    """Its place in a sweep."""
+    pareto: bool = False
+
+    def at(self, papers: bool) -> tuple[Reading, Reading]:
+        return self.papers if papers and self.papers else self.strongest
+
+
+class Frontier:
+    def __init__(self, board: Board, x: Axis, y: Axis, papers: bool = False) -> None:
+        self.axes, self.papers = (x, y), papers
+        self.points = [point for name in board.defenses if (point := self._point(name))]
+        self.absent = sorted(set(board.defenses) - {point.name for point in self.points})
+        self.mismatched = [
+            point.name for point in self.points if _other_releases(x.rows[point.name], y.rows[point.name])
+        ]
+        _group(self.points, x.rows)
+        for point in pareto_set(self.points, x.sign, y.sign, papers):
+            point.pareto = True
+
+    @property
+    def undefended(self) -> tuple[Reading, Reading] | None:
+        return next((point.strongest for point in self.points if point.name == UNDEFENDED), None)
+
+    def _point(self, name: str) -> Point | None:
+        x, y = (axis.reading(name) for axis in self.axes)
+        if x is None or y is None:
+            return None
+        paper_x, paper_y = (axis.reading(name, papers=True) for axis in self.axes)
+        partial = any(axis.rows[name]["missing"] for axis in self.axes if axis.goal.role == "hide")
+        return Point(name, (x, y), (paper_x or x, paper_y or y) if paper_x or paper_y else None, partial)
+
+
+def pareto_set(points: Sequence[Point], x_sign: int, y_sign: int, papers: bool = False) -> list[Point]:
+    """The points that no other beats on one axis while matching on the other."""
+
+    def merit(point: Point) -> tuple[float, float]:
+        x, y = point.at(papers)
+        return x_sign * x.value, y_sign * y.value
+
+    best: list[Point] = []
+    for point in sorted(points, key=merit, reverse=True):
+        if not best or merit(point)[1] > merit(best[-1])[1] or merit(point) == merit(best[-1]):
+            best.append(point)
+    return best
+
+
+def _other_releases(first: Row, second: Row) -> bool:
+    return first["release"] != second["release"] and "membership" not in (first["kind"], second["kind"])
+
+
+def _group(points: Sequence[Point], rows: dict[str, Row]) -> None:
+    """Defenses that differ in one number form a sweep. The rest are grouped by their plugin's name."""
+    sweeps: dict[tuple[str, str, str], list[tuple[Point, float]]] = defaultdict(list)
+    for point in points:
+        point.series, point.label = point.name.partition(":")[0], point.name
+        flat = {f"{n} {key}": v for n, link in enumerate(rows[point.name]["parameters"]) for key, v in link.items()}
+        stem = _NUMERIC_ITEM.sub("", point.name).replace(",", ":")
+        for key, value in flat.items():
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                sweeps[stem, key, json.dumps(flat | {key: None}, sort_keys=True)].append((point, value))
+    for (_, place, _), members in sorted(sweeps.items(), key=lambda sweep: -len(sweep[1])):
+        members = [(point, value) for point, value in members if point.order is None]
+        if len(members) < 2:
+            continue
+        key = place.partition(" ")[2]
+        spelled = next(((p.name, f"{key}={value}") for p, value in members if f"{key}={value}" in p.name), None)
+        series = f"{key}=*".join(spelled[0].rsplit(spelled[1], 1)) if spelled else members[0][0].name
+        for point, value in members:
+            point.series, point.label, point.order = series, f"{key}={value:g}", value

@@ -1,0 +1,117 @@
+"""What the attacker saw and made of it, for the victims who lost most. The pictures come from the store's cache."""
+
+import base64
+import html
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from privplat.dashboard.board import Board
+from privplat.storage.queries import Row
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class _Victim:
+    file: str
+    remark: str
+    pictures: dict[str, Array]
+
+
+class NoPictures(Exception):
+    """Says why there are none."""
+
+
+def as_html(board: Board, evaluation: Row, count: int) -> str:
+    """A table of pictures, with a row for each victim."""
+    victims = _worst(board, evaluation, count)
+    columns = list(dict.fromkeys(name for victim in victims for name in victim.pictures))
+    head = "".join(
+        f"<th>{html.escape(name).replace(':', ':<wbr>').replace(',', ',<wbr>')}</th>" for name in [*columns, ""]
+    )
+    rows = []
+    for victim in victims:
+        cells = [
+            f"<td>{_picture(victim.pictures[name], name) if name in victim.pictures else ''}</td>" for name in columns
+        ]
+        about = f'{html.escape(victim.remark)}<br><span class="pp-faint">{html.escape(victim.file)}</span>'
+        rows.append(f"<tr>{''.join(cells)}<td>{about}</td></tr>")
+    return f'<div class="pp-table pp-gallery"><table><tr>{head}</tr>{"".join(rows)}</table></div>'
+
+
+def _worst(board: Board, evaluation: Row, count: int) -> list[_Victim]:
+    if not board.setting["size"]:
+        raise NoPictures("This dataset has no images.")
+    if evaluation["attack"] is None:
+        raise NoPictures("No attack on this target finished.")
+    with board.reader.record(evaluation["key"]) as record:
+        attempts = sorted((one for one in record.attempts if one.score is not None), key=lambda one: -(one.score or 0))
+        guesses = {one.attack: one.guesses for one in attempts}
+        values = next(one.values for one in attempts if one.attack == record.attack)
+        rows, folds, ok = record.victims.T
+        files, keys = record.setting.files, record.artifacts
+
+    def rows_of(key: str, wanted: Any) -> Array | None:
+        artifact = board.reader.artifact(key)
+        return artifact and artifact.arrays["values"][np.searchsorted(artifact.arrays["rows"], wanted)]  # type: ignore[return-value]
+
+    assert values is not None
+    if evaluation["kind"] == "pixels":
+        loss = 1 - values[:, 0] / np.maximum(values[:, 1], 1e-12)
+        remarks = [f"score {one:.2f}" for one in loss]
+    elif evaluation["kind"] == "label":
+        loss, truth = values[:, 1].astype(float), values[:, 0].astype(int)
+        for fold, key in enumerate(guesses[evaluation["attack"]]):
+            if (scores := rows_of(key, rows[folds == fold])) is not None:
+                confidence = scores[np.arange(len(scores)), truth[folds == fold]]
+                loss[folds == fold] += confidence.argsort().argsort() / len(confidence)
+        remarks = [
+            f"{evaluation['classes'][c]}: {'found' if hit else 'missed'}"
+            for c, hit in zip(truth, values[:, 1], strict=True)
+        ]
+    else:
+        loss, remarks = values, [""] * len(values)
+
+    victims = []
+    for place in np.argsort(-loss, kind="stable")[:count]:
+        row, fold = rows[place], folds[place]
+        if (original := rows_of(keys["originals"], row)) is None:
+            raise NoPictures("The pictures have been dropped from the cache. The command below makes them again.")
+        pictures, remark = {"original": _unit(original)}, remarks[place] + ", the defense failed" * (not ok[place])
+        if (release := rows_of(keys["releases"][fold], row)) is not None and release.ndim == 1:
+            pictures["released vector"] = _tiled(release)
+        elif release is not None and release.shape == original.shape:
+            change = _unit(release) - pictures["original"]
+            gain = max(1, int(0.5 / max(np.abs(change).max(), 1 / 255)))
+            pictures |= {"release": _unit(release), "difference, amplified": 0.5 + gain * change}
+            remark += f", difference x{gain}"
+        for attack, parts in guesses.items() if evaluation["kind"] == "pixels" else ():
+            if (guess := rows_of(parts[fold], row)) is not None:
+                pictures[attack] = _unit(guess)
+        victims.append(_Victim(files[row], remark.strip(", "), pictures))
+    return victims
+
+
+def _unit(image: Array) -> Array:
+    return image / np.iinfo(image.dtype).max
+
+
+def _tiled(vector: Array) -> Array:
+    """A grey square for each coordinate."""
+    side = int(np.ceil(len(vector) ** 0.5))
+    grey = np.pad(
+        0.5 + 0.5 * vector / max(np.abs(vector).max(), 1e-30), (0, side**2 - len(vector)), constant_values=0.5
+    )
+    return np.stack([grey.reshape(side, side)] * 3)
+
+
+def _picture(image: Array, name: str) -> str:
+    Image.fromarray((255 * image.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0)).save(
+        png := io.BytesIO(), "PNG"
+    )
+    return f'<img alt="{html.escape(name)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'

@@ -1,0 +1,132 @@
+"""The tables that the dashboard and the report show."""
+
+import json
+from collections.abc import Sequence
+
+from privplat import text
+from privplat.dashboard.board import Board
+from privplat.dashboard.formats import Cell, Interval, Table
+from privplat.dashboard.frontier import SCORE, Frontier
+from privplat.dashboard.wording import VERDICTS, flag_count
+from privplat.storage.queries import Row
+
+SCALE = "Scores run from 0 (guessing with no release) to 1 (perfect). Brackets are 95% intervals over subjects."
+
+
+def summary(board: Board, rows: Sequence[Row]) -> Table:
+    lines = [
+        [
+            row["name"],
+            str(row["goal"]),
+            _score(row),
+            row["attack"],
+            VERDICTS.get(row["verdict"]),
+            row["kept_alone"] and row["kept_alone"]["score"],
+            len(row["flags"]) or None,
+        ]
+        for row in rows
+    ]
+    header = ["defense", "target", "score", "strongest attack", "verdict", "kept labels alone", "flags"]
+    return Table("Summary", header, lines, [SCALE, *_where(board)])
+
+
+def frontier(board: Board, chart: Frontier) -> Table:
+    x, y = chart.axes
+    judged = next((axis for axis in chart.axes if axis.goal.role == "hide"), x)
+    digits = [3 if axis.measure == SCORE else None for axis in chart.axes]
+    moves = any(point.papers for point in chart.points)
+    lines = []
+    for point in sorted(chart.points, key=lambda p: (not p.pareto, -x.sign * p.at(chart.papers)[0].value)):
+        readings, row = point.at(chart.papers), judged.rows[point.name]
+        cells: list[Cell] = [
+            point.name,
+            *(Interval(r.value, r.low, r.high, n) for r, n in zip(readings, digits, strict=True)),
+        ]
+        place = chart.axes.index(judged)
+        cells += [readings[place].attack, VERDICTS.get(row["verdict"])]
+        if moves:
+            cells.append(point.papers and point.strongest[place].value - point.papers[place].value)
+        remarks = ["Pareto"] * point.pareto + ["part of the suite"] * point.partial
+        lines.append([*cells, ", ".join(filter(None, [*remarks, flag_count(row)]))])
+    header = ["defense", *(f"{axis.goal.target} {axis.measure}" for axis in (x, y)), "attack", "verdict"]
+    header += ["strongest less papers'"] * moves + ["remarks"]
+    who = (
+        "the papers' attackers, where one ran. Verdicts are still the strongest's"
+        if chart.papers
+        else "the strongest attackers"
+    )
+    return Table(f"{y.goal.target} against {x.goal.target}", header, lines, [f"By {who}. {SCALE}", *_where(board)])
+
+
+def attackers(board: Board, evaluation: Row, results: Sequence[Row]) -> Table:
+    numbers = {(row["attack"], row["metric"]): row for row in results if row["table"] is None}
+    floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
+
+    def cell(row: Row | None) -> Cell:
+        return row and (row["note"] or Interval(row["value"], row["low"], row["high"], None))  # type: ignore[return-value]
+
+    lines: list[list[Cell]] = [
+        [one["attack"], one["knows"], _score(one) or "failed", *(cell(numbers.get((one["attack"], m))) for m in floors)]
+        for one in sorted(evaluation["attackers"], key=lambda one: (one["score"] is None, -(one["score"] or 0)))
+    ]
+    lines.append(["floor", "no release", 0.0, *(floor and text.number(floor) for floor in floors.values())])
+    notes = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
+    if fine := evaluation["detail"]:
+        score = text.interval(fine["score"], fine["low"], fine["high"], 3)
+        notes.append(f"{text.DETAILS[evaluation['kind']].capitalize()} the score is {score}.")
+    title = f"Attacks on {evaluation['target']} of {evaluation['name']}"
+    return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, *_where(board)])
+
+
+def flags(rows: Sequence[Row]) -> Table:
+    lines = []
+    for row in rows:
+        errors = dict.fromkeys(one["error"] for one in row["attackers"] if one["error"])
+        reason = [row["reason"]] if row["reason"] and row["verdict"] not in ("leak", "none-found") else []
+        lines += [[row["name"], row["target"], remark] for remark in [*reason, *row["flags"], *errors]]
+    return Table("Flags", ["defense", "target", "why to trust it less"], lines)
+
+
+def differences(board: Board, rows: Sequence[Row]) -> Table:
+    lines = [[row["target"], row["first_score"], row["second_score"], _gap(row), text.finding(row)] for row in rows]
+    notes = [f"{row['target']}: {flag}" for row in rows for flag in row["flags"]]
+    return Table(
+        "Paired differences",
+        ["target", "first", "second", "first less second", "finding"],
+        lines,
+        [*notes, *_where(board)],
+    )
+
+
+def provenance(board: Board, evaluations: Sequence[Row], results: Sequence[Row]) -> Table:
+    def every(key: str) -> str:
+        return ", ".join(sorted({row[key] for row in results}))
+
+    versions = sorted({f"{name} {version}" for row in results for name, version in row["versions"].items()})
+    times = sorted(row["created"] for row in results)
+    lines = [
+        ["data", text.data_of(board.setting)],
+        ["fingerprint", board.setting["fingerprint"]],
+        ["split", text.split_of(board.setting)],
+        ["device", every("device")],
+        ["precision of training", every("precision")],
+        ["computed", " to ".join(dict.fromkeys(times[:1] + times[-1:]))],
+        ["versions", ", ".join(versions)],
+    ]
+    parameters = {row["name"]: json.dumps(row["parameters"], ensure_ascii=False) for row in evaluations}
+    lines += [[f"parameters of {name}", values] for name, values in parameters.items()]
+    return Table("Provenance", ["what", "value"], lines)
+
+
+def _score(row: Row) -> Interval | None:
+    return None if row["score"] is None else Interval(row["score"], row["low"], row["high"])
+
+
+def _gap(row: Row) -> Interval:
+    return Interval(row["difference"], row["low"], row["high"])
+
+
+def _where(board: Board) -> list[str]:
+    """A table that is pasted elsewhere must still say what it was measured on."""
+    demo = " Demonstration data." * board.setting["demo"]
+    return [f"{text.data_of(board.setting)}, {text.split_of(board.setting)}.{demo}"]

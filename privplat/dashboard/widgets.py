@@ -1,0 +1,103 @@
+"""Streamlit's parts, with every choice kept in the URL.
+
+Streamlit reads most strings as Markdown, so users' text goes only to a select box, to `st.code`, or
+escaped to `st.html`.
+"""
+
+import html
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import resources
+from typing import Any
+
+import streamlit as st
+
+from privplat.dashboard.charts.style import Figure
+from privplat.dashboard.formats import FORMATS, Table, file_stem
+
+MOST_ROWS = 200
+_PAGE = """
+[data-testid="stMainBlockContainer"] { max-width: 1240px; padding: 1.6rem 2.5rem; }
+[data-testid="stHeader"] { background: none; pointer-events: none; }
+[data-testid="stHeader"] button { pointer-events: auto; }
+[data-testid="stToolbar"] { pointer-events: none; }
+[data-testid="stDownloadButton"] button { min-height: 0; opacity: 0.75; }
+[data-testid="stVegaLiteChart"] svg.marks { max-width: 100%; height: auto; }
+.st-key-matrix { overflow-x: auto; }
+.st-key-matrix [data-testid="stVegaLiteChart"] svg.marks { max-width: none; }
+"""
+
+
+def add_style() -> None:
+    st.html(f"<style>{resources.files(__package__).joinpath('style.css').read_text()}{_PAGE}</style>")
+
+
+def go(**parameters: str) -> None:
+    st.query_params.update(parameters)
+
+
+def choose(label: str, key: str, options: Mapping[str, str], **more: Any) -> str:
+    """`options` has the name to show for each value. The first is the default."""
+    st.selectbox(label, list(options), format_func=options.__getitem__, **more, **_bound(key, options))
+    return st.session_state[key]
+
+
+def switch(label: str, key: str, options: Mapping[str, str], show_label: bool = False) -> str:
+    """Like `choose`, for a few options whose names are our own."""
+    visibility: Any = "visible" if show_label else "collapsed"
+    bound = _bound(key, options)
+    st.segmented_control(
+        label, list(options), required=True, format_func=options.__getitem__, label_visibility=visibility, **bound
+    )
+    return st.session_state[key]
+
+
+def _bound(key: str, options: Mapping[str, str]) -> dict[str, Any]:
+    """The URL decides, and always spells the choice out, so that a link means the same after later runs."""
+    asked = st.query_params.get(key)
+    if key == "data" and asked is not None and asked not in options:
+        note("This link is to data that the store does not hold. Other data is shown instead.", "warning")
+    st.session_state[key] = value = asked if asked is not None and asked in options else next(iter(options))
+    if value != asked:
+        st.query_params[key] = value
+    return {"key": key, "on_change": lambda: go(**{key: st.session_state[key]})}
+
+
+def title(text: str) -> None:
+    st.html(f'<h2 class="pp-title">{html.escape(text)}</h2>')
+
+
+def note(text: str, kind: str = "", headline: str = "") -> None:
+    start = f"<b>{html.escape(headline)}</b><br>" if headline else ""
+    st.html(f'<div class="pp-note {kind}">{start}{html.escape(text)}</div>')
+
+
+def remark(text: str) -> None:
+    st.html(f'<p class="pp-faint">{html.escape(text)}</p>')
+
+
+def table(content: Table, key: str) -> None:
+    hidden = len(content.rows) - MOST_ROWS
+    notes = [f"{hidden} more rows are in the downloads."] * (hidden > 0) + list(content.notes)
+    st.html(Table(content.title, content.header, content.rows[:MOST_ROWS], notes).html())
+    with st.container(horizontal=True):
+        for suffix, (name, write) in FORMATS.items():
+            _download(name, partial(write, content), f"{file_stem(content.title)}.{suffix}", f"{key}-{suffix}")
+
+
+def chart(figure: Figure, key: str, **options: Any) -> None:
+    options.setdefault("width", "content")
+    st.vega_lite_chart(figure.spec, theme=None, key=key, **options)
+    _download("SVG", figure.svg, f"{file_stem(figure.title)}.svg", f"{key}-svg")
+
+
+def charts(figures: Sequence[Figure], key: str) -> None:
+    """Two abreast."""
+    for start in range(0, len(figures), 2):
+        for number, (column, figure) in enumerate(zip(st.columns(2), figures[start : start + 2], strict=False)):
+            with column:
+                chart(figure, f"{key}-{start + number}")
+
+
+def _download(name: str, make: Callable[[], str], file: str, key: str) -> None:
+    st.download_button(name, make, file, key=key, on_click="ignore", type="tertiary", icon=":material/download:")

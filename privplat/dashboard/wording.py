@@ -1,0 +1,90 @@
+"""Findings in plain words. Nothing is ever called safe."""
+
+from dataclasses import dataclass
+
+from privplat.dashboard.board import UNDEFENDED, Board, Goal
+from privplat.errors import some
+from privplat.storage.queries import Row
+
+VERDICTS = {"leak": "▲ leak", "inconclusive": "◆ inconclusive", "none-found": "● none-found"}
+_DEEDS = {
+    "pixels": "rebuild the images",
+    "identity": "tell which images are of one person",
+    "membership": "tell who was in the training data",
+}
+
+
+@dataclass(frozen=True)
+class Advice:
+    defense: str | None
+    headline: str
+    why: str
+
+
+def verdict(row: Row) -> str:
+    deed = _DEEDS.get(row["kind"], f"read {row['target']}")
+    if row["score"] is None:
+        return f"Nothing is known about {row['target']}: no attack on it finished."
+    score = f"{row['score']:.2f} ({row['low']:.2f} to {row['high']:.2f})"
+    if row["role"] == "keep":
+        if row["low"] <= 0:
+            return f"{row['target']} is not shown to stay useful: the best model scores {score}."
+        return f"An honest user can still {deed}, with a score of {score}."
+    if row["verdict"] == "leak":
+        return f"It leaks {row['target']}. An attacker can {deed}, with a score of {score}."
+    if row["verdict"] == "none-found":
+        return f"No attacker here could {deed}: {row['reason']}. A better attacker might."
+    return f"It is not settled whether an attacker can {deed}. The best scored {score}, and {row['reason']}."
+
+
+def flag_count(row: Row) -> str:
+    count = len(row["flags"])
+    return f"{count} flag{'s' * (count > 1)}" if count else ""
+
+
+def advice(board: Board, hidden: Goal, kept: Goal) -> Advice:
+    """Always by the strongest attackers' scores, whatever a chart is showing."""
+    leaks, uses = board.of_goal(hidden), board.of_goal(kept)
+    scored = [name for name in leaks if name in uses and None not in (leaks[name]["score"], uses[name]["score"])]
+    useful = [name for name in scored if uses[name]["low"] > 0 and name != UNDEFENDED]
+    if not useful:
+        return Advice(None, "No defense to recommend", f"None here is shown to keep {kept.target} useful.")
+    # A defense that met fewer attackers looks more private than it is, so it never displaces one that met all.
+    useful = [name for name in useful if not leaks[name]["missing"]] or useful
+    most = max(uses[name]["score"] for name in scored)
+    if cleared := [name for name in useful if leaks[name]["verdict"] == "none-found"]:
+        name = max(cleared, key=lambda name: uses[name]["score"])
+        headline, why = "Best choice", f"Of the defenses in which no leak of {hidden.target} was found, it keeps most."
+    else:
+        name = max(useful, key=lambda name: uses[name]["score"] / most - leaks[name]["score"])
+        if uses[name]["score"] / most <= leaks[name]["score"] + leaks[name]["tolerance"]:
+            why = f"Each one gives up about as much of {kept.target} as it hides of {hidden.target}, or more."
+            return Advice(None, "No defense to recommend", why)
+        headline, why = "Best trade-off", f"No useful defense here rules out a leak of {hidden.target}."
+    leak, use = leaks[name], uses[name]
+    why += (
+        f" This one keeps {use['score'] / most:.0%} of the best score on {kept.target}, and leaks {leak['score']:.2f}"
+        f" ({leak['low']:.2f} to {leak['high']:.2f}), where 0 is guessing and 1 is everything."
+    )
+    if leak["missing"]:
+        why += " Only a part of the attack suite ran, so it may leak more."
+    if others := [row["target"] for row in board.of_defense(name) if row["verdict"] == "leak" and row is not leak]:
+        why += f" It also leaks {some(others)}."
+    return Advice(name, headline, why)
+
+
+def threat_model(setting: Row) -> list[str]:
+    roles = (
+        "The defender, the attacker and the victims have no subject in common."
+        if not setting["split"].startswith("cv-")
+        else "The roles overlap, as in a paper's cross-validation, so there are no verdicts."
+    )
+    return [
+        f"The attacker has images and labels of other people, and the releases of those images. {roles}",
+        "It can run the defense on images of its choice, read the models that the defense makes public, and tell which "
+        "releases are of one person. Of the victims it has the releases, and other photos of them to link those to.",
+        "A naive attacker learned on undefended data, and an informed one on the defense's output. The own model is "
+        "the one that a defense was tuned against.",
+        "A score is the strongest attacker's, from 0 (guessing with no release) to 1 (perfect), with a 95% interval "
+        "that resamples subjects. It is a lower bound: an attacker with more data or a better method may get more.",
+    ]

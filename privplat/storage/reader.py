@@ -1,0 +1,90 @@
+"""Reads a store a view at a time, and never writes to it. Each query leaves out what its view does not show."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Select, func, literal_column, select
+from sqlalchemy.orm import Session
+
+from privplat.errors import PrivplatError
+from privplat.storage import comparison, queries
+from privplat.storage.artifacts import Artifact
+from privplat.storage.queries import Row
+from privplat.storage.schema import Attempt, Evaluation, Result, Run, Setting, StepLog
+from privplat.storage.store import Store
+
+_ATTACKER = ("id", "evaluation_key", "attack", "knows", "from_paper", "subjects", "score", "low", "high", "error")
+
+
+class Reader:
+    def __init__(self, path: str | Path | None) -> None:
+        self._store = Store(path, read_only=True)
+        self.path = self._store.path
+
+    def settings(self) -> list[Row]:
+        """Those that have results, the most recently run first."""
+        query = _columns(Setting, "files", "subject_names").join(Evaluation).group_by(Setting.key)
+        return self._rows(query.order_by(func.max(Evaluation.run_id).desc()))
+
+    def evaluations(self, setting: str) -> list[Row]:
+        """The current ones, each with its `attackers`."""
+        query = _columns(Evaluation, "victims", "curves", "artifacts").where(Evaluation.setting_key == setting)
+        attempts = select(*(getattr(Attempt, name) for name in _ATTACKER)).join(Evaluation)
+        with self._store.session() as session:
+            rows = session.execute(query.order_by(literal_column("evaluations.rowid"))).all()
+            attackers = defaultdict(list)
+            for attempt in session.execute(attempts.where(Evaluation.setting_key == setting).order_by(Attempt.id)):
+                attackers[attempt[1]].append(dict(zip(_ATTACKER, attempt, strict=True)))
+        current = queries.current_keys(rows)
+        return [{**row._mapping, "attackers": attackers[row.key]} for row in rows if row.key in current]
+
+    def numbers(self, setting: str, metric: str) -> dict[int, Any]:
+        """One metric's value and bounds, by the attacker's id."""
+        query = select(Result.attempt_id, Result.value, Result.low, Result.high).join(Attempt).join(Evaluation)
+        query = query.where(Evaluation.setting_key == setting, Result.metric == metric, Result.value.is_not(None))
+        with self._store.session() as session:
+            return {row[0]: tuple(row[1:]) for row in session.execute(query)}
+
+    def results(self, evaluation: str) -> list[Row]:
+        query = _columns(Result, "values").add_columns(Attempt.attack).join(Attempt)
+        return self._rows(query.where(Attempt.evaluation_key == evaluation).order_by(Result.id))
+
+    def differences(self, first: str, second: str, setting: str) -> list[Row]:
+        with self._store.session() as session:
+            return comparison.differences(session, first, second, setting)
+
+    @contextmanager
+    def record(self, evaluation: str) -> Iterator[Evaluation]:
+        """The whole of one evaluation, with its per-image values."""
+        with self._store.session() as session:
+            yield session.get_one(Evaluation, evaluation)
+
+    def artifact(self, key: str) -> Artifact | None:
+        """None if it has been dropped from the cache."""
+        try:
+            return self._store.cache.read(key)
+        except PrivplatError:
+            return None
+
+    def runs(self, most: int) -> list[Row]:
+        """The latest first, each with its `failures`."""
+        with self._store.session() as session:
+            runs = _dicts(session, _columns(Run).order_by(Run.id.desc()).limit(most))
+            failed = _columns(StepLog, "curves").where(StepLog.error.is_not(None))
+            failures = _dicts(session, failed.where(StepLog.run_id.in_([run["id"] for run in runs])))
+        return [run | {"failures": [one for one in failures if one["run_id"] == run["id"]]} for run in runs]
+
+    def _rows(self, query: Select[Any]) -> list[Row]:
+        with self._store.session() as session:
+            return _dicts(session, query)
+
+
+def _columns(table: Any, *but: str) -> Select[Any]:
+    return select(*(column for column in table.__table__.columns if column.name not in but))
+
+
+def _dicts(session: Session, query: Select[Any]) -> list[Row]:
+    return [dict(row) for row in session.execute(query).mappings()]

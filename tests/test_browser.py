@@ -1,0 +1,89 @@
+"""One whole path through the real server, in a real browser."""
+
+import http.client
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from conftest import HOSTILE
+from playwright.sync_api import expect, sync_playwright
+
+import privplat
+
+QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+PATIENCE = 60_000
+
+
+@pytest.fixture
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def port(filled):
+    """The dashboard, started in a folder whose own settings it must not follow."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    Path(".streamlit").mkdir()
+    Path(".streamlit/config.toml").write_text('[server]\naddress = "127.0.0.2"\nallowedHosts = ["*"]\n')
+    command = [sys.executable, "-m", "privplat", "dashboard", "--store", filled, "--port", str(port)]
+    with subprocess.Popen(command) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.2)
+            yield port
+        finally:
+            server.kill()
+
+
+def handshake(port, host):
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    headers |= {"Sec-WebSocket-Key": "A" * 22 + "==", "Host": f"{host}:{port}", "Origin": f"http://{host}:{port}"}
+    connection.request("GET", "/_stcore/stream", headers=headers)
+    return connection.getresponse().status
+
+
+def test_from_the_frontier_to_a_defense_a_download_and_a_shared_link(browser, port, filled):
+    assert [handshake(port, host) for host in ("localhost", "rebound.invalid")] == [101, 403]
+    expect.set_options(timeout=PATIENCE)
+    context, strays = browser.new_context(viewport={"width": 1280, "height": 1100}), []
+    context.set_default_timeout(PATIENCE)
+    own = (f"http://127.0.0.1:{port}/", "file://")
+    context.route(lambda url: not url.startswith(own), lambda route: (strays.append(route.request.url), route.abort()))
+    context.on("dialog", lambda dialog: (strays.append("a script ran"), dialog.dismiss()))
+    page = context.new_page()
+
+    page.goto(f"http://127.0.0.1:{port}/")
+    page.get_by_text("The papers'", exact=True).click()
+    expect(page.get_by_text("against the papers' attackers")).to_be_visible()
+    page.get_by_text("Strongest", exact=True).click()
+    expect(page.get_by_text("against the strongest attackers")).to_be_visible()
+    page.locator('path[aria-label*="defense: thumb:side=1;"]').click()
+    expect(page.locator(".pp-gallery img").first).to_be_visible()
+    assert parse_qs(urlsplit(page.url).query)["defense"] == ["thumb:side=1"]
+    with page.expect_download() as download:
+        page.get_by_role("button", name="CSV").first.click()
+    assert Path(download.value.path()).read_text().splitlines()[1].startswith("thumb:side=1,pixels (hidden),")
+
+    shared = context.new_page()
+    shared.goto(page.url)
+    expect(shared.get_by_text("privplat run --defense thumb:side=1")).to_be_attached()
+    setting = privplat.summary(filled)["setting"][0][:12]
+    for name, chart in (("matrix", "Leakage of =<img"), ("defense", "confusion: released")):
+        shared.goto(f"http://127.0.0.1:{port}/?page={name}&data={setting}")
+        expect(shared.get_by_role("cell", name=f"{HOSTILE} (hidden)")).to_be_visible()
+        expect(shared.locator("svg").get_by_text(chart)).to_be_attached()
+    assert not strays and not shared.locator('img[src="x"], [data-testid="stException"]').count()
