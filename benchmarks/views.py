@@ -2,8 +2,8 @@
 
     python benchmarks/views.py
 
-The store is one small real study, copied under about 700 defenses' names in one setting, which is the worst case. A time is
-the median of five full runs of the page's script, with nothing cached. The browser's drawing is not in it.
+The store is one small real study, copied under about 700 defenses' names in one setting, which is the worst case.
+A time is the median of five full runs of the page's script, with nothing cached, and without the browser's drawing.
 """
 
 import os

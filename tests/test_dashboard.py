@@ -136,12 +136,13 @@ def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defen
     assert (advice.headline, advice.defense) == expected and "safe" not in advice.why
 
 
-def test_the_matrix_tells_a_low_score_from_a_failure_and_from_a_gap(visit):
+def test_the_matrix_tells_a_low_score_from_a_failure_and_from_a_gap(visit, filled):
     ((scored, _, failed, _, blank, remarks),) = charts(visit(page="matrix")).values()
     assert row(scored, defense="thumb", attack="grey:jam=False")["score"] < 0
     assert [(cell["defense"], cell["text"]) for cell in failed] == [("thumb:side=2", "failed")]
     assert row(blank, defense="thumb", attack="grey:jam=True")["text"] == "not run"
-    assert row(remarks, defense="thumb:side=2")["text"] == "▲ leak, 1 flag"
+    flags = row(summaries(filled), defense="thumb:side=2", target="pixels")["flags"]
+    assert row(remarks, defense="thumb:side=2")["text"] == f"▲ leak, {len(flags)} flags"
     ((*_, blank, _),) = charts(visit(page="matrix", target="hide:identity")).values()
     assert row(blank, defense="none", attack="matcher:learned,gallery=original")["text"] == "n/a"
 
@@ -179,7 +180,7 @@ def test_a_defense_shows_its_curves_before_and_after_and_a_third_partys_too(visi
 
 def test_the_command_that_is_shown_repeats_the_result(visit, filled):
     words = shlex.split(visit(page="defense", defense="thumb:side=1").code[-1].value)
-    again = json.loads(cli(*words[1:], "--json").stdout)["summary"]
+    again = json.loads(cli(*words[1:], "--json", "--store", "other").stdout)["summary"]
     assert [one["evaluation"] for one in again] == [
         s["evaluation"] for s in summaries(filled) if s["defense"] == "thumb:side=1"
     ]
