@@ -4,15 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from privplat.api import compare, per_image, report, results, run, summary
+    from privplat.api import compare, export, inspect, per_image, protect, report, results, run, summary
     from privplat.core.context import Context
     from privplat.core.data import Examples, Listing, Release, Rows, Target, Task, Vectors
     from privplat.core.hooks import hookimpl
-    from privplat.core.interfaces import Attack, Dataset, Defense, Metric, Model, Stored
+    from privplat.core.interfaces import Adversarial, Attack, Dataset, Defense, Metric, Model, Stored
     from privplat.core.pairs import Pairs
     from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, unknown
 
 __all__ = [
+    "Adversarial",
     "Attack",
     "Context",
     "ContractError",
@@ -33,8 +34,11 @@ __all__ = [
     "Task",
     "Vectors",
     "compare",
+    "export",
     "hookimpl",
+    "inspect",
     "per_image",
+    "protect",
     "report",
     "results",
     "run",

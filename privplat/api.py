@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from privplat.core.runner import Report
+    from privplat.protecting.job import Protection
 
 RESULT_COLUMNS = ("defense", "attack", "target", "metric", "value", "low", "high", "floor")
 SUMMARY_COLUMNS = ("defense", "target", "role", "score", "low", "high", "attack", "verdict")
@@ -99,6 +100,48 @@ def report(
     from privplat.dashboard.report import write
 
     return write(Path(out), store, dataset, images, None if export is None else Path(export))
+
+
+def inspect(dataset: Any, *, every_image: bool = False, **options: Any) -> dict[str, Any]:
+    """What is understood of a dataset, and the `problems` that would stop a run. Options are the verb's."""
+    from privplat.core.study import make_study
+    from privplat.core.surveying import survey
+
+    return survey(make_study(None, options | {"defense": "none", "dataset": dataset}), every_image)
+
+
+def protect(
+    photos: str | Path | Iterable[str | Path],
+    out: str | Path,
+    *,
+    faces: bool | None = None,
+    format: str = "png",
+    quality: int | None = None,
+    save: str | Path | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Protection:
+    """Apply a defense to photos, or folders of them. The options are `privplat protect`'s."""
+    from privplat.core.study import make_study
+    from privplat.progress import ProgressDisplay
+    from privplat.protecting import job
+
+    paths = [Path(photos)] if isinstance(photos, str | Path) else [Path(photo) for photo in photos]
+    study, saved = make_study(None, options), None if save is None else Path(save)
+    with ProgressDisplay(quiet=not progress) as display:
+        return job.protect(paths, Path(out), study, display, faces, format, quality, saved)
+
+
+def export(out: str | Path, *, progress: bool = True, **options: Any) -> Path:
+    """Fit a defense on a whole dataset, and write it as .safetensors or .pt2. The options are `privplat export`'s."""
+    from privplat.core.study import make_study
+    from privplat.progress import ProgressDisplay
+    from privplat.protecting import exporting
+
+    study = make_study(None, options)
+    with ProgressDisplay(quiet=not progress) as display:
+        exporting.export(study, Path(out), display)
+    return Path(out)
 
 
 def describe_dataset(**options: Any) -> dict[str, Any]:

@@ -43,9 +43,9 @@ class ProgressDisplay:
         if not self._bars.disable:
             self._bars.stop()
 
-    def planned(self, steps: int) -> None:
-        self._total = steps
-        self._bars.update(self._study, total=steps, description=f"{steps} steps")
+    def planned(self, steps: int, anew: bool = False) -> None:
+        self._total, self._done = steps, 0 if anew else self._done
+        self._bars.update(self._study, total=steps, completed=self._done, description=f"{steps} steps")
 
     def started(self, label: str) -> None:
         self._label = label

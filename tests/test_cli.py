@@ -141,6 +141,8 @@ def test_plugins_lists_parameters_and_names_what_is_broken():
     assert row(json.loads(cli("plugins", "--json").stdout)["datasets"], name="folder")["parameters"] == {
         "path": {"required": True},
         "faces": {"default": False},
+        "columns": {"default": {}},
+        "folders": {"default": None},
     }
 
 

@@ -1,5 +1,8 @@
 import re
 
+import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
 from conftest import evaluate, make_folder, row
 
@@ -36,6 +39,7 @@ SAVED_AS = {
     "label case": lambda text: text.replace("light", "LIGHT ", 3).replace("dark", " Dark", 2),
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "row order": lambda text: "\n".join(text.splitlines()[:1] + text.splitlines()[:0:-1]),
+    "common names": lambda text: text.replace("file,subject", "Image_Path,Patient ID"),
     "pasted twice": lambda text: text + text,
 }
 
@@ -53,11 +57,12 @@ def test_a_table_as_people_save_it_is_the_same_data(table, form):
     [
         (lambda text: text + "img/gone.png,s1,dark\n", r"no such file: line 26 \(img/gone.png\)"),
         (lambda text: text + "img/0_0.png,s0,light\n", r"listed twice.*line 2 .*line 26"),
-        (lambda text: text.replace("file,", "image,"), "no header line with the column file"),
+        (lambda text: text.replace("file,", "scan,"), "no header line with the column file"),
         (lambda text: text.replace(",s3,", ",,"), "no subject: line 8"),
         (lambda text: text.replace("s3,dark", "s3,dark,very"), "more cells than the header.*line 9"),
         (lambda text: text.replace("s3,dark", 's3,"dark'), "stray quote"),
         (lambda text: text.replace("subject", "Tone"), "two columns called tone"),
+        (lambda text: text.replace("subject,tone", "patient,person"), "patient or person could be the subject"),
         (lambda text: text.splitlines()[0], "no rows"),
         (lambda text: text.replace("light", "dark"), "one class only"),
     ],
@@ -90,9 +95,51 @@ def test_placeholders_are_missing_labels_unless_they_are_the_classes():
     assert encode("test", ["+", "-"])[0].classes == ("+", "-")
 
 
-def test_a_quantity_is_not_taken_for_classes():
-    with pytest.raises(InputError, match="group the values into ranges"):
-        encode("age", [str(age) for age in range(20, 60)])
+@pytest.mark.parametrize("spelled", [str, lambda age: f"{age}.0", lambda age: f"{age},0"])
+def test_a_quantity_is_binned_into_ranges_of_equal_count(spelled):
+    ages = np.random.default_rng(0).permutation(np.arange(20, 90))
+    target, indices = encode("age", [*(clean_label(spelled(age)) for age in ages), None])
+    assert target.classes == ("20 to 33", "34 to 47", "48 to 61", "62 to 75", "76 to 89")
+    assert indices.tolist() == [*pd.qcut(ages, 5, labels=False), -1]
+
+
+def test_a_lopsided_quantity_keeps_two_classes_and_one_with_words_in_it_is_refused():
+    assert encode("dose", ["0"] * 200 + [str(n) for n in range(1, 31)])[0].classes == ("0", "1 to 30")
+    assert encode("cap", ["99"] * 200 + [str(n) for n in range(1, 31)])[0].classes == ("1 to 30", "99")
+    with pytest.raises(InputError, match="of numbers, but for >89"):
+        encode("age", [*map(str, range(20, 90)), ">89"])
+
+
+def test_results_say_how_a_quantity_was_binned(table):
+    pd.read_csv(table).assign(age=range(30, 54)).to_csv(table, index=False)
+    (summary,) = evaluate(dataset=table.parent, defense="thumb", attack="attribute:linear", hide="age").summary
+    assert any("5 ranges of about equal count: 30 to 34," in flag for flag in summary["flags"])
+
+
+def test_a_workbook_is_the_same_data_and_keeps_the_zeros_that_it_shows(table):
+    edit(table, lambda text: text.replace(",s0,", ",007,").replace(",s1,", ",7,"))
+    clean, book = cohort(table), openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet()
+    for line in ["Study 7", "", *table.read_text().replace("file", "FILE").splitlines()]:
+        sheet.append([int(cell) if cell.isdigit() else cell for cell in line.split(",")])
+    sheet["B4"].number_format = sheet["B5"].number_format = "000"
+    book.save(table.with_name("Labels.XLSX"))
+    with pytest.raises(InputError, match="has both"):
+        cohort(table)
+    table.unlink()
+    assert cohort(table).fingerprint == clean.fingerprint
+    table.with_name("Labels.XLSX").write_text("<html>")
+    with pytest.raises(InputError, match=r"Labels\.XLSX is not an \.xlsx workbook"):
+        cohort(table)
+
+
+def test_columns_with_other_names_are_mapped_by_option(table):
+    clean = cohort(table)
+    edit(table, lambda text: text.replace("file,subject,tone", "Scan,MRN,Helligkeit"))
+    assert cohort(table, column=["file=scan", "subject=MRN", "tone=Helligkeit"]).fingerprint == clean.fingerprint
+    with pytest.raises(InputError, match="Did you mean 'MRN'"):
+        cohort(table, column=["file=scan", "subject=MNR"])
 
 
 def test_an_image_with_no_label_sits_out_for_that_target_only(table):

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageCms
 
 from privplat import Context, InputError, Rows
 from privplat.core.decoding import decode
@@ -34,6 +34,23 @@ def test_modes_give_rgb(tmp_path, mode):
     grey = PICTURE[..., :1].repeat(3, axis=2)
     Image.fromarray(grey).convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / "a.tif")
     assert np.array_equal(read_image(tmp_path / "a.tif"), grey)
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "a.avif"])
+def test_a_phones_photo_is_read_upright(tmp_path, name):
+    upright = np.zeros((64, 32, 3), np.uint8)
+    upright[:32] = 200, 120, 40
+    Image.fromarray(np.rot90(upright)).save(tmp_path / name, exif=turned().tobytes(), quality=95)
+    assert np.abs(read_image(tmp_path / name).astype(int) - upright).mean() < 4
+
+
+def test_an_embedded_colour_profile_is_applied(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    # The same profile with red and green exchanged, and another name.
+    swapped = profile.replace(b"rXYZ", b"tXYZ").replace(b"gXYZ", b"rXYZ").replace(b"tXYZ", b"gXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sGRB".encode("utf-16-be"))
+    Image.fromarray(PICTURE[..., [1, 0, 2]]).save(tmp_path / "a.png", icc_profile=swapped)
+    assert np.abs(read_image(tmp_path / "a.png").astype(int) - PICTURE).max() <= 2
 
 
 def test_a_rotated_jpeg_is_read_upright(tmp_path):

@@ -1,9 +1,7 @@
 """The verbs. Heavy imports wait until a verb needs them, so that --help and `results` never load torch."""
 
-import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,8 +10,25 @@ import typer
 from typer import Argument, Option
 
 from privplat import api
-from privplat.cli import render, spreadsheet
-from privplat.errors import InputError, PrivplatError, unknown
+from privplat.cli import own_files, render, spreadsheet
+from privplat.cli.common import (
+    Column,
+    Dataset,
+    Device,
+    Folders,
+    Hide,
+    Json,
+    Keep,
+    Limit,
+    PluginsDir,
+    Precision,
+    Seed,
+    Size,
+    Store,
+    print_json,
+    working,
+)
+from privplat.errors import InputError, unknown
 
 app = typer.Typer(
     help="Measure what an image-privacy defense still leaks, beside what stays useful.",
@@ -24,31 +39,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Dataset = Annotated[str | None, Option(metavar="PATH|NAME", help="A folder or file, or a name. Default: phantom.")]
-Size = Annotated[int | None, Option(metavar="PX", help="The images' side. Default: the dataset's, mostly 64.")]
-Limit = Annotated[int | None, Option(metavar="N", help="Use N images, taking whole subjects at random.")]
-Seed = Annotated[int | None, Option(metavar="S", help="Default: 0.")]
-Device = Annotated[str | None, Option(metavar="D", help="auto, cpu, cuda or cuda:N. Default: CUDA if there is one.")]
-Precision = Annotated[str | None, Option(metavar="P", help="Of training: auto, fp32 or bf16. Default: auto.")]
-PluginsDir = Annotated[list[Path] | None, Option(metavar="DIR", help="Load, and so run, the Python files in DIR.")]
-Store = Annotated[Path | None, Option(metavar="DIR", help="Default: $PRIVPLAT_STORE, or else ./.privplat.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-
-
-@contextmanager
-def _working() -> Iterator[None]:
-    """Errors become messages, and what a plugin prints stays out of the output."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except PrivplatError as error:
-        render.message(f"error: {error}")
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
-
 
 @app.command()
 def run(
@@ -57,8 +47,10 @@ def run(
     attack: Annotated[list[str] | None, Option(metavar="A", help="Repeatable. Default: all that fit.")] = None,
     metric: Annotated[list[str] | None, Option(metavar="M", help="Repeatable. Default: all that fit.")] = None,
     dataset: Dataset = None,
-    hide: Annotated[list[str] | None, Option(metavar="T", help="pixels, identity, membership or a column.")] = None,
-    keep: Annotated[list[str] | None, Option(metavar="T", help="Either option replaces both default lists.")] = None,
+    column: Column = None,
+    folders: Folders = None,
+    hide: Hide = None,
+    keep: Keep = None,
     size: Size = None,
     limit: Limit = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 3.")] = None,
@@ -75,10 +67,10 @@ def run(
 ) -> None:
     """Cross defenses with attacks. Print leakage and utility, and store them."""
     options = {name: value for name, value in locals().items() if name not in ("study", "as_json")}
-    with _working():
+    with working():
         found = api.evaluate(study, **options)
     if as_json:
-        _print_json({name: getattr(found, name) for name in ("results", "summary", "steps", "failures", "warnings")})
+        print_json({name: getattr(found, name) for name in ("results", "summary", "steps", "failures", "warnings")})
     else:
         render.findings(found.results, found.summary)
     render.steps(found.steps, found.failures)
@@ -96,12 +88,12 @@ def results(
     from privplat.storage import queries
     from privplat.storage.store import store_path
 
-    with _working():
+    with working():
         if as_json and as_csv:
             raise InputError("choose one of --json and --csv")
         contents = queries.read(store, superseded)
     if as_json:
-        _print_json({"results": contents.results, "summary": contents.summary})
+        print_json({"results": contents.results, "summary": contents.summary})
     elif as_csv:
         spreadsheet.write(contents.results, api.RESULT_COLUMNS, sys.stdout)
     else:
@@ -120,10 +112,10 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Show the first stored defense's scores less the second's, paired by victim."""
-    with _working():
+    with working():
         rows = api.differences(first, second, store)
     if as_json:
-        _print_json({"differences": rows})
+        print_json({"differences": rows})
     else:
         render.differences(rows)
 
@@ -136,7 +128,7 @@ def dashboard(
     """Browse the store: frontiers, attacks, and what the attacker saw. Only this machine can connect."""
     from privplat.dashboard import server
 
-    with _working():
+    with working():
         server.serve(store, port)
 
 
@@ -151,7 +143,7 @@ def report(
     ] = None,
 ) -> None:
     """Write the store's results as one page that opens offline."""
-    with _working():
+    with working():
         written = api.report(out, store, dataset=dataset, images=images, export=export)
     render.message(f"wrote {out}" + (f", and {len(written) - 1} files in {export}" if export else ""))
 
@@ -159,10 +151,10 @@ def report(
 @app.command()
 def plugins(plugins_dir: PluginsDir = None, as_json: Json = False) -> None:
     """List the defenses, attacks, metrics, datasets and models, with their parameters."""
-    with _working():
+    with working():
         listing = api.list_plugins(plugins_dir or [])
     if as_json:
-        _print_json(listing)
+        print_json(listing)
     else:
         render.plugins({kind: entries for kind, entries in listing.items() if kind != "problems"})
     for problem in listing["problems"]:
@@ -192,7 +184,7 @@ def reproduce(
     options = {
         name: value for name, value in locals().items() if name not in ("paper", "as_json") and value is not None
     }
-    with _working():
+    with working():
         from privplat.papers import colorspace, k_attribute
 
         papers: dict[str, Callable[..., Any]] = {
@@ -205,12 +197,16 @@ def reproduce(
             raise InputError(f"--{foreign} is not an option of {paper}")
         reproduction = papers[paper](**options)
     if as_json:
-        _print_json(asdict(reproduction))
+        print_json(asdict(reproduction))
     else:
         for section in reproduction.sections:
             render.table(section.title, section.header, section.rows, section.notes)
     render.steps(reproduction.steps, reproduction.failures)
     raise typer.Exit(1 if reproduction.failures else 0)
+
+
+for verb in (own_files.inspect, own_files.protect, own_files.export):
+    app.command()(verb)
 
 
 def main() -> None:

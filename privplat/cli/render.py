@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from privplat import text
+from privplat.errors import some
 
 Row = Mapping[str, Any]
 
@@ -54,6 +55,59 @@ def differences(rows: Sequence[Row]) -> None:
         notes = [f"! {row['target']}: {flag}" for row in group for flag in row["flags"]]
         title = "{first} (first) against {second} (second), by each one's strongest attacker".format(**group[0])
         table(title, ["role", "target", "first", "second", "difference", ""], lines, notes)
+
+
+def survey(found: Row) -> None:
+    people = (
+        "no subjects"
+        if found["subjects"] is None
+        else "{} subjects, with {} to {} each".format(found["subjects"], *found["images_per_subject"])
+    )
+    _say(f"{found['dataset']}: {found['images']} images, {people}")
+    sizes = some([f"{size} ({count})" for size, count in found["sizes"].items()], 3)
+    _say(
+        f"Decoded {found['checked']} of them: {sizes}"
+        + ". --every-image decodes all" * (0 < found["checked"] < found["images"])
+    )
+    hide, keep = (", ".join(found[role]) or "nothing" for role in ("hide", "keep"))
+    _say(f"By default it hides {hide}, and keeps {keep}.")
+    for note in found["notes"]:
+        _say(note)
+    _say()
+    rows = [
+        [
+            name,
+            str(column["unlabelled"]),
+            some([f"{value} ({count})" for value, count in column["classes"].items()], 10),
+            column["note"] or "",
+        ]
+        for name, column in found["columns"].items()
+    ]
+    if rows:
+        table("Columns", ["name", "unlabelled", "classes", ""], rows)
+    for problem in found["problems"]:
+        _say(f"problem: {problem}")
+    if not found["problems"]:
+        _say("No problem was found.")
+
+
+def protection(defense: str, files: Sequence[Row], checked: str) -> None:
+    rows = [
+        [
+            one["input"],
+            one["status"],
+            "" if one["faces"] is None else str(one["faces"]),
+            one["output"] or one["message"],
+        ]
+        for one in files
+    ]
+    written = sum(one["output"] is not None for one in files)
+    table(
+        f"{defense}: {written} of {len(files)} photos written",
+        ["photo", "status", "faces", "output, or why there is none"],
+        rows,
+    )
+    _say(checked)
 
 
 def steps(counts: Mapping[str, int], failures: Sequence[str]) -> None:

@@ -13,9 +13,9 @@ from torch import Tensor
 from privplat.core import checks
 from privplat.core.context import Context, seeded
 from privplat.core.data import BATCH, Array, Rows, Target, Task
-from privplat.core.interfaces import Attack, Defense, Model
+from privplat.core.interfaces import Attack, Model
 from privplat.core.keys import derive_seed
-from privplat.core.steps import Role, Saved, Stage, applied, released_by, restore_models, rows_of
+from privplat.core.steps import Live, Role, Saved, Stage, restore_models, rows_of
 from privplat.errors import NotApplicable
 from privplat.storage.artifacts import Artifact
 
@@ -97,29 +97,22 @@ def _access(
     draws = np.random.default_rng(own.seed)
 
     @functools.cache
-    def chain() -> list[tuple[Defense, dict[str, Model]]]:
-        return [
-            (stage.restore(own, part["fitted"], part["models"]), restore_models(own, stage.features, part["features"]))
-            for stage, part in zip(stages, saved, strict=True)
-        ]
+    def chain() -> Live:
+        return Live(own, stages, saved)
 
     def through(values: Tensor) -> Tensor:
         if values.shape[-1] != side:
             values = F.interpolate(values, side, mode="bicubic", antialias=True).clamp(0, 1)
-        for defense, features in chain():
-            extra = {name: applied(model, values) for name, model in features.items()}
-            noise = draws.integers(2**63, size=(len(values), 2))
-            values = Rows(released_by(defense, values, extra, noise)[0], context.device)[:]
-        return values
+        return chain().release(values, draws)[0]
 
     def query(images: Tensor) -> Tensor:
         with seeded(int(draws.integers(2**31)), context.device):
-            return torch.cat([through(batch.clone()) for batch in images.detach().to(context.device).split(BATCH)])
+            return torch.cat([through(batch) for batch in images.detach().to(context.device).split(BATCH)])
 
     def public() -> Mapping[str, Any]:
         return {
             name: model
-            for (defense, _), shape in zip(chain(), shapes, strict=False)
+            for defense, shape in zip(chain().defenses, shapes, strict=False)
             for name, model in defense.public().items()
             if name != "encoder" or len(shape) == 4  # An encoder is a function of images.
         }

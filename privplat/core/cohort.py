@@ -37,6 +37,7 @@ class Cohort:
     subjects: Array
     size: int
     demo: bool
+    faces: bool
     notes: list[str]
     crop: Callable[[Array], Array | None] | None
     pairs: Array | None
@@ -98,15 +99,15 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
         subjects=np.unique(people, return_inverse=True)[1],
         size=0 if images is None else study.size or listing.size,
         demo=listing.demo,
-        notes=_notes(listing, int((~complete).sum())),
+        faces=listing.faces,
+        notes=notes_on(listing, int((~complete).sum())),
         crop=listing.crop,
         pairs=_pair_rows(listing, files) if study.split == "pairs" else None,
         stored={label: replace(joined, values=joined.values[rows]) for label, joined in stored.items()},
     )
-    hide, keep = (study.hide, study.keep) if study.hide or study.keep else (listing.hide, listing.keep)
-    if hide is None:
-        linkable = (np.bincount(cohort.subjects) > 1).sum() >= FEWEST_MATCHED * max(study.folds, 3)
-        hide = ["pixels"] * (images is not None) + ["identity"] * int(linkable and "identity" not in keep)
+    hide, keep = study.hide, study.keep
+    if not hide and not keep:
+        hide, keep = list(default_targets(listing, cohort.subjects, study.folds)), list(listing.keep)
     for name in {name.strip().casefold() for name in hide} & {name.strip().casefold() for name in keep}:
         raise InputError(f"{name} is both hidden and kept")
     cohort.hide, cohort.keep = (_targets(names, listing, columns, cohort.labels) for names in (hide, keep))
@@ -115,6 +116,14 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
     if any(target.kind == "membership" for target in cohort.keep):
         raise InputError("membership can be hidden, but not kept")
     return cohort
+
+
+def default_targets(listing: Listing, subjects: Array, folds: int) -> Sequence[str]:
+    """To hide."""
+    if listing.hide is not None:
+        return listing.hide
+    linkable = (np.bincount(subjects) > 1).sum() >= FEWEST_MATCHED * max(folds, 3) and "identity" not in listing.keep
+    return ["pixels"] * (listing.images is not None) + ["identity"] * int(linkable)
 
 
 def _read(defense: Stored, listing: Listing) -> joining.Joined:
@@ -173,7 +182,7 @@ def _contents(dataset: Dataset, files: list[str], images: list[ImageSource]) -> 
     return contents
 
 
-def _notes(listing: Listing, without_vector: int) -> list[str]:
+def notes_on(listing: Listing, without_vector: int = 0) -> list[str]:
     notes = list(listing.notes)
     if listing.demo:
         notes.insert(0, "Demonstration data: these images are generated, and say nothing about real people.")

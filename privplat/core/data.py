@@ -77,6 +77,8 @@ class Target:
     classes: tuple[str, ...] = ()
     faces: bool = False
     """For `identity`: whether the dataset says that its images are cropped faces."""
+    binned: bool = False
+    """Whether its classes are ranges of a quantity."""
 
 
 @dataclass(frozen=True)
@@ -166,3 +168,5 @@ class Listing:
     returns None the whole image is used, and counted."""
     pairs: Sequence[tuple[str, str]] = ()
     """Fixed pairs of files for `identity`, the probe first. The split `pairs` uses them."""
+    problems: Sequence[str] = ()
+    """Why it cannot be run as it stands. Unlike an exception, they leave `privplat inspect` the rest to show."""

@@ -11,7 +11,6 @@ from privplat.errors import InputError, some
 from privplat.storage.artifacts import Artifact
 
 _8_TO_16_BITS = 257
-_SENSOR_BITS = (8, 10, 12, 14, 16)
 
 
 def nothing(context: Context, count: int) -> Artifact:
@@ -43,8 +42,7 @@ def decode(
         values[row] = image.astype(np.uint16) * _8_TO_16_BITS if image.itemsize < values.itemsize else image
     if problems:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")
-    # Scanners often keep 10 or 12 bits in a 16-bit file. Left nearly black, an 8-bit release would seem to hide them.
-    bits = next(bits for bits in _SENSOR_BITS if max(peaks.values(), default=65535) < 2**bits)
+    bits = images.sensor_bits(max(peaks.values(), default=65535))
     for row in peaks if bits < 16 else ():
         values[row] = (values[row] * (65535 / (2**bits - 1))).round().clip(0, 65535)
     arrays = {"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)}

@@ -8,6 +8,7 @@ import numpy as np
 
 from privplat.core.cohort import Cohort
 from privplat.core.data import Array
+from privplat.core.labels import BINNED
 from privplat.core.plan.parts import Evaluation
 from privplat.core.splits import Fold
 from privplat.core.verdicts import FEW_SUBJECTS, Evidence
@@ -67,6 +68,8 @@ def of_data(planned: Evaluation, cohort: Cohort) -> Iterator[str]:
         yield f"too few subjects: the result rests on about {victims.worth:.0f}, so the interval is unreliable"
     if target.name not in cohort.labels:
         return
+    if target.binned:
+        yield f"{BINNED}: {', '.join(target.classes)}. A leak of finer differences would not show"
     labels = cohort.labels[target.name]
     if unlabelled := int((labels < 0).sum()):
         yield f"{unlabelled} images have no label and sit out"

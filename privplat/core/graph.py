@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 
 import torch
 
-from privplat.core.context import Context, device_name, seeded, true_fp32
+from privplat.core.context import Context, choose_device, choose_precision, device_name, seeded, true_fp32
 from privplat.core.keys import digest
 from privplat.core.sources import code_of
 from privplat.errors import NotApplicable, describe
@@ -21,6 +21,10 @@ from privplat.storage.artifacts import Artifact, Cache
 class Hardware:
     device: torch.device
     precision: str
+
+    @classmethod
+    def chosen(cls, device: str, precision: str) -> "Hardware":
+        return cls(found := choose_device(device), choose_precision(precision, found))
 
 
 @dataclass(eq=False)
@@ -44,12 +48,14 @@ class Step:
     def key(self) -> str:
         hardware = self.hardware and (self.hardware.device.type, self.hardware.precision)
         arguments = self.arguments if self.keyed_by is None else self.keyed_by
-        return digest(code_of(self.function), arguments, _map(self.inputs, lambda step: step.key), self.seed, hardware)
+        return digest(
+            code_of(self.function), arguments, mapped(self.inputs, lambda step: step.key), self.seed, hardware
+        )
 
     @cached_property
     def needs(self) -> list["Step"]:
         found: list[Step] = []
-        _map(self.inputs, found.append)
+        mapped(self.inputs, found.append)
         return found
 
 
@@ -68,12 +74,13 @@ def ancestry(steps: Iterable[Step]) -> list[Step]:
     return list(ordered.values())
 
 
-def _map(inputs: Any, function: Callable[[Step], Any]) -> Any:
-    if isinstance(inputs, Step):
+def mapped(inputs: Any, function: Callable[[Any], Any], leaf: type = Step) -> Any:
+    """The same lists and dicts, with the function applied to each step."""
+    if isinstance(inputs, leaf):
         return function(inputs)
     if isinstance(inputs, Mapping):
-        return {name: _map(value, function) for name, value in inputs.items()}
-    return None if inputs is None else [_map(value, function) for value in inputs]
+        return {name: mapped(value, function, leaf) for name, value in inputs.items()}
+    return None if inputs is None else [mapped(value, function, leaf) for value in inputs]
 
 
 @dataclass(frozen=True)
@@ -135,7 +142,7 @@ class Executor:
     def _compute(self, step: Step) -> Outcome:
         hardware = step.hardware or Hardware(torch.device("cpu"), "fp32")
         context = Context(step.seed, hardware.device, hardware.precision, self._watcher.advanced)
-        inputs = _map(step.inputs, self.result)
+        inputs = mapped(step.inputs, self.result)
         self._watcher.started(step.label)
         start = time.perf_counter()
         try:

@@ -1,22 +1,39 @@
 """The one image reader: upright, at the file's bit depth, and resized without stretching."""
 
+import contextlib
+import io
 import warnings
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
+from privplat.core import dicom
 from privplat.core.data import Array, ImageSource
 from privplat.errors import InputError
 
 MAX_PIXELS = 150_000_000
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "HEIF", "AVIF")
+SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
+SUFFIXES += (".heic", ".heif", ".avif", ".dcm", ".dicom")
+_SENSOR_BITS = (8, 10, 12, 14, 16)
+
+pillow_heif.register_heif_opener()
 
 
-def read_image(path: Path) -> Array:
-    """An upright RGB array [H, W, 3]: uint16 if the file has more than 8 bits a channel, and otherwise uint8."""
+def read_image(path: Path, blank_hidden: bool = False) -> Array:
+    """An upright sRGB array [H, W, 3]: uint16 if the file has more than 8 bits a channel, and otherwise uint8.
+
+    With `blank_hidden`, what is transparent turns white, as a viewer shows it.
+    """
     try:
+        if dicom.is_dicom(path):
+            tags = dicom.header(path)
+            if (tags.get("Rows") or 0) * (tags.get("Columns") or 0) > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return _rgb(dicom.pixels(path, tags))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit follows.
             with Image.open(path, formats=FORMATS) as image:
@@ -24,11 +41,18 @@ def read_image(path: Path) -> Array:
                     raise Image.DecompressionBombError
                 bits = _bit_depth(image, path)
                 if bits > 8:
-                    return _read_deep(path, bits, image.getexif().get(ExifTags.Base.Orientation, 1))
-                return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+                    pixels = _read_deep(path, bits, image.getexif().get(ExifTags.Base.Orientation, 1))
+                else:
+                    pixels = np.asarray(_in_srgb(ImageOps.exif_transpose(image)))
+                if blank_hidden and image.has_transparency_data:
+                    alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., 3:] / np.float32(255)
+                    pixels = (alpha * pixels + (1 - alpha) * np.iinfo(pixels.dtype).max).round().astype(pixels.dtype)
+                return pixels
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist") from None
     except Image.DecompressionBombError:
         raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
-    except (OSError, ValueError, SyntaxError, RuntimeError) as error:
+    except (OSError, ValueError, SyntaxError, RuntimeError, EOFError) as error:
         raise InputError(f"{path} is not a readable image ({error})") from None
 
 
@@ -46,6 +70,31 @@ def letterbox(pixels: Array, size: int) -> Array:
         scaled = np.asarray(plane.resize((width, height), Image.Resampling.LANCZOS))
         result[channel, top : top + height, left : left + width] = scaled.round().clip(0, np.iinfo(pixels.dtype).max)
     return result
+
+
+def sensor_bits(peak: int) -> int:
+    """Scanners often keep 10 or 12 bits in a 16-bit file. Left nearly black, they would look well hidden."""
+    return next(bits for bits in _SENSOR_BITS if peak < 2**bits)
+
+
+def eight_bits(pixels: Array) -> Array:
+    if pixels.dtype == np.uint8:
+        return pixels
+    return (pixels * np.float32(255 / (2 ** sensor_bits(int(pixels.max())) - 1))).round().astype(np.uint8)
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
+    """Phones and printers use other colour spaces. A profile that cannot be applied is ignored, as viewers do."""
+    if (embedded := image.info.get("icc_profile")) and image.mode in ("RGB", "RGBA", "CMYK"):
+        with contextlib.suppress(ImageCms.PyCMSError, OSError):
+            profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
+            if "srgb" not in ImageCms.getProfileDescription(profile).lower():
+                source = image if image.mode == "CMYK" else image.convert("RGB")
+                image = (
+                    ImageCms.profileToProfile(source, profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
+                    or image
+                )
+    return image.convert("RGB")
 
 
 def _bit_depth(image: Image.Image, path: Path) -> int:

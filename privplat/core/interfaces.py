@@ -91,6 +91,24 @@ class Defense(Fittable, UsesModels, ABC):
         return None
 
 
+class Adversarial(Defense):
+    """A faint perturbation against a model. Enlarging its release would not survive, so photos get their own search."""
+
+    @abstractmethod
+    def perturb(
+        self, original: Tensor, views: Callable[[Tensor], tuple[Tensor, Tensor]], change: Tensor, attempt: int
+    ) -> Tensor:
+        """Improve `change` [3, S, S] for the crop `original` [1, 3, S, S]. Later attempts should try harder.
+
+        `views(change)` gives crops [V, 3, S, S] of the saved photo, with gradients, and the same crops of the original
+        photo. Some of them are drawn anew in each call.
+        """
+
+    @abstractmethod
+    def verified(self, original: Tensor, seen: Tensor, unchanged: Tensor) -> bool:
+        """Whether a stranger's crop of the saved photo meets the goal. `unchanged` is that crop of the original."""
+
+
 class Stored(Defense):
     """A release that was made elsewhere. The platform joins its vectors to the dataset by file name."""
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
@@ -14,7 +15,9 @@ from privplat.errors import InputError, some
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a.", "tbd"})
 MAX_CLASSES = 100
-MAX_NUMERIC_CLASSES = 20
+MAX_WHOLE_CLASSES, MAX_FRACTIONAL_CLASSES = 20, 10
+BINS = 5
+BINNED = f"it is a quantity, and is scored as up to {BINS} ranges of about equal count"
 
 MEMBERSHIP = Target("membership", "membership", ("non-member", "member"))
 _ANSWERS = dict.fromkeys(("no", "n", "0", "false", "non-member"), 0) | dict.fromkeys(
@@ -38,16 +41,18 @@ def encode(name: str, column: Sequence[str | None]) -> tuple[Target, Array]:
     # No attacker can guess a "?", and as a class it would weigh as much as a real one. But "+" and "-" are classes.
     real = {value for value in values if value not in PLACEHOLDERS and any(map(str.isalnum, value))}
     values = real if len(real) >= 2 else values
-    numeric = all(_number(value) is not None for value in values)
     if len(values) < 2:
         raise InputError(f"the column {name} has {'one class only' if values else 'no labels'}: nothing to recover")
+    numbers = {value: float(number) for value in values if (number := _number(_with_point(value))) is not None}
+    whole = all(number.is_integer() for number in numbers.values())
     # Missing the exact value of a quantity would count as learning nothing about it, and so look private.
-    if len(values) > (MAX_NUMERIC_CLASSES if numeric else MAX_CLASSES):
-        raise InputError(
-            f"the column {name} has {len(values)} different values. A target can have {MAX_NUMERIC_CLASSES} numeric "
-            f"or {MAX_CLASSES} named classes: group the values into ranges"
-        )
-    classes = tuple(sorted(values, key=float) if numeric else sorted(values))
+    if len(numbers) > (MAX_WHOLE_CLASSES if whole else MAX_FRACTIONAL_CLASSES):
+        if words := sorted(values - numbers.keys()):
+            raise InputError(f"the column {name} is of numbers, but for {some(words)}. Make those numbers, or empty")
+        return _binned(name, np.array([numbers.get(value or "", np.nan) for value in column]))
+    if len(values) > MAX_CLASSES:
+        raise InputError(f"the column {name} has {len(values)} different values, and a target can have {MAX_CLASSES}")
+    classes = tuple(sorted(values, key=numbers.__getitem__) if len(numbers) == len(values) else sorted(values))
     index: dict[str | None, int] = {value: position for position, value in enumerate(classes)}
     return Target(name, "label", classes), np.array([index.get(value, -1) for value in column])
 
@@ -57,6 +62,21 @@ def encode_membership(column: Sequence[str | None]) -> Array:
     if strange := sorted({value for value in column if value is not None} - _ANSWERS.keys()):
         raise InputError(f"the column membership must hold yes or no, but holds {some(strange)}")
     return np.array([-1 if value is None else _ANSWERS[value] for value in column])
+
+
+def _binned(name: str, numbers: Array) -> tuple[Target, Array]:
+    known = np.sort(numbers[~np.isnan(numbers)])
+    # Where most rows share one value, such as 0, that is one range and the rest another.
+    ends = np.unique(np.quantile(known, np.arange(1, BINS) / BINS, method="lower"))
+    ends = ends[ends < known[-1]] if ends[0] < known[-1] else known[known < known[-1]][-1:]
+    spans = [(part[0], part[-1]) for part in np.split(known, np.searchsorted(known, ends, "right"))]
+    classes = tuple(f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}" for low, high in spans)
+    return Target(name, "label", classes, binned=True), np.where(np.isnan(numbers), -1, np.searchsorted(ends, numbers))
+
+
+def _with_point(text: str) -> str:
+    """34,5 is a number. 1,234 could be either of two, and stays text."""
+    return text.replace(",", ".") if re.fullmatch(r"-?(\d+,(\d\d?|\d{4,})|0,\d+)", text) else text
 
 
 def _number(text: str) -> Decimal | None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from privplat.core import archives
 from privplat.core.checks import check_listing
 from privplat.core.data import Listing
 from privplat.core.interfaces import Dataset
@@ -11,16 +12,29 @@ from privplat.core.study import Study
 from privplat.errors import InputError, PrivplatError, describe
 
 
-def load_listing(study: Study, registry: Registry) -> tuple[Dataset, Listing]:
-    dataset = _find(study.dataset, registry)
+def load_listing(study: Study, registry: Registry, despite_problems: bool = False) -> tuple[Dataset, Listing]:
+    dataset = _told(_find(study.dataset, registry), study)
     try:
         listing = dataset.load()
+        if getattr(listing, "problems", None) and not (despite_problems and listing.files):
+            raise InputError("\n  ".join(listing.problems))
         check_listing(listing)
     except PrivplatError as error:
         raise InputError(f"dataset {dataset.name}: {error}") from None
     except Exception as error:
         raise InputError(f"dataset {dataset.name} could not be loaded: {describe(error)}") from error
     return dataset, listing
+
+
+def _told(dataset: Dataset, study: Study) -> Dataset:
+    """With what the study says of its columns and folders."""
+    columns = {name.strip(): header.strip() for name, _, header in (item.partition("=") for item in study.column)}
+    if not all(columns) or not all(columns.values()):
+        raise InputError("write --column as NAME=HEADER, such as --column subject=MRN")
+    told = {key: value for key, value in {"columns": columns, "folders": study.folders}.items() if value}
+    if told.keys() - dataset.parameters.keys():
+        raise InputError(f"the layout {dataset.name} is fixed: --column and --folders are for a folder of your own")
+    return type(dataset)(**dataset.parameters | told) if told else dataset
 
 
 def _find(choice: object, registry: Registry) -> Dataset:
@@ -31,6 +45,7 @@ def _find(choice: object, registry: Registry) -> Dataset:
     path = expanded(text)
     named = text.partition(":")[0].casefold() in {cls.name for cls in classes}
     if text and path.exists():
+        path = archives.unpacked(path) if archives.is_archive(path) else path
         for cls in sorted(classes, key=lambda cls: cls.fallback):
             try:
                 recognised = cls.recognises(path)

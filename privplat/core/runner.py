@@ -8,7 +8,7 @@ from typing import Any
 
 from privplat.core.cohort import load_cohort
 from privplat.core.commands import command
-from privplat.core.context import choose_device, choose_precision, device_name
+from privplat.core.context import device_name
 from privplat.core.graph import Executor, Hardware, Step, Watcher, ancestry
 from privplat.core.judging import Judge
 from privplat.core.plan import Planner
@@ -47,7 +47,7 @@ def run_study(study: Study, watcher: Watcher) -> Report:
     registry = Registry(study.plugins_dir)
     try:
         selection = Selection(study, registry)
-        device = choose_device(study.device)
+        hardware = Hardware.chosen(study.device, study.precision)
         cohort = load_cohort(study, registry, selection.chains)
     finally:
         # Said even if the study is refused: a plugin that did not load is often why its name is unknown.
@@ -56,7 +56,6 @@ def run_study(study: Study, watcher: Watcher) -> Report:
             watcher.warn(problem)
     if study.max_leak is not None and not cohort.hide:
         raise InputError("--max-leak has nothing to judge: the study hides no target")
-    hardware = Hardware(device, choose_precision(study.precision, device))
     planner = Planner(study, cohort, registry, hardware)
     evaluations = planner.evaluations(selection)
     for label, joined in cohort.stored.items():
@@ -69,7 +68,7 @@ def run_study(study: Study, watcher: Watcher) -> Report:
 
     with ExitStack() as stack:
         store = stack.enter_context(Store(study.store, create=True))
-        run_id = store.start_run(study.as_json(), device_name(device))
+        run_id = store.start_run(study.as_json(), device_name(hardware.device))
         watcher = stack.enter_context(Pulse(watcher, store, run_id))
         watcher.planned(len(set().union(*work)))
         executor = Executor(store.cache, watcher)

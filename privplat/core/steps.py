@@ -1,7 +1,8 @@
 """The steps that fit and run defenses and models. Each is a pure function of its arguments and its inputs' results."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,6 +50,25 @@ class Stage:
 
     def restore(self, context: Context, fitted: Artifact | None, models: Saved) -> Defense:
         return state.restore(self.defense, fitted, context, models=restore_models(context, self.uses, models))
+
+
+class Live:
+    """A fitted chain, loaded and ready to release."""
+
+    def __init__(self, context: Context, stages: Sequence[Stage], states: Sequence[Mapping[str, Any]]) -> None:
+        self.context, parts = context, list(zip(stages, states, strict=True))
+        self.defenses = [stage.restore(context, saved["fitted"], saved["models"]) for stage, saved in parts]
+        self._features = [restore_models(context, stage.features, saved["features"]) for stage, saved in parts]
+
+    def release(self, values: Tensor, draws: np.random.Generator | None = None) -> tuple[Tensor, Array]:
+        """With each image's status. Noise comes from `draws`, or else from the operating system."""
+        ok = np.ones(len(values), bool)
+        for defense, features in zip(self.defenses, self._features, strict=True):
+            extra = {name: applied(model, values) for name, model in features.items()}
+            noise = None if draws is None else draws.integers(2**63, size=(len(values), 2))
+            stored, stage_ok = released_by(defense, values.clone(), extra, noise)
+            values, ok = Rows(stored, self.context.device)[:], ok & stage_ok
+        return values, ok
 
 
 def fail(context: Context, error: Exception) -> Artifact:
@@ -125,9 +145,11 @@ def rows_of(context: Context, artifact: Artifact, rows: Array) -> Rows:
     return everything.take(np.searchsorted(artifact.arrays["rows"], rows))
 
 
-def released_by(defense: Defense, inputs: Tensor, features: Mapping[str, Tensor], noise: Array) -> tuple[Array, Array]:
+def released_by(
+    defense: Defense, inputs: Tensor, features: Mapping[str, Tensor], noise: Array | None
+) -> tuple[Array, Array]:
     """`noise` [N, 2] seeds each image's generator."""
-    defense.context.generators = [np.random.default_rng(seed) for seed in noise]
+    defense.context.generators = None if noise is None else [np.random.default_rng(seed) for seed in noise]
     return checks.checked_release(defense.release(inputs, **features), inputs)
 
 

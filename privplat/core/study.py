@@ -58,6 +58,8 @@ class Study(pydantic.BaseModel):
     attack: Plugins = []
     metric: Plugins = []
     dataset: Named = "phantom"
+    column: Names = []
+    folders: str | None = None
     hide: Names = []
     keep: Names = []
     size: int | None = Field(None, ge=16, le=MAX_SIZE)

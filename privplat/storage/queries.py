@@ -26,6 +26,7 @@ _SUMMARY = (
     "verdict",
     "reason",
     "kind",
+    "missing",
     "tolerance",
     "smallest_tolerance",
     "subjects_needed",

@@ -52,6 +52,12 @@ class Reader:
         query = _columns(Result, "values").add_columns(Attempt.attack).join(Attempt)
         return self._rows(query.where(Attempt.evaluation_key == evaluation).order_by(Result.id))
 
+    def leaks_of(self, defense: str) -> list[Row]:
+        """The summaries of its hidden targets in every setting, superseded ones too."""
+        query = select(Evaluation).filter_by(defense=defense, role="hide").where(Evaluation.score.is_not(None))
+        with self._store.session() as session:
+            return [queries.summary_row(one.setting, one) for one in session.scalars(query)]
+
     def differences(self, first: str, second: str, setting: str) -> list[Row]:
         with self._store.session() as session:
             return comparison.differences(session, first, second, setting)

@@ -1,6 +1,9 @@
 """Finds and crops faces with MTCNN, whose weights ship inside facenet-pytorch."""
 
 import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,8 @@ from PIL import Image
 
 from privplat.core.data import Array
 
-SEARCH_SIDE = 256
+SEARCH_SIDE, LARGEST_SEARCH = 256, 4096
+SMALLEST_FACE = 20
 MARGIN = 0.1
 """Around the detected box, as a share of its longer side."""
 
@@ -25,7 +29,7 @@ def crop_face(pixels: Array) -> Array | None:
     small = Image.fromarray((pixels >> 8).astype(np.uint8) if pixels.dtype == np.uint16 else pixels)
     small.thumbnail((SEARCH_SIDE, SEARCH_SIDE))
     # Looking for large faces first is several times faster, and mostly enough.
-    for smallest in (size for size in (60, 20) if size <= min(small.size)):
+    for smallest in (size for size in (60, SMALLEST_FACE) if size <= min(small.size)):
         boxes, _ = _detector(smallest).detect(small)
         if boxes is not None:
             corners = boxes.astype(float).reshape(-1, 2, 2) * (pixels.shape[1] / small.width)
@@ -36,11 +40,56 @@ def crop_face(pixels: Array) -> Array | None:
     return None
 
 
+def find_faces(pixels: Array) -> list["Box"]:
+    """The square around every upright face of an 8-bit image, down to 20 px once it is shrunk to LARGEST_SEARCH."""
+    small = Image.fromarray(pixels)
+    small.thumbnail((LARGEST_SEARCH, LARGEST_SEARCH))
+    boxes = _detector(SMALLEST_FACE).detect(small)[0] if min(small.size) >= SMALLEST_FACE else None
+    edges = () if boxes is None else boxes.astype(float) * (pixels.shape[1] / small.width)
+    return [
+        Box.about((x0 + x1) / 2, (y0 + y1) / 2, (1 + 2 * MARGIN) * max(x1 - x0, y1 - y0)) for x0, y0, x1, y1 in edges
+    ]
+
+
 def square(pixels: Array, x: float, y: float, side: float) -> Array:
-    """The square about (x, y), black where it lies outside the image."""
-    size = round(side)
-    left, top = round(x - size / 2), round(y - size / 2)
-    inside = pixels[max(top, 0) : top + size, max(left, 0) : left + size]
-    result = np.zeros((size, size, 3), pixels.dtype)
-    result[max(-top, 0) :, max(-left, 0) :][: len(inside), : inside.shape[1]] = inside
-    return result
+    return Box.about(x, y, side).cut(pixels)
+
+
+@dataclass(frozen=True)
+class Box:
+    """A square, which may reach outside its image."""
+
+    left: int
+    top: int
+    side: int
+
+    @classmethod
+    def about(cls, x: float, y: float, side: float) -> "Box":
+        size = round(side)
+        return cls(round(x - size / 2), round(y - size / 2), size)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return self.left + self.side / 2, self.top + self.side / 2
+
+    def within(self, shape: Sequence[int]) -> tuple[slice, ...]:
+        """Its rows and columns of an image of this shape."""
+        starts = zip((self.top, self.left), shape, strict=False)
+        return tuple(slice(max(start, 0), min(start + self.side, limit)) for start, limit in starts)
+
+    def inner(self, shape: Sequence[int]) -> tuple[slice, ...]:
+        """The same pixels, as rows and columns of the box."""
+        spans = zip(self.within(shape), (self.top, self.left), strict=True)
+        return tuple(slice(span.start - start, span.stop - start) for span, start in spans)
+
+    def cut(self, pixels: Array) -> Array:
+        """Black where it lies outside the image."""
+        result = np.zeros((self.side, self.side, 3), pixels.dtype)
+        result[self.inner(pixels.shape)] = pixels[self.within(pixels.shape)]
+        return result
+
+    def overlap(self, other: "Box") -> float:
+        """As a share of their union."""
+        pairs = ((self.left, other.left), (self.top, other.top))
+        shared = math.prod(max(0, min(a + self.side, b + other.side) - max(a, b)) for a, b in pairs)
+        return shared / (self.side**2 + other.side**2 - shared)

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pooch
 
+from privplat.core import dicom, images
 from privplat.errors import InputError
 
 
@@ -22,6 +25,41 @@ def find(root: Path, name: str, depth: int) -> list[Path]:
 def pictures(folder: Path) -> list[Path]:
     """The JPEG and PNG files directly in a folder. There are none if it is not a folder."""
     return sorted(Path(e) for e in _visible(folder) if e.name.lower().endswith((".jpg", ".jpeg", ".png")))
+
+
+def photos_below(folder: Path) -> list[Path]:
+    """Every image at any depth, in any format that the platform reads."""
+    return sorted(_walk(folder, set()))
+
+
+def has_photos(folder: Path) -> bool:
+    return any(_walk(folder, set()))
+
+
+def is_litter(name: str) -> bool:
+    """What operating systems and programs leave in folders."""
+    return name.startswith((".", "__MACOSX", "@eaDir", "~$")) or name.lower() in (
+        "thumbs.db",
+        "desktop.ini",
+        "dicomdir",
+    )
+
+
+def dicom_tags(path: Path) -> Any | None:
+    """A DICOM file's header, or None for any other file."""
+    return dicom.header(path) if dicom.is_dicom(path) else None
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())  # A link may lead back.
+    for entry in _visible(folder):
+        path = Path(entry)
+        if entry.is_dir():
+            yield from () if path.resolve() in seen else _walk(path, seen)
+        elif path.suffix.lower() in images.SUFFIXES or (
+            entry.is_file() and not path.suffix[1:].isalpha() and dicom.is_dicom(path)
+        ):
+            yield path
 
 
 def download(url: str, checksum: str, name: str) -> Path:
@@ -44,6 +82,6 @@ def download(url: str, checksum: str, name: str) -> Path:
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        return [entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))]
+        return [entry for entry in os.scandir(folder) if not is_litter(entry.name)]
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []

@@ -3,14 +3,23 @@
 import csv
 import functools
 import io
-import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import zipfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import compress, islice
 from pathlib import Path
+from typing import Any
 
 from privplat.errors import InputError, some
 
+Records = Iterator[tuple[int, list[str]]]
+"""Each line's number and cells."""
+
+SUFFIXES = (".csv", ".tsv", ".xlsx")
+MAX_WORKBOOK_BYTES = 2**29
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
 _LONGEST_CELL = 2**22
@@ -42,37 +51,55 @@ class Table:
         skip = {"", *map(_fold, names)}
         return {column: self[column] for column in self.header if _fold(column) not in skip}
 
-    def refuse(self, bad: Sequence[object], problem: str, shown: Sequence[object] | None = None) -> None:
-        """Raise an error that names the lines where `bad` is true, if there are any."""
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """`names` has each new name by the old. A column that already had a new name is dropped."""
+        new = {_fold(old): name for old, name in names.items()}
+        taken = set(map(_fold, new.values()))
+        return replace(self, header=[new.get(_fold(one), "" if _fold(one) in taken else one) for one in self.header])
+
+    def where(self, wanted: Sequence[object]) -> "Table":
+        return replace(self, rows=list(compress(self.rows, wanted)), lines=list(compress(self.lines, wanted)))
+
+    def problems(self, bad: Sequence[object], problem: str, shown: Sequence[object] | None = None) -> list[str]:
+        """One message that names the lines where `bad` is true, if there are any."""
         places = [f"line {self.lines[n]}" + (f" ({shown[n]})" if shown else "") for n, b in enumerate(bad) if b]
-        if places:
-            raise InputError(f"{self.path}: {problem}: {some(places)}")
+        return [f"{self.path}: {problem}: {some(places, 10)}"] if places else []
+
+    def refuse(self, bad: Sequence[object], problem: str, shown: Sequence[object] | None = None) -> None:
+        for message in self.problems(bad, problem, shown):
+            raise InputError(message)
+
+    def first_of_each(self, keys: Sequence[object]) -> "Table":
+        first = {key: number for number, key in reversed(list(enumerate(keys)))}
+        return self.where([first[key] == number for number, key in enumerate(keys)])
+
+    def clashes(self, keys: Sequence[object]) -> list[str]:
+        """The problem of rows that share a key but differ in another cell."""
+        versions = defaultdict(set)
+        for row, key in zip(self.rows, keys, strict=True):
+            versions[key].add(tuple(_fold(cell.replace("\\", "/").removeprefix("./")) for cell in row))
+        return self.problems(
+            [len(versions[key]) > 1 for key in keys], "an image is listed twice, with different values", keys
+        )
 
     def unique_by(self, keys: Sequence[object]) -> "Table":
         """Without repeated rows. Rows that share a key but differ are an error."""
-        first: dict[object, int] = {}
-        for number, key in enumerate(keys):
-            first.setdefault(key, number)
-        folded = [[cell.casefold() for cell in row] for row in self.rows]
-        clashes = {key for row, key in zip(folded, keys, strict=True) if row != folded[first[key]]}
-        self.refuse([key in clashes for key in keys], "an image is listed twice, with different values", keys)
-        kept = list(first.values())
-        return Table(self.path, self.header, [self.rows[n] for n in kept], [self.lines[n] for n in kept])
+        for message in self.clashes(keys):
+            raise InputError(message)
+        return self.first_of_each(keys)
 
 
 def read_table(path: Path, required: Sequence[str | tuple[str, ...]], long_cells: bool = False) -> Table:
-    """Read a UTF-8 table. Its header is the first line that, split at some separator, names the required columns.
+    """Read an .xlsx or UTF-8 table. Its header is the first line, in any sheet or by any separator, with these columns.
 
     A tuple is one column's several names. `long_cells` may span lines.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    text, spellings = _text(path), [(names,) if isinstance(names, str) else names for names in required]
+    spellings = [(names,) if isinstance(names, str) else names for names in required]
     try:
-        for separator in _SEPARATORS:
-            records = _records(text, separator)
-            for _, header in itertools.islice(records, _LINES_BEFORE_HEADER):
+        for records in _sheets(path) if path.suffix.lower() == ".xlsx" else _splittings(path):
+            for _, header in islice(records, _LINES_BEFORE_HEADER):
                 if all(set(map(_fold, names)) & set(map(_fold, header)) for names in spellings):
-                    return _table(path, header, list(records), long_cells)
+                    return _table(path, header, list(records), long_cells or path.suffix.lower() == ".xlsx")
     except csv.Error as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     wanted = ", ".join(names[0] for names in spellings)
@@ -93,12 +120,39 @@ def _text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
 
 
-def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for record in reader:
-        cells = [cell.strip() for cell in record]
-        if any(cells):
-            yield reader.line_num, cells
+def _splittings(path: Path) -> Iterator[Records]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    text = _text(path)
+    for separator in _SEPARATORS:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        yield _filled((reader.line_num, cells) for cells in reader)
+
+
+def _sheets(path: Path) -> list[Records]:
+    import openpyxl
+
+    def shown(cell: Any) -> str:
+        if isinstance(cell.value, int) and set(cell.number_format or "") == {"0"}:  # A 7 that the sheet shows as 007.
+            return str(cell.value).zfill(len(cell.number_format))
+        return "" if cell.value is None else str(cell.value)
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise InputError(f"{path} unpacks to more than {MAX_WORKBOOK_BYTES >> 20} MiB. Save it as CSV")
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            for sheet in sheets:
+                sheet.reset_dimensions()  # Some writers state a wrong size.
+            return [_filled(enumerate([list(map(shown, row)) for row in sheet.iter_rows()], 1)) for sheet in sheets]
+    except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError):
+        raise InputError(f"{path} is not an .xlsx workbook, or is cut short or locked with a password") from None
+
+
+def _filled(records: Iterable[tuple[int, list[str]]]) -> Records:
+    for line, record in records:
+        if any(cells := [cell.strip() for cell in record]):
+            yield line, cells
 
 
 def _table(path: Path, header: list[str], records: list[tuple[int, list[str]]], long_cells: bool) -> Table:

@@ -40,8 +40,7 @@ class Builder:
         return steps.Role(rows, subjects, {name: column[rows] for name, column in labels.items()})
 
     def models(self, wanted: Mapping[str, str | Model]) -> dict[str, Model]:
-        models = [self.registry.one("model", one) if isinstance(one, str) else one for one in wanted.values()]
-        return dict(zip(wanted, of_type(models, Model), strict=True))
+        return models_named(wanted, self.registry)
 
     def fit_models(self, models: Mapping[str, Model], role: steps.Role, source: Step) -> dict[str, Step | None]:
         def fit(model: Model) -> Step:
@@ -49,6 +48,11 @@ class Builder:
             return self.step(f"fit {model.label}", steps.fit_model, arguments, {"source": source}, "model", role.rows)
 
         return {name: fit(model) if model.learns() else None for name, model in models.items()}
+
+
+def models_named(wanted: Mapping[str, str | Model], registry: Registry) -> dict[str, Model]:
+    models = [registry.one("model", one) if isinstance(one, str) else one for one in wanted.values()]
+    return dict(zip(wanted, of_type(models, Model), strict=True))
 
 
 def failing(label: str, error: Exception) -> Step:

@@ -28,7 +28,7 @@ class Embeddings(Stored):
     file: Path
 
     def read(self) -> Vectors:
-        readers = {".npz": _npz, ".parquet": _parquet, ".csv": _csv, ".tsv": _csv, ".txt": _csv}
+        readers = {".npz": _npz, ".parquet": _parquet, ".csv": _csv, ".tsv": _csv, ".txt": _csv, ".xlsx": _csv}
         if not self.file.is_file():
             raise InputError(f"the embeddings file {self.file} does not exist")
         if self.file.suffix.lower() not in readers:

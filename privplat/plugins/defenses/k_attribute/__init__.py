@@ -3,8 +3,8 @@
 It fools one classifier. Others, and that one read backwards, see through it: see docs/k-attribute.md.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -13,9 +13,20 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from privplat import ContractError, Defense, Examples, InputError, Model, Release, Target, hookimpl, unknown
-from privplat.plugins.defenses.k_attribute import published
-from privplat.plugins.defenses.k_attribute.goal import Attribute, Goal, Network
+from privplat import (
+    Adversarial,
+    ContractError,
+    Defense,
+    Examples,
+    InputError,
+    Model,
+    Release,
+    Target,
+    hookimpl,
+    unknown,
+)
+from privplat.plugins.defenses.k_attribute import photos, published
+from privplat.plugins.defenses.k_attribute.goal import Attribute, Goal, Network, identity_distance
 from privplat.plugins.defenses.k_attribute.search import Models, Search
 from privplat.plugins.models.exported import Exported
 from privplat.plugins.models.facenet import FaceNet
@@ -66,7 +77,7 @@ class Off(Defense):
         return {"classifiers": {name: partial(head, edges[n], edges[n + 1]) for n, name in enumerate(self.classes)}}
 
 
-class Perturbing(Off):
+class Perturbing(Off, Adversarial):
     margin: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The c of Eq. 10: by how much the wanted class's softmax score should lead."""
     to: str | None = None
@@ -75,6 +86,8 @@ class Perturbing(Off):
     """What measures a kept identity: a matcher trained on the defender's role, or FaceNet with these weights."""
     folder: Path | None = None
     """Where FaceNet's weights lie, if they are not to be downloaded."""
+    drift: PositiveFloat = 0.15
+    """How far a kept identity's embedding, of unit length, may move. The published optimiser has no such bound."""
 
     def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, str | Model]:
         models = dict(super().uses(hide, keep))
@@ -96,6 +109,26 @@ class Perturbing(Off):
             attributes.append(Attribute(len(classes), hidden, classes.index(to) if hidden and to in classes else None))
         return Goal(attributes, self.margin)
 
+    @cached_property
+    def _steering(self) -> Models:
+        quick: dict[str, Network] = {
+            name: model.network.quick(self.context) if isinstance(model, FineTuned) else model.apply
+            for name, model in self.models.items()
+        }
+        return Models(self.models["classifier"].apply, quick["classifier"], quick.get("embedder"))
+
+    @torch.enable_grad()
+    def perturb(
+        self, original: Tensor, views: Callable[[Tensor], tuple[Tensor, Tensor]], change: Tensor, attempt: int
+    ) -> Tensor:
+        return photos.perturb(self.goal(), self._steering, self.drift, original, views, change, attempt)
+
+    @torch.no_grad()
+    def verified(self, original: Tensor, seen: Tensor, unchanged: Tensor) -> bool:
+        goal, classify, embedder = self.goal(), self.models["classifier"].apply, self.models.get("embedder")
+        near = embedder is None or identity_distance(embedder.apply(seen), embedder.apply(unchanged)) <= self.drift
+        return bool(near and goal.met(classify(seen), goal.answers(classify(original))))
+
 
 class KAttribute(Perturbing):
     """Perturb each image until a classifier's answer changes for the hidden labels and holds for the kept ones."""
@@ -103,21 +136,11 @@ class KAttribute(Perturbing):
     variant = None
 
     steps: PositiveInt = 300
-    drift: PositiveFloat = 0.15
-    """How far a kept identity's embedding, of unit length, may move."""
-
-    def load(self, state: dict[str, Any]) -> None:
-        super().load(state)
-        steering: dict[str, Network] = {
-            name: model.network.quick(self.context) if isinstance(model, FineTuned) else model.apply
-            for name, model in self.models.items()
-        }
-        models = Models(self.models["classifier"].apply, steering["classifier"], steering.get("embedder"))
-        self._search = Search(self.goal(), models, self.steps, self.drift, BATCH[self.context.device.type])
 
     def release(self, images: Tensor) -> Release:
+        search = Search(self.goal(), self._steering, self.steps, self.drift, BATCH[self.context.device.type])
         with torch.enable_grad():
-            return Release(*self._search((images * 255).round() / 255, self.context.progress))
+            return Release(*search((images * 255).round() / 255, self.context.progress))
 
 
 class Paper(Perturbing):

@@ -1,0 +1,108 @@
+"""The verbs that work on a user's own files, outside a study."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from privplat import api
+from privplat.cli import render
+from privplat.cli.common import (
+    Column,
+    Device,
+    Folders,
+    Hide,
+    Json,
+    Keep,
+    Limit,
+    PluginsDir,
+    Precision,
+    Seed,
+    Size,
+    Store,
+    print_json,
+    working,
+)
+
+Defense = Annotated[str, Option(metavar="D", help="A defense's name, or a .safetensors file that holds a fitted one.")]
+Training = Annotated[str | None, Option(metavar="PATH|NAME", help="The data to fit the defense on, if it learns.")]
+
+
+def inspect(
+    dataset: Annotated[str, Argument(metavar="PATH", help="A folder, a table, an archive or a name.")],
+    column: Column = None,
+    folders: Folders = None,
+    every_image: Annotated[bool, Option("--every-image", help="Decode all, not what five seconds allow.")] = False,
+    plugins_dir: PluginsDir = None,
+    as_json: Json = False,
+) -> None:
+    """Show what is understood of a dataset, and what would stop a run."""
+    with working():
+        found = api.inspect(dataset, every_image=every_image, column=column, folders=folders, plugins_dir=plugins_dir)
+    if as_json:
+        print_json(found)
+    else:
+        render.survey(found)
+    raise typer.Exit(2 if found["problems"] else 0)
+
+
+def protect(
+    photos: Annotated[list[Path], Argument(metavar="PHOTOS...", help="Files, or folders of them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the results go. Nothing there is overwritten.")],
+    defense: Defense,
+    hide: Hide = None,
+    keep: Keep = None,
+    dataset: Training = None,
+    faces: Annotated[
+        bool | None, Option("--faces/--whole", help="Each face, or the whole picture. Default: as the dataset is.")
+    ] = None,
+    format: Annotated[str, Option(metavar="F", help="png or jpeg.")] = "png",
+    quality: Annotated[int | None, Option(metavar="Q", help="Of JPEG. Default: 90.")] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Also save the fitted defense, as .safetensors.")] = None,
+    size: Annotated[
+        int | None, Option(metavar="PX", help="The side to work at. Default: the dataset's, or with none the photo's.")
+    ] = None,
+    column: Column = None,
+    folders: Folders = None,
+    limit: Limit = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Of training only. Noise never follows from it.")] = None,
+    device: Device = None,
+    precision: Precision = None,
+    plugins_dir: PluginsDir = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Apply a defense to your own photos. One that fails gets no output."""
+    options = {name: value for name, value in locals().items() if name != "as_json"}
+    with working():
+        done = api.protect(**options)
+    if as_json:
+        print_json(asdict(done))
+    else:
+        render.protection(done.defense, done.files, done.checked)
+    raise typer.Exit(done.exit_status)
+
+
+def export(
+    out: Annotated[Path, Option(metavar="FILE", help=".pt2 for a torch.export encoder, .safetensors for `protect`.")],
+    defense: Defense,
+    hide: Hide = None,
+    keep: Keep = None,
+    dataset: Training = None,
+    size: Size = None,
+    column: Column = None,
+    folders: Folders = None,
+    limit: Limit = None,
+    seed: Seed = None,
+    device: Device = None,
+    precision: Precision = None,
+    plugins_dir: PluginsDir = None,
+    store: Store = None,
+) -> None:
+    """Fit a defense on a whole dataset, and save it for use without that data."""
+    options = dict(locals())
+    with working():
+        api.export(**options)
+    render.message(f"wrote {out}")

@@ -1,0 +1,160 @@
+"""A defense outside a study: fitted on a whole dataset, and saved as one safetensors file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic_core
+import safetensors
+import safetensors.numpy
+
+from privplat.core.cohort import load_cohort
+from privplat.core.context import Context
+from privplat.core.data import Target
+from privplat.core.graph import Executor, Hardware, Step, Watcher, ancestry, mapped
+from privplat.core.interfaces import Defense, Stored
+from privplat.core.plan.builder import Builder, models_named
+from privplat.core.plan.chains import defend
+from privplat.core.plugin import expanded
+from privplat.core.registry import Registry
+from privplat.core.selection import Chain, Selection, chain_label
+from privplat.core.splits import Fold, Sides
+from privplat.core.steps import Live, Stage
+from privplat.core.study import Study
+from privplat.errors import InputError, PrivplatError, describe, unknown
+from privplat.storage.artifacts import Artifact
+from privplat.storage.store import Store
+
+SUFFIX = ".safetensors"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What it was fitted on, and for."""
+
+    dataset: str
+    size: int
+    faces: bool
+    hide: Sequence[Target]
+    keep: Sequence[Target]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    stages: list[Stage]
+    states: list[dict[str, Any]]
+    origin: Origin | None
+    """None for a defense that was given no data."""
+
+    @property
+    def label(self) -> str:
+        return chain_label([stage.defense for stage in self.stages])
+
+    def live(self, context: Context) -> Live:
+        return Live(context, self.stages, self.states)
+
+    def as_bytes(self) -> bytes:
+        arrays: dict[str, Any] = {}
+
+        def entry(artifact: Artifact) -> dict[str, Any]:
+            names = {name: str(len(arrays) + n) for n, name in enumerate(artifact.arrays)}
+            arrays.update({names[name]: np.array(array, order="C") for name, array in artifact.arrays.items()})
+            return {"arrays": names, "meta": artifact.meta}
+
+        about = {
+            "format": FORMAT,
+            "chain": [
+                [one.defense.full_name(), pydantic_core.to_jsonable_python(one.defense.parameters)]
+                for one in self.stages
+            ],
+            "states": mapped(self.states, entry, Artifact),
+            "origin": self.origin and asdict(self.origin),
+        }
+        try:
+            return safetensors.numpy.save(arrays, {"privplat": json.dumps(about)})
+        except safetensors.SafetensorError as error:
+            raise PrivplatError(
+                f"{self.label} cannot be saved: its state must be arrays of numbers ({error})"
+            ) from None
+
+
+def obtain(study: Study, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
+    """The study's one defense: from a file that it names, fitted on its dataset, or as it is if it learns nothing."""
+    (choice, *others), has_data = study.defense, "dataset" in study.model_fields_set
+    if not others and isinstance(choice, str) and choice.lower().endswith(SUFFIX) and "=" not in choice:
+        if has_data or study.hide or study.keep:
+            raise InputError(f"{choice} is already fitted, for its own targets: leave out --dataset, --hide and --keep")
+        return load(expanded(choice), registry)
+    chain, *more = Selection(study, registry).chains
+    if more or isinstance(chain[0], Stored):
+        raise InputError("name one defense that takes images: not several, a sweep, or stored vectors")
+    if has_data:
+        return _fit(study, chain, registry, hardware, watcher)
+    stages = [] if any(defense.learns() for defense in chain) else _stages(chain, registry, (), ())
+    if not stages or any(model.learns() for one in stages for model in (*one.uses.values(), *one.features.values())):
+        raise InputError(f"{chain_label(chain)} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
+    states = [{"fitted": None, "models": dict.fromkeys(s.uses), "features": dict.fromkeys(s.features)} for s in stages]
+    return Fitted(stages, states, None)
+
+
+def load(path: Path, registry: Registry) -> Fitted:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["privplat"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is no dict.)
+    except FileNotFoundError:
+        raise InputError(f"the saved defense {path} does not exist") from None
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not a defense that privplat saved, or is cut short") from None
+    if about["format"] > FORMAT:
+        raise InputError(f"{path} was saved by a newer privplat. Upgrade to use it")
+
+    def artifact(entry: dict[str, Any] | None) -> Artifact | None:
+        return entry and Artifact({name: arrays[key] for name, key in entry["arrays"].items()}, entry["meta"])  # type: ignore[return-value]
+
+    states = [
+        {"fitted": artifact(state["fitted"])}
+        | {part: {name: artifact(entry) for name, entry in state[part].items()} for part in ("models", "features")}
+        for state in about["states"]
+    ]
+    origin = about["origin"]
+    if origin:
+        targets = {
+            role: [Target(**t | {"classes": tuple(t["classes"])}) for t in origin[role]] for role in ("hide", "keep")
+        }
+        origin = Origin(**origin | targets)
+    classes = {cls.full_name(): cls for cls in registry.classes("defense") if issubclass(cls, Defense)}
+    for name in {name for name, _ in about["chain"]} - classes.keys():
+        raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")
+    chain = tuple(classes[name](**parameters) for name, parameters in about["chain"])
+    return Fitted(
+        _stages(chain, registry, origin.hide if origin else (), origin.keep if origin else ()), states, origin
+    )
+
+
+def _stages(chain: Chain, registry: Registry, hide: Sequence[Target], keep: Sequence[Target]) -> list[Stage]:
+    return [Stage(d, models_named(d.uses(hide, keep), registry), models_named(d.features(), registry)) for d in chain]
+
+
+def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
+    cohort = load_cohort(study, registry, [chain])
+    nobody = Sides(np.arange(0), np.arange(0))
+    fold = Fold(np.arange(len(cohort.files)), nobody, nobody)
+    (defended,) = defend(Builder(study.seed, cohort, registry, hardware), chain, [fold])
+    if not defended.stages:
+        raise InputError(f"{defended.label}: {describe(defended.release.arguments['error'])}")
+    steps: list[Step] = []
+    mapped(defended.states, steps.append)
+    watcher.planned(len(ancestry(steps)))
+    with Store(study.store, create=True) as store:
+        executor = Executor(store.cache, watcher)
+        for step, outcome in executor.run(steps):
+            if outcome.error:
+                raise (InputError if step.key == defended.source.key else PrivplatError)(outcome.error)
+        size = next(filter(None, (defense.input_size() for defense in chain)), cohort.size)
+        origin = Origin(cohort.name, size, cohort.faces, cohort.hide, cohort.keep)
+        return Fitted(defended.stages, mapped(defended.states, executor.result), origin)

@@ -1,0 +1,72 @@
+"""Writes a fitted defense as a file: for privplat to use again, or as a program that needs only PyTorch."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from privplat.core import fitted
+from privplat.core.context import Context
+from privplat.core.graph import Hardware, Watcher
+from privplat.core.registry import Registry
+from privplat.core.study import Study
+from privplat.errors import InputError, describe
+from privplat.protecting import files
+
+PROGRAM = ".pt2"
+
+
+def export(study: Study, out: Path, watcher: Watcher) -> None:
+    require_target(out, [fitted.SUFFIX, PROGRAM])
+    defense = fitted.obtain(study, Registry(study.plugins_dir), Hardware.chosen(study.device, study.precision), watcher)
+    write(defense, out, Context(), study.size)
+
+
+def require_target(out: Path, suffixes: Sequence[str]) -> None:
+    if out.suffix.lower() not in suffixes:
+        raise InputError(f"{out}: the name must end in {' or '.join(suffixes)}")
+    files.require_new(out)
+
+
+def write(defense: fitted.Fitted, out: Path, context: Context, size: int | None = None) -> None:
+    data = _program(defense, context, size) if out.suffix.lower() == PROGRAM else defense.as_bytes()
+    try:
+        files.write_new(out, data, 0o600)  # A model can give away the people whom it was trained on.
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
+
+
+def _program(defense: fitted.Fitted, context: Context, size: int | None) -> bytes:
+    """Only what the release needs goes in: an autoencoder's decoder, which would undo it, stays behind."""
+    size = defense.origin.size if defense.origin else defense.stages[0].defense.input_size() or size
+    if size is None:
+        raise InputError("a program takes one size of image: give --size")
+    live, images = defense.live(context), torch.rand(5, 3, size, size, generator=torch.Generator().manual_seed(0))
+    expected = live.release(images)[0]
+    if expected.ndim != 2:
+        raise InputError(f"{defense.label} releases images. Save it as {fitted.SUFFIX}, for `privplat protect`")
+    if not torch.equal(expected, live.release(images)[0]):
+        raise InputError(f"{defense.label} is random, and a program would repeat one draw. Export it without the noise")
+    encoders = [one.public().get("encoder", one.release) for one in live.defenses]
+
+    class Program(nn.Module):
+        def forward(self, images: Tensor) -> Tensor:
+            for encode in encoders:
+                images = encode(images)
+            return images
+
+    try:
+        with torch.no_grad():
+            program = torch.export.export(Program(), (images[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+        torch.export.save(program, file := io.BytesIO())
+        file.seek(0)
+        reached = torch.export.load(file).module()(images)
+    except Exception as error:
+        raise InputError(
+            f"{defense.label} cannot be traced by torch.export: {describe(error).splitlines()[0]}"
+        ) from None
+    if not torch.allclose(reached, expected, rtol=0, atol=1e-3 * expected.abs().max().item()):
+        raise InputError(f"the exported program of {defense.label} gives other vectors than the defense does")
+    return file.getvalue()

@@ -1,0 +1,66 @@
+"""Which photos to read, and where their results go. Nothing here can replace a file."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from privplat.errors import InputError
+from privplat.toolkit.files import is_litter, photos_below
+
+
+def inputs(paths: Iterable[Path], out: Path) -> list[Path]:
+    """Each once. A folder stands for its photos, but for those that an earlier run put into `out` inside it."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if path.is_dir():
+            inside = out.resolve() != path.resolve() and out.resolve().is_relative_to(path.resolve())
+            files = [
+                file for file in photos_below(path) if not (inside and file.resolve().is_relative_to(out.resolve()))
+            ]
+            if not files:
+                raise InputError(f"{path} holds no photos")
+        else:
+            files = [] if is_litter(path.name) else [path]
+        for file in files:
+            found.setdefault(file.resolve(), file)
+    if not found:
+        raise InputError("name at least one photo")
+    return list(found.values())
+
+
+def require_folder(folder: Path) -> None:
+    """That it is there or can be made, before any time is spent."""
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"cannot write to {folder}: {existing} is not a folder that you can write to")
+
+
+def require_new(file: Path) -> None:
+    if os.path.lexists(file):
+        raise InputError(f"{file} exists, and is never overwritten. Remove it, or choose another name")
+    require_folder(file.parent)
+
+
+def write_new(file: Path, data: bytes, mode: int = 0o666) -> None:
+    """Raises FileExistsError rather than replace anything, and leaves no part of a file behind."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            stream.write(data)
+    except BaseException:
+        file.unlink()
+        raise
+
+
+def write_beside_others(folder: Path, stem: str, suffix: str, data: bytes) -> Path:
+    """As stem.png, or else the first free one of stem-2.png, stem-3.png, ..."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        try:
+            write_new(file := folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}", data)
+        except FileExistsError:
+            continue
+        break
+    return file
