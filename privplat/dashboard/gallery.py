@@ -28,20 +28,22 @@ class NoPictures(Exception):
 
 
 def as_html(board: Board, evaluation: Row, count: int) -> str:
-    """A table of pictures, with a row for each victim."""
+    """A table of pictures, with as many victims abreast as fit."""
     victims = _worst(board, evaluation, count)
     columns = list(dict.fromkeys(name for victim in victims for name in victim.pictures))
     head = "".join(
         f"<th>{html.escape(name).replace(':', ':<wbr>').replace(',', ',<wbr>')}</th>" for name in [*columns, ""]
     )
-    rows = []
+    entries = []
     for victim in victims:
         cells = [
             f"<td>{_picture(victim.pictures[name], name) if name in victim.pictures else ''}</td>" for name in columns
         ]
         about = f'{html.escape(victim.remark)}<br><span class="pp-faint">{html.escape(victim.file)}</span>'
-        rows.append(f"<tr>{''.join(cells)}<td>{about}</td></tr>")
-    return f'<div class="pp-table pp-gallery"><table><tr>{head}</tr>{"".join(rows)}</table></div>'
+        entries.append(f"{''.join(cells)}<td class=pp-about>{about}</td>")
+    abreast = min(len(entries), max(1, 8 // (len(columns) + 1)))
+    rows = (f"<tr>{''.join(entries[start : start + abreast])}</tr>" for start in range(0, len(entries), abreast))
+    return f'<div class="pp-table pp-gallery"><table><tr>{head * abreast}</tr>{"".join(rows)}</table></div>'
 
 
 def _worst(board: Board, evaluation: Row, count: int) -> list[_Victim]:
@@ -54,7 +56,7 @@ def _worst(board: Board, evaluation: Row, count: int) -> list[_Victim]:
         guesses = {one.attack: one.guesses for one in attempts}
         values = next(one.values for one in attempts if one.attack == record.attack)
         rows, folds, ok = record.victims.T
-        files, keys = record.setting.files, record.artifacts
+        files, subjects, keys = record.setting.files, record.setting.subject_names, record.artifacts
 
     def rows_of(key: str, wanted: Any) -> Array | None:
         artifact = board.reader.artifact(key)
@@ -71,14 +73,16 @@ def _worst(board: Board, evaluation: Row, count: int) -> list[_Victim]:
                 confidence = scores[np.arange(len(scores)), truth[folds == fold]]
                 loss[folds == fold] += confidence.argsort().argsort() / len(confidence)
         remarks = [
-            f"{evaluation['classes'][c]}: {'found' if hit else 'missed'}"
+            f"{evaluation['target']} {evaluation['classes'][c]}: {'found' if hit else 'missed'}"
             for c, hit in zip(truth, values[:, 1], strict=True)
         ]
     else:
         loss, remarks = values, [""] * len(values)
 
     victims = []
-    for place in np.argsort(-loss, kind="stable")[:count]:
+    order = np.argsort(-loss, kind="stable")
+    people = rows[order] if subjects is None else np.array(subjects)[rows[order]]
+    for place in order[np.sort(np.unique(people, return_index=True)[1])][:count]:  # Each person's worst.
         row, fold = rows[place], folds[place]
         if (original := rows_of(keys["originals"], row)) is None:
             raise NoPictures("The pictures have been dropped from the cache. The command below makes them again.")

@@ -31,7 +31,8 @@ def verdict(row: Row) -> str:
             return f"{row['target']} is not shown to stay useful: the best model scores {score}."
         return f"An honest user can still {deed}, with a score of {score}."
     if row["verdict"] == "leak":
-        return f"It leaks {row['target']}. An attacker can {deed}, with a score of {score}."
+        more = " Only a part of the attack suite ran, so it may leak more." * bool(row["missing"])
+        return f"It leaks {row['target']}. An attacker can {deed}, with a score of {score}.{more}"
     if row["verdict"] == "none-found":
         return f"No attacker here could {deed}: {row['reason']}. A better attacker might."
     return f"It is not settled whether an attacker can {deed}. The best scored {score}, and {row['reason']}."

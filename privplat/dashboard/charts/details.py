@@ -64,7 +64,7 @@ def lines(
     names = list(dict.fromkeys(shortened(line, 70) for line in curves))
     legend = {"columns": 1 if max(map(len, names), default=0) > 18 else 4, "symbolType": "stroke", "symbolSize": 300}
     x = number(
-        "x", across, scale={"type": "log" if log else "linear", "nice": False}, axis={"tickCount": 5, "format": "~g"}
+        "x", across, scale={"type": "log" if log else "linear", "nice": False}, axis={"tickCount": 5, "format": ".6~g"}
     )
     y = number("y", up, scale={"zero": False}, axis={"tickCount": 5})
     mark = {"type": "line", "strokeWidth": 2, "point": dots or all(len(xs) == 1 for xs, _ in curves.values())}
@@ -139,7 +139,7 @@ def _confusion(metric: str, when: str, table: Spec) -> Figure:
     }
     layers = [layer("rect", rows, **place, color=number("share", scale=HEAT | {"domain": [0, 0.5, 1]}, legend=None))]
     if len(classes) <= MOST_NUMBERED_CLASSES:
-        ink = {"condition": {"test": "datum.share > 0.55", "value": "white"}, "value": "#111111"}
+        ink = {"condition": {"test": "datum.share > 0.62", "value": "white"}, "value": "#111111"}
         layers.append(layer({"type": "text", "fontSize": 13}, rows, **place, text=number("count"), color=ink))
     return figure(
         shortened(f"{metric}: {when}", 60), layers, HEIGHT + 60, HEIGHT, "Shaded by the share of each true class"

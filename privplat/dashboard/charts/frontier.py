@@ -145,14 +145,14 @@ def _references(frontier: Frontier, x: Spec, y: Spec) -> list[Spec]:
             {"baseline": "top", "dy": 3} if mark["title"] == "kept labels alone" else {"baseline": "bottom", "dy": -3}
         )
         turned = {"angle": 270, "align": "left", **side}
-        layers.append(layer(words | turned, [mark], x=x, y={"value": HEIGHT - 24}, text=name("title")))
+        layers.append(layer(words | turned, [mark], x=x, y={"value": HEIGHT - 50}, text=name("title")))
     return [
         *layers,
         layer(
             words | {"align": "left", "baseline": "bottom", "dy": -3},
             up,
             y=y,
-            x={"value": 0.1 * WIDTH},
+            x={"value": 0.22 * WIDTH},
             text=name("title"),
         ),
     ]

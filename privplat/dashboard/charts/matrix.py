@@ -36,7 +36,7 @@ def draw(goal: Goal, evaluations: Sequence[Row]) -> Figure:
         [cell for cell in cells if cell["state"] == state] for state in ("scored", "failed", "blank")
     )
     box = {"type": "rect", "width": CELL_WIDTH - 2, "height": CELL_HEIGHT - 2, "cornerRadius": 2}
-    ink = {"condition": {"test": "datum.score > 0.55", "value": "white"}, "value": "#111111"}
+    ink = {"condition": {"test": "datum.score > 0.62", "value": "white"}, "value": "#111111"}
     remarks = [{"defense": row["name"], "text": _remark(row)} for row in evaluations]
     layers = [
         layer(box, scored, **place, color=number("score", scale=HEAT | {"domain": [0, 0.5, 1]}, legend=None)),
