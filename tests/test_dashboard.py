@@ -127,6 +127,7 @@ def test_the_pareto_set_is_what_nothing_dominates(places, x_sign, y_sign):
 def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defenses, expected):
     rows = [
         {"defense": name, "role": role, "target": role, "tuned_for": None, "missing": missing, "tolerance": 0.05}
+        | {"flags": [], "release": "one", "kind": "label"}
         | {"score": score, "low": score - 0.1, "high": score + 0.1, "verdict": verdict if role == "hide" else None}
         for name, (leak, use, verdict, missing) in defenses.items()
         for role, score in (("hide", leak), ("keep", use))
@@ -136,13 +137,35 @@ def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defen
     assert (advice.headline, advice.defense) == expected and "safe" not in advice.why
 
 
+def test_two_versions_of_a_defense_never_make_one_point_and_a_missing_metric_is_marked(visit):
+    def version(gain):
+        class Mine(privplat.Defense):
+            name = "mine"
+
+            def release(self, images):
+                return gain * images[:, :, ::4, ::4].flatten(1)
+
+        return Mine
+
+    evaluate(defense=version(0), attack="inversion:linear", store="s", folds=1)
+    evaluate(defense=version(1), attack="attribute:linear", keep="eye", store="s", folds=1)
+    page = markup(visit(store="s"))
+    assert "run on different versions: mine" in page and "No defense to recommend" in page
+
+    evaluate(defense="thumb", attack="inversion", metric="mse", store="t", folds=1)
+    evaluate(defense="thumb", attack="inversion:nearest", store="t", folds=1)
+    fills = [points(visit(store="t", x_measure=name, y_measure="score"))["thumb"]["fill"] for name in ("mse", "ssim")]
+    app = visit(store="t", page="defense")
+    assert fills == [1, 0.1] and ["nearest" in code.value for code in app.code] == [False, True]
+
+
 def test_the_matrix_tells_a_low_score_from_a_failure_and_from_a_gap(visit, filled):
     ((scored, _, failed, _, blank, remarks),) = charts(visit(page="matrix")).values()
     assert row(scored, defense="thumb", attack="grey:jam=False")["score"] < 0
     assert [(cell["defense"], cell["text"]) for cell in failed] == [("thumb:side=2", "failed")]
     assert row(blank, defense="thumb", attack="grey:jam=True")["text"] == "not run"
     flags = row(summaries(filled), defense="thumb:side=2", target="pixels")["flags"]
-    assert row(remarks, defense="thumb:side=2")["text"] == f"▲ leak, {len(flags)} flags"
+    assert row(remarks, defense="thumb:side=2")["text"] == f"▲ leak, {len(flags) + 1} flags"
     ((*_, blank, _),) = charts(visit(page="matrix", target="hide:identity")).values()
     assert row(blank, defense="none", attack="matcher:learned,gallery=original")["text"] == "n/a"
 
@@ -221,7 +244,7 @@ def test_an_empty_store_shows_the_first_command_and_is_not_created(visit, page):
 def test_a_damaged_store_a_dropped_cache_and_a_stale_link_are_explained(visit, filled):
     shutil.copytree(filled, "copy", ignore=shutil.ignore_patterns("cache"))
     page = markup(visit(store="copy", page="defense", data="gone", defense="gone"))
-    assert "dropped from the cache" in page and "data that the store does not hold" in page
+    assert "dropped from the cache" in page and page.count("holds no gone, which this link") == 2
     Path("copy/results.sqlite").write_text("<html>" * 100)
     assert "cannot be used" in markup(visit(store="copy"))
 

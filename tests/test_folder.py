@@ -10,7 +10,7 @@ from privplat import InputError
 from privplat.core.cohort import load_cohort
 from privplat.core.labels import clean_label, encode
 from privplat.core.registry import Registry
-from privplat.core.study import Study
+from privplat.core.study import make_study
 
 
 @pytest.fixture
@@ -19,7 +19,9 @@ def table(tmp_path):
 
 
 def cohort(table, **options):
-    return load_cohort(Study(dataset=table.parent, **{"hide": "tone"} | options), Registry())
+    return load_cohort(
+        make_study(None, {"dataset": table.parent, "defense": "none", "hide": "tone"} | options), Registry()
+    )
 
 
 def edit(table, change):
@@ -63,6 +65,8 @@ def test_a_table_as_people_save_it_is_the_same_data(table, form):
         (lambda text: text.replace("s3,dark", 's3,"dark'), "stray quote"),
         (lambda text: text.replace("subject", "Tone"), "two columns called tone"),
         (lambda text: text.replace("subject,tone", "patient,person"), "patient or person could be the subject"),
+        (lambda text: text.replace(",s3,", ",Unknown,"), "no subject: line 8"),
+        (lambda text: text.replace("img/", ""), r"none of its files exists, but .*img.0_0\.png does"),
         (lambda text: text.splitlines()[0], "no rows"),
         (lambda text: text.replace("light", "dark"), "one class only"),
     ],
@@ -95,7 +99,7 @@ def test_placeholders_are_missing_labels_unless_they_are_the_classes():
     assert encode("test", ["+", "-"])[0].classes == ("+", "-")
 
 
-@pytest.mark.parametrize("spelled", [str, lambda age: f"{age}.0", lambda age: f"{age},0"])
+@pytest.mark.parametrize("spelled", [str, lambda age: f"{age}.0", lambda age: f"{age},0", lambda age: f"{age:03}Y"])
 def test_a_quantity_is_binned_into_ranges_of_equal_count(spelled):
     ages = np.random.default_rng(0).permutation(np.arange(20, 90))
     target, indices = encode("age", [*(clean_label(spelled(age)) for age in ages), None])
@@ -108,6 +112,8 @@ def test_a_lopsided_quantity_keeps_two_classes_and_one_with_words_in_it_is_refus
     assert encode("cap", ["99"] * 200 + [str(n) for n in range(1, 31)])[0].classes == ("1 to 30", "99")
     with pytest.raises(InputError, match="of numbers, but for >89"):
         encode("age", [*map(str, range(20, 90)), ">89"])
+    with pytest.raises(InputError, match="dates or numbers"):
+        encode("born", [f"19{year}-01-0{year % 9 + 1}" for year in range(20, 90)])
 
 
 def test_results_say_how_a_quantity_was_binned(table):

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from privplat import Context, InputError, Rows
 from privplat.core.decoding import decode
@@ -58,6 +58,25 @@ def test_a_rotated_jpeg_is_read_upright(tmp_path):
     upright[:16] = 255
     Image.fromarray(np.rot90(upright)).save(tmp_path / "a.jpg", exif=turned())
     assert np.abs(read_image(tmp_path / "a.jpg").astype(int) - upright).max() < 8
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_agrees_with_pillow(tmp_path, name, orientation):
+    Image.fromarray(PICTURE).save(tmp_path / name, exif=turned(orientation), lossless=True)
+    with Image.open(tmp_path / name) as image:
+        assert np.array_equal(read_image(tmp_path / name), ImageOps.exif_transpose(image))
+
+
+def test_deep_scans_are_neither_inverted_nor_left_black(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0], photometric="miniswhite")
+    assert np.array_equal(read_image(tmp_path / "a.tif")[..., 0], 65535 - DEEP[..., 0])
+    labelled = DEEP[:, :6] >> 4
+    labelled[0, 0] = 65535
+    assert decode(Context(), [labelled], 6).meta["bits"] == 12
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0].astype(np.uint32))
+    with pytest.raises(InputError, match="scale is unknown"):
+        read_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])

@@ -62,10 +62,11 @@ def test_nothing_is_overwritten_names_do_not_collide_and_a_bad_file_costs_only_i
     for number, name in enumerate(["in/a.png", "in/sub/a.png", "in/a.bmp"]):
         photo(name, np.full_like(PICTURE, number))
     Path("in/cut.png").write_bytes(Path(photo("whole.png")).read_bytes()[:300])
-    for litter in ("in/Thumbs.db", "in/._a.png"):
+    for litter in ("in/Thumbs.db", "in/._a.png", "in/raw.dng"):
         Path(litter).write_text("litter")
     before = {file: file.read_bytes() for file in Path("in").rglob("*.*")}
     code, output = protect("in", "in/a.png", "in/Thumbs.db", "gone.jpg", "--out", "in", "--defense", "none")
+    assert output["skipped"] == ["in/raw.dng"]
     assert (code, statuses(output)) == (1, ["applied", "applied", "error", "applied", "error"])
     assert all(file.read_bytes() == data for file, data in before.items())
     written = {one["input"]: one["output"] for one in output["files"] if one["output"]}
@@ -114,6 +115,8 @@ def test_the_stores_strongest_attacker_is_quoted_with_the_size_that_it_holds_for
     ("arguments", "message"),
     [
         (["--defense", "k-attribute", "--hide", "gender"], "must be trained: give --dataset"),
+        (["--defense", "blur", "--hide", "a", "--keep", "A"], "both hidden and kept"),
+        (["--defense", "k-attribute+jpeg", "--dataset", "phantom"], "cannot be in a chain"),
         (["--defense", "k-same"], "must be trained"),
         (["--defense", "pca", "--dataset", "phantom:subjects=6", "--size", 16], "releases vectors"),
         (["--defense", "blur:sigma=1/2"], "name one defense"),
@@ -139,6 +142,12 @@ def test_a_saved_defense_gives_the_same_pictures_without_its_data_or_store():
     )
     assert Path("out/a.png").read_bytes() == Path("out/a-2.png").read_bytes()
     assert Path("mine.safetensors").stat().st_mode & 0o077 == 0 and not Path(".privplat").exists()
+
+
+def test_a_defense_that_learns_nothing_is_saved_with_its_size():
+    privplat.protect(photo("a.png"), "out", defense="pixelate", size=16, save="mine.safetensors")
+    privplat.protect("a.png", "out", defense="mine.safetensors")
+    assert Path("out/a.png").read_bytes() == Path("out/a-2.png").read_bytes()
 
 
 def test_a_defense_saved_in_the_first_format_still_loads():
@@ -252,7 +261,10 @@ def test_a_face_that_does_not_verify_gets_no_file(two_faces, monkeypatch):
 
 def test_a_picture_that_is_no_face_is_perturbed_whole():
     grey = np.full((50, 70, 3), 128, np.uint8)
-    code, output = protect(photo("a.png", grey), "--out", "out", *k_attribute())
+    code, output = protect(photo("a.png", grey), "--out", "out", *k_attribute(), "--hide", "identity")
+    assert "answer for eye has changed. Not checked: identity, which it does not hide;" in output["checked"]
+    again = protect("out", "--out", "twice", *k_attribute())[1]["files"]
+    assert "is an earlier output" in again[0]["message"] and not Path("twice").exists()
     saved = read_image(Path("out/a.png"))
     assert (code, statuses(output), answer(Box(0, -10, 70).cut(saved)), answer(grey)) == (0, ["verified"], 1, 0)
 

@@ -63,13 +63,19 @@ def test_folders_that_could_be_either_are_not_guessed():
     assert evaluate(dataset=data, folders="kind", hide="kind", defense="thumb", attack="attribute:linear").summary
 
 
+def test_a_table_further_down_is_not_passed_over():
+    make_folder("outer/inner")
+    with pytest.raises(InputError, match=r"there is outer.inner.labels\.csv"):
+        privplat.inspect("outer")
+
+
 def dicom(path, pixels, photometric, bits, **tags):
     file = Dataset()
     file.file_meta = FileMetaDataset()
     file.SOPClassUID = pydicom.uid.OphthalmicPhotography8BitImageStorage
     file.set_pixel_data(pixels, photometric, bits)
     file.update(tags)
-    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     file.save_as(path, enforce_file_format=True)
     return Path(path)
 
@@ -96,10 +102,12 @@ def test_dicom_that_cannot_be_read_is_named(monkeypatch):
 def test_the_patient_id_is_the_subject_with_a_table_or_without():
     for number in range(12):
         patient = ["007", "7", "a", "b", "c", "d"][number // 2]
-        dicom(f"data/1.2.{number}", PICTURE, "RGB", 8, PatientID=patient, ImageLaterality="LR"[number % 2])
+        dicom(
+            f"data/c{number % 6}/1.2.{number}", PICTURE, "RGB", 8, PatientID=patient, ImageLaterality="LR"[number % 2]
+        )
     found = privplat.inspect("data")
-    assert (found["subjects"], classes(found), found["problems"]) == (6, {"eye": {"l": 6, "r": 6}}, [])
-    Path("data/labels.csv").write_text("file,grade\n" + "".join(f"1.2.{n},{n % 3}\n" for n in range(12)))
+    assert (found["subjects"], classes(found)["eye"], len(classes(found)["label"])) == (6, {"l": 6, "r": 6}, 6)
+    Path("data/labels.csv").write_text("file,grade\n" + "".join(f"c{n % 6}/1.2.{n},{n % 3}\n" for n in range(12)))
     assert privplat.inspect("data")["subjects"] == 6
 
 

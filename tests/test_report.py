@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import privplat
+from privplat.dashboard.charts import details
 from privplat.dashboard.formats import Interval, Table
 
 
@@ -67,6 +68,7 @@ def test_tables_and_figures_are_exported(filled):
         stored["low"],
         "leak",
     )
+    assert "folder:data" in line["notes"] and "part of the suite" in line["flags"]
     (figure,) = (file for file in files if file.suffix == ".svg")
     assert "<img src=x" in "".join(ElementTree.parse(figure).getroot().itertext())
 
@@ -83,6 +85,13 @@ def test_tables_and_figures_are_exported(filled):
 def test_what_cannot_be_reported_is_a_message(filled, arguments, message):
     run = cli("report", "--store", filled, *arguments)
     assert run.exit_code == 2 and message in run.stderr and not list(Path().iterdir())
+
+
+def test_no_name_can_break_a_figure():
+    name = 'a\\"\n\x0b<b>'
+    assert "<b>" in "".join(
+        ElementTree.fromstring(details.lines(name, {name: ([1, 2], [3, 4])}, name, name).svg()).itertext()
+    )
 
 
 names = st.text("\\`*_[]<>|~&$#!@:%^{}()=+-\"'a.\n ", min_size=1).filter(str.strip) | st.just("www.a.org http://a.org")

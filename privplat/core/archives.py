@@ -1,6 +1,7 @@
 """Unpacks a dataset that is still an archive, into a private folder that goes when the process ends."""
 
 import atexit
+import lzma
 import shutil
 import tarfile
 import tempfile
@@ -28,6 +29,8 @@ def unpacked(path: Path) -> Path:
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as zipped:
                 _check(path, ((one.filename, one.file_size, True) for one in zipped.infolist()))
+                for member in zipped.infolist():
+                    member.filename = member.filename.replace("\\", "/")  # As older Windows tools write them.
                 zipped.extractall(folder)
         else:
             with tarfile.open(path) as tar:
@@ -37,7 +40,7 @@ def unpacked(path: Path) -> Path:
             if not entries[0].is_dir():
                 break
             folder = entries[0]
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, OSError) as error:
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0].rstrip(":")
         raise InputError(f"{path} cannot be unpacked: it may be cut short, or a web page ({reason})") from None
     return folder

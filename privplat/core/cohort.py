@@ -108,8 +108,6 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
     hide, keep = study.hide, study.keep
     if not hide and not keep:
         hide, keep = list(default_targets(listing, cohort.subjects, study.folds)), list(listing.keep)
-    for name in {name.strip().casefold() for name in hide} & {name.strip().casefold() for name in keep}:
-        raise InputError(f"{name} is both hidden and kept")
     cohort.hide, cohort.keep = (_targets(names, listing, columns, cohort.labels) for names in (hide, keep))
     if not cohort.hide and not cohort.keep:
         raise InputError(f"dataset {dataset.name} names no targets: give --hide or --keep")

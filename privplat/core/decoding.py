@@ -32,7 +32,7 @@ def decode(
             problems.append(error)
             continue
         if pixels.dtype == np.uint16:
-            peaks[row] = int(pixels.max())
+            peaks[row] = images.peak(pixels)
         part = pixels if crop is None else crop(pixels)
         if part is None:
             uncropped.append(row)
@@ -42,7 +42,7 @@ def decode(
         values[row] = image.astype(np.uint16) * _8_TO_16_BITS if image.itemsize < values.itemsize else image
     if problems:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")
-    bits = images.sensor_bits(max(peaks.values(), default=65535))
+    bits = images.sensor_bits(max(peaks.values(), default=0) or 65535)
     for row in peaks if bits < 16 else ():
         values[row] = (values[row] * (65535 / (2**bits - 1))).round().clip(0, 65535)
     arrays = {"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)}

@@ -1,7 +1,7 @@
 """A defense outside a study: fitted on a whole dataset, and saved as one safetensors file."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -34,21 +34,20 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Origin:
-    """What it was fitted on, and for."""
+    """What it was fitted on and for, and how it is applied. A defense that learns nothing may have no dataset."""
 
-    dataset: str
-    size: int
+    dataset: str | None
+    size: int | None
     faces: bool
-    hide: Sequence[Target]
-    keep: Sequence[Target]
+    hide: Sequence[Target] = ()
+    keep: Sequence[Target] = ()
 
 
 @dataclass(frozen=True)
 class Fitted:
     stages: list[Stage]
     states: list[dict[str, Any]]
-    origin: Origin | None
-    """None for a defense that was given no data."""
+    origin: Origin
 
     @property
     def label(self) -> str:
@@ -72,7 +71,7 @@ class Fitted:
                 for one in self.stages
             ],
             "states": mapped(self.states, entry, Artifact),
-            "origin": self.origin and asdict(self.origin),
+            "origin": asdict(self.origin),
         }
         try:
             return safetensors.numpy.save(arrays, {"privplat": json.dumps(about)})
@@ -82,23 +81,37 @@ class Fitted:
             ) from None
 
 
-def obtain(study: Study, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
-    """The study's one defense: from a file that it names, fitted on its dataset, or as it is if it learns nothing."""
+def obtain(
+    study: Study,
+    registry: Registry,
+    hardware: Hardware,
+    watcher: Watcher,
+    vet: Callable[[Chain], None] = lambda chain: None,
+) -> Fitted:
+    """The study's one defense: from a file that it names, fitted on its dataset, or as it is if it learns nothing.
+
+    `vet` can refuse a chain before it is trained.
+    """
     (choice, *others), has_data = study.defense, "dataset" in study.model_fields_set
     if not others and isinstance(choice, str) and choice.lower().endswith(SUFFIX) and "=" not in choice:
         if has_data or study.hide or study.keep:
             raise InputError(f"{choice} is already fitted, for its own targets: leave out --dataset, --hide and --keep")
-        return load(expanded(choice), registry)
+        saved = load(expanded(choice), registry)
+        if study.size not in (None, saved.origin.size):
+            raise InputError(f"{choice} was saved with its own size: leave out --size")
+        vet(tuple(stage.defense for stage in saved.stages))
+        return saved
     chain, *more = Selection(study, registry).chains
     if more or isinstance(chain[0], Stored):
         raise InputError("name one defense that takes images: not several, a sweep, or stored vectors")
+    vet(chain)
     if has_data:
         return _fit(study, chain, registry, hardware, watcher)
     stages = [] if any(defense.learns() for defense in chain) else _stages(chain, registry, (), ())
     if not stages or any(model.learns() for one in stages for model in (*one.uses.values(), *one.features.values())):
         raise InputError(f"{chain_label(chain)} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
     states = [{"fitted": None, "models": dict.fromkeys(s.uses), "features": dict.fromkeys(s.features)} for s in stages]
-    return Fitted(stages, states, None)
+    return Fitted(stages, states, Origin(None, _size(chain, study.size), False))
 
 
 def load(path: Path, registry: Registry) -> Fitted:
@@ -121,19 +134,20 @@ def load(path: Path, registry: Registry) -> Fitted:
         | {part: {name: artifact(entry) for name, entry in state[part].items()} for part in ("models", "features")}
         for state in about["states"]
     ]
-    origin = about["origin"]
-    if origin:
-        targets = {
-            role: [Target(**t | {"classes": tuple(t["classes"])}) for t in origin[role]] for role in ("hide", "keep")
-        }
-        origin = Origin(**origin | targets)
+    targets = {
+        role: [Target(**one | {"classes": tuple(one["classes"])}) for one in about["origin"][role]]
+        for role in ("hide", "keep")
+    }
+    origin = Origin(**about["origin"] | targets)
     classes = {cls.full_name(): cls for cls in registry.classes("defense") if issubclass(cls, Defense)}
     for name in {name for name, _ in about["chain"]} - classes.keys():
         raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")
     chain = tuple(classes[name](**parameters) for name, parameters in about["chain"])
-    return Fitted(
-        _stages(chain, registry, origin.hide if origin else (), origin.keep if origin else ()), states, origin
-    )
+    return Fitted(_stages(chain, registry, origin.hide, origin.keep), states, origin)
+
+
+def _size(chain: Chain, otherwise: int | None) -> int | None:
+    return next(filter(None, (defense.input_size() for defense in chain)), otherwise)
 
 
 def _stages(chain: Chain, registry: Registry, hide: Sequence[Target], keep: Sequence[Target]) -> list[Stage]:
@@ -155,6 +169,5 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
         for step, outcome in executor.run(steps):
             if outcome.error:
                 raise (InputError if step.key == defended.source.key else PrivplatError)(outcome.error)
-        size = next(filter(None, (defense.input_size() for defense in chain)), cohort.size)
-        origin = Origin(cohort.name, size, cohort.faces, cohort.hide, cohort.keep)
+        origin = Origin(cohort.name, _size(chain, cohort.size), cohort.faces, cohort.hide, cohort.keep)
         return Fitted(defended.stages, mapped(defended.states, executor.result), origin)

@@ -8,7 +8,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from privplat.core import dicom
 from privplat.core.data import Array, ImageSource
@@ -16,7 +16,20 @@ from privplat.errors import InputError
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "HEIF", "AVIF")
-SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm")
+SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".webp",
+    ".gif",
+    ".ppm",
+    ".pgm",
+)
 SUFFIXES += (".heic", ".heif", ".avif", ".dcm", ".dicom")
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 
@@ -40,19 +53,20 @@ def read_image(path: Path, blank_hidden: bool = False) -> Array:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 bits = _bit_depth(image, path)
-                if bits > 8:
-                    pixels = _read_deep(path, bits, image.getexif().get(ExifTags.Base.Orientation, 1))
-                else:
-                    pixels = np.asarray(_in_srgb(ImageOps.exif_transpose(image)))
+                pixels = _read_deep(path, bits, image) if bits > 8 else np.asarray(_in_srgb(image))
+                # Asked after decoding, since that turns some formats itself and then drops the tag.
+                pixels = _upright(pixels, image)
                 if blank_hidden and image.has_transparency_data:
-                    alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., 3:] / np.float32(255)
+                    alpha = _upright(np.asarray(image.convert("RGBA"))[..., 3:], image) / np.float32(255)
                     pixels = (alpha * pixels + (1 - alpha) * np.iinfo(pixels.dtype).max).round().astype(pixels.dtype)
                 return pixels
     except FileNotFoundError:
         raise InputError(f"{path} does not exist") from None
     except Image.DecompressionBombError:
         raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
-    except (OSError, ValueError, SyntaxError, RuntimeError, EOFError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # Decoders meet damage with errors of every type.
         raise InputError(f"{path} is not a readable image ({error})") from None
 
 
@@ -72,6 +86,11 @@ def letterbox(pixels: Array, size: int) -> Array:
     return result
 
 
+def peak(pixels: Array) -> int:
+    """The largest 16-bit value short of pure white, in which labels are burned in."""
+    return int(pixels.max(initial=0, where=pixels < 65535))
+
+
 def sensor_bits(peak: int) -> int:
     """Scanners often keep 10 or 12 bits in a 16-bit file. Left nearly black, they would look well hidden."""
     return next(bits for bits in _SENSOR_BITS if peak < 2**bits)
@@ -80,7 +99,7 @@ def sensor_bits(peak: int) -> int:
 def eight_bits(pixels: Array) -> Array:
     if pixels.dtype == np.uint8:
         return pixels
-    return (pixels * np.float32(255 / (2 ** sensor_bits(int(pixels.max())) - 1))).round().astype(np.uint8)
+    return (pixels * np.float32(255 / (2 ** sensor_bits(peak(pixels)) - 1))).round().clip(0, 255).astype(np.uint8)
 
 
 def _in_srgb(image: Image.Image) -> Image.Image:
@@ -109,21 +128,25 @@ def _bit_depth(image: Image.Image, path: Path) -> int:
     return 8
 
 
-def _read_deep(path: Path, bits: int, orientation: int) -> Array:
+def _upright(pixels: Array, image: Image.Image) -> Array:
+    """Pillow's own function rewrites all of the EXIF data, and fails on one mistyped tag."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    flips = [axis for axis, flipped in enumerate([(3, 4, 7, 8), (2, 3, 6, 7)]) if orientation in flipped]
+    return np.ascontiguousarray(np.flip(pixels, flips))
+
+
+def _read_deep(path: Path, bits: int, image: Image.Image) -> Array:
     data = path.read_bytes()
     pixels = imagecodecs.png_decode(data) if data.startswith(b"\x89PNG") else imagecodecs.tiff_decode(data)
     if pixels.ndim == 3 and pixels.shape[2] > 4:
         pixels = pixels.transpose(1, 2, 0)  # A TIFF with one plane for each colour.
-    if pixels.dtype.kind == "i" or (pixels.dtype.kind == "f" and not 0 <= pixels.min() <= pixels.max() <= 1):
-        raise ValueError("its values are signed, or floats outside 0..1, so their scale is unknown")
-    full = 1 if pixels.dtype.kind == "f" else 2**bits - 1
-    pixels = _rgb((pixels.astype(np.float32) * (65535 / full)).round().astype(np.uint16))
-    planes = []
-    for channel in range(3):
-        plane = Image.fromarray(pixels[..., channel])
-        plane.getexif()[ExifTags.Base.Orientation] = orientation
-        planes.append(np.asarray(ImageOps.exif_transpose(plane)))
-    return np.stack(planes, axis=-1)
+    floats = pixels.dtype.kind == "f"
+    if not (0 <= pixels.min() <= pixels.max() <= 1 if floats else pixels.dtype == np.uint16):
+        raise ValueError("its values are signed, 32-bit integers, or floats outside 0..1, so their scale is unknown")
+    unit = pixels.astype(np.float32) / (1 if floats else 2**bits - 1)
+    white_is_zero = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
+    return _rgb(((1 - unit if white_is_zero else unit) * 65535).round().astype(np.uint16))
 
 
 def _rgb(pixels: Array) -> Array:

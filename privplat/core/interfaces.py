@@ -108,6 +108,10 @@ class Adversarial(Defense):
     def verified(self, original: Tensor, seen: Tensor, unchanged: Tensor) -> bool:
         """Whether a stranger's crop of the saved photo meets the goal. `unchanged` is that crop of the original."""
 
+    @abstractmethod
+    def claim(self) -> tuple[str, Sequence[str]]:
+        """What `verified` shows, as a clause, and the names of the hidden targets that this covers."""
+
 
 class Stored(Defense):
     """A release that was made elsewhere. The platform joins its vectors to the dataset by file name."""

@@ -43,13 +43,20 @@ def encode(name: str, column: Sequence[str | None]) -> tuple[Target, Array]:
     values = real if len(real) >= 2 else values
     if len(values) < 2:
         raise InputError(f"the column {name} has {'one class only' if values else 'no labels'}: nothing to recover")
-    numbers = {value: float(number) for value in values if (number := _number(_with_point(value))) is not None}
+    units = {re.sub(r"^-?[\d.,]+", "", value) for value in values}
+    unit = units.pop() if len(units) == 1 else ""  # As in 45 years, or DICOM's 045Y.
+    read = {value: _number(_with_point(value.removesuffix(unit))) for value in values}
+    numbers = {value: float(number) for value, number in read.items() if number is not None}
     whole = all(number.is_integer() for number in numbers.values())
     # Missing the exact value of a quantity would count as learning nothing about it, and so look private.
     if len(numbers) > (MAX_WHOLE_CLASSES if whole else MAX_FRACTIONAL_CLASSES):
         if words := sorted(values - numbers.keys()):
             raise InputError(f"the column {name} is of numbers, but for {some(words)}. Make those numbers, or empty")
         return _binned(name, np.array([numbers.get(value or "", np.nan) for value in column]))
+    if sum(bool(re.fullmatch(r"[\d.,/: -]+", value)) for value in values) > MAX_WHOLE_CLASSES:
+        raise InputError(
+            f"the column {name} holds dates or numbers such as {min(values)}. Write each as a plain number"
+        )
     if len(values) > MAX_CLASSES:
         raise InputError(f"the column {name} has {len(values)} different values, and a target can have {MAX_CLASSES}")
     classes = tuple(sorted(values, key=numbers.__getitem__) if len(numbers) == len(values) else sorted(values))

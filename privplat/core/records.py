@@ -80,7 +80,7 @@ class Recorder:
             victims=np.stack([victims.rows, victims.folds, ok], axis=1).astype(np.int32),
             metrics=self._metrics(planned),
             release=digest(releases),
-            command=command,
+            commands=[command],
             artifacts={
                 "originals": planned.inspection.inputs["originals"].key,
                 "releases": [step.key for step in planned.releases],
@@ -110,10 +110,16 @@ class Recorder:
                     curves[f"{step.label.partition(', fold ')[0]}, fold {fold + 1}"] = dict(outcome.curves)
         return curves
 
-    def _kept_alone(self, step: Step | None) -> dict[str, float] | None:
+    def _kept_alone(self, step: Step | None) -> dict[str, Any] | None:
         if not (meta := self._meta(step)):
             return None
-        return {"score": max(0.0, meta["value"]), "low": max(0.0, meta["low"]), "high": max(0.0, meta["high"])}
+        score, low, high = (max(0.0, meta[key]) for key in ("value", "low", "high"))
+        return {
+            "labels": [t.name for t in self._cohort.keep if t.kind == "label"],
+            "score": score,
+            "low": low,
+            "high": high,
+        }
 
     def _attempt(self, planned: Evaluation, cell: Cell) -> Iterator[schema.Attempt]:
         outcome = self._executor.outcomes[cell.score.key]

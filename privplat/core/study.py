@@ -104,6 +104,8 @@ def make_study(file: Path | None, options: Mapping[str, Any]) -> Study:
         study = Study(**values)
     except pydantic.ValidationError as error:
         raise InputError(explain(error)) from None
+    for name in {name.strip().casefold() for name in study.hide} & {name.strip().casefold() for name in study.keep}:
+        raise InputError(f"{name} is both hidden and kept")
     if not study.defense:
         raise InputError("name at least one defense, such as --defense none. `privplat plugins` lists them")
     return study

@@ -4,10 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from privplat import text
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
 
 UNDEFENDED = "none"
+PARTIAL = "only a part of the attack suite ran, so it may leak more"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Goal:
         return f"{self.target} ({'hidden' if self.role == 'hide' else 'kept'})"
 
 
+def one_release(first: Row, second: Row) -> bool:
+    """False if the defense changed between the runs of these two targets. Membership's release has more rows."""
+    return first["release"] == second["release"] or "membership" in (first["kind"], second["kind"])
+
+
 class Board:
     def __init__(self, reader: Reader, setting: Row) -> None:
         self.reader, self.setting = reader, setting
@@ -37,6 +44,14 @@ class Board:
             several = len(aims[row["defense"]]) > 1 and row["tuned_for"]
             row["name"] = f"{row['defense']} ({row['tuned_for']})" if several else row["defense"]
             row["goal"] = Goal(row["role"], row["target"])
+            if row["role"] == "hide" and row["missing"]:
+                row["flags"] = [*row["flags"], PARTIAL]
+
+    @property
+    def caption(self) -> str:
+        """A table or a figure that is pasted elsewhere must still say what it was measured on."""
+        demo = " Demonstration data." * self.setting["demo"]
+        return f"{text.data_of(self.setting)}, {text.split_of(self.setting)}.{demo}"
 
     @cached_property
     def goals(self) -> dict[str, Goal]:

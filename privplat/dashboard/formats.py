@@ -54,7 +54,7 @@ class Table:
         return f'<div class="pp-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{notes}'
 
     def csv(self) -> str:
-        """An interval takes three columns, and numbers keep all their digits."""
+        """An interval takes three columns, and numbers keep all their digits. The notes fill a last column."""
         wide = [any(isinstance(row[n], Interval) for row in self.rows) for n in range(len(self.header))]
 
         def cells(value: Cell, three: bool) -> list[object]:
@@ -68,8 +68,9 @@ class Table:
             for name, three in zip(self.header, wide, strict=True)
             for end in ["", " low", " high"][: 1 + 2 * three]
         ]
-        writer.writerow(map(text.spreadsheet_cell, names))
-        writer.writerows([part for parts in map(cells, row, wide) for part in parts] for row in self.rows)
+        notes = [text.spreadsheet_cell(" ".join(self.notes))] if self.notes else []
+        writer.writerow(map(text.spreadsheet_cell, names + ["notes"] * len(notes)))
+        writer.writerows([part for parts in map(cells, row, wide) for part in parts] + notes for row in self.rows)
         return out.getvalue()
 
     def markdown(self) -> str:
@@ -85,8 +86,8 @@ class Table:
         table = str.maketrans(_LATEX)
         head, *body = (" & ".join(cells) + r" \\" for cells in self._lines(lambda name: name.translate(table)))
         start = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
-        notes = [f"% {' '.join(note.split())}" for note in self.notes]
-        return "\n".join([*notes, start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+        notes = [rf"\par{{\footnotesize {' '.join(note.split()).translate(table)}}}" for note in self.notes]
+        return "\n".join([start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", *notes, ""])
 
     def _lines(self, escape: Callable[[str], str]) -> list[list[str]]:
         return [

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from privplat.dashboard.board import UNDEFENDED, Board, Goal
+from privplat.dashboard.board import UNDEFENDED, Board, Goal, one_release
+from privplat.errors import some
 from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
 
@@ -56,11 +57,20 @@ class Axis:
                     readings.append(Reading(numbers[0], numbers[1], numbers[2], one["attack"]))
         return max(readings, key=lambda reading: self._recovers * reading.value, default=None)
 
+    def partial(self, name: str) -> bool:
+        """Whether some attacker of a hidden target did not run, or has no value for this measure."""
+        row, numbers = self.rows[name], self._numbers
+        unmeasured = numbers is not None and any(
+            a["score"] is not None and a["id"] not in numbers for a in row["attackers"]
+        )
+        return self.goal.role == "hide" and bool(row["missing"] or unmeasured)
+
     @property
-    def kept_alone(self) -> float | None:
-        """What the kept labels alone reveal, if all defenses were run with the same ones."""
-        scores = {row["kept_alone"]["score"] for row in self.rows.values() if row["kept_alone"]}
-        return scores.pop() if self.measure == SCORE and len(scores) == 1 else None
+    def kept_alone(self) -> tuple[str, float] | None:
+        """The kept labels, and what they alone reveal, if all defenses were run with the same ones."""
+        found = (row["kept_alone"] for row in self.rows.values() if row["kept_alone"])
+        lines = {(f"{some(one['labels'], 2)} alone", one["score"]) for one in found}
+        return lines.pop() if self.measure == SCORE and len(lines) == 1 else None
 
 
 @dataclass
@@ -71,6 +81,7 @@ class Point:
     """None if no paper's attacker ran. On an axis where none did, the strongest stands in."""
     partial: bool
     """Whether a hidden target met only a part of the suite, so that it may leak more than is shown."""
+    stand_ins: tuple[bool, bool] = (False, False)
     series: str = ""
     label: str = ""
     order: float | None = None
@@ -84,11 +95,14 @@ class Point:
 class Frontier:
     def __init__(self, board: Board, x: Axis, y: Axis, papers: bool = False) -> None:
         self.axes, self.papers = (x, y), papers
-        self.points = [point for name in board.defenses if (point := self._point(name))]
-        self.absent = sorted(set(board.defenses) - {point.name for point in self.points})
-        self.mismatched = [
-            point.name for point in self.points if _other_releases(x.rows[point.name], y.rows[point.name])
-        ]
+        points = [point for name in board.defenses if (point := self._point(name))]
+        self.points = [point for point in points if one_release(x.rows[point.name], y.rows[point.name])]
+        absent = sorted(set(board.defenses) - {point.name for point in points})
+        changed = sorted({point.name for point in points} - {point.name for point in self.points})
+        self.warnings = [f"Not drawn, for want of a result on both axes: {some(absent)}."] * bool(absent)
+        self.warnings += [f"Not drawn, since the two targets were run on different versions: {some(changed)}."] * bool(
+            changed
+        )
         _group(self.points, x.rows)
         for point in pareto_set(self.points, x.sign, y.sign, papers):
             point.pareto = True
@@ -102,8 +116,8 @@ class Frontier:
         if x is None or y is None:
             return None
         paper_x, paper_y = (axis.reading(name, papers=True) for axis in self.axes)
-        partial = any(axis.rows[name]["missing"] for axis in self.axes if axis.goal.role == "hide")
-        return Point(name, (x, y), (paper_x or x, paper_y or y) if paper_x or paper_y else None, partial)
+        papers = (paper_x or x, paper_y or y) if paper_x or paper_y else None
+        return Point(name, (x, y), papers, any(axis.partial(name) for axis in self.axes), (not paper_x, not paper_y))
 
 
 def pareto_set(points: Sequence[Point], x_sign: int, y_sign: int, papers: bool = False) -> list[Point]:
@@ -118,10 +132,6 @@ def pareto_set(points: Sequence[Point], x_sign: int, y_sign: int, papers: bool =
         if not best or merit(point)[1] > merit(best[-1])[1] or merit(point) == merit(best[-1]):
             best.append(point)
     return best
-
-
-def _other_releases(first: Row, second: Row) -> bool:
-    return first["release"] != second["release"] and "membership" not in (first["kind"], second["kind"])
 
 
 def _group(points: Sequence[Point], rows: dict[str, Row]) -> None:

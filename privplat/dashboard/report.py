@@ -44,7 +44,9 @@ class Chapter:
                 views = [strongest] + [Frontier(board, x, y, papers=True)] * any(p.papers for p in strongest.points)
                 figures = [frontier_chart.draw(board, view) for view in views]
                 self.frontiers.append((wording.advice(board, *goals), figures, tables.frontier(board, strongest)))
-        self.matrices = [matrix.draw(goal, matrix.best_first(board.of_goal(goal).values())) for goal in hidden + kept]
+        self.matrices = [
+            matrix.draw(board, goal, matrix.best_first(board.of_goal(goal).values())) for goal in hidden + kept
+        ]
         results = {row["key"]: board.reader.results(row["key"]) for row in board.evaluations}
         self.attackers = [
             tables.attackers(board, row, results[row["key"]]) for row in board.evaluations if row["attackers"]

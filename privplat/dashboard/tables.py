@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from privplat import text
-from privplat.dashboard.board import Board
+from privplat.dashboard.board import PARTIAL, Board
 from privplat.dashboard.formats import Cell, Interval, Table
 from privplat.dashboard.frontier import SCORE, Frontier
 from privplat.dashboard.wording import VERDICTS, flag_count
@@ -22,40 +22,40 @@ def summary(board: Board, rows: Sequence[Row]) -> Table:
             row["attack"],
             VERDICTS.get(row["verdict"]),
             row["kept_alone"] and row["kept_alone"]["score"],
-            len(row["flags"]) or None,
+            ", ".join(filter(None, ["part of the suite" * (PARTIAL in row["flags"]), flag_count(row)])),
         ]
         for row in rows
     ]
     header = ["defense", "target", "score", "strongest attack", "verdict", "kept labels alone", "flags"]
-    return Table("Summary", header, lines, [SCALE, *_where(board)])
+    return Table("Summary", header, lines, [SCALE, board.caption])
 
 
 def frontier(board: Board, chart: Frontier) -> Table:
     x, y = chart.axes
-    judged = next((axis for axis in chart.axes if axis.goal.role == "hide"), x)
-    digits = [3 if axis.measure == SCORE else None for axis in chart.axes]
-    moves = any(point.papers for point in chart.points)
+    header, hidden = ["defense"], [axis for axis in chart.axes if axis.goal.role == "hide"]
+    header += [f"{axis.goal.target} {axis.measure}" for axis in chart.axes]
+    moves = [axis for axis in hidden if not all(point.stand_ins[chart.axes.index(axis)] for point in chart.points)]
+    for axis in hidden:
+        on = f" on {axis.goal.target}" * (len(hidden) > 1)
+        header += [f"attack{on}", f"verdict{on}"] + [f"strongest less papers'{on}"] * (axis in moves)
     lines = []
     for point in sorted(chart.points, key=lambda p: (not p.pareto, -x.sign * p.at(chart.papers)[0].value)):
-        readings, row = point.at(chart.papers), judged.rows[point.name]
-        cells: list[Cell] = [
-            point.name,
-            *(Interval(r.value, r.low, r.high, n) for r, n in zip(readings, digits, strict=True)),
-        ]
-        place = chart.axes.index(judged)
-        cells += [readings[place].attack, VERDICTS.get(row["verdict"])]
-        if moves:
-            cells.append(point.papers and point.strongest[place].value - point.papers[place].value)
-        remarks = ["Pareto"] * point.pareto + ["part of the suite"] * point.partial
-        lines.append([*cells, ", ".join(filter(None, [*remarks, flag_count(row)]))])
-    header = ["defense", *(f"{axis.goal.target} {axis.measure}" for axis in (x, y)), "attack", "verdict"]
-    header += ["strongest less papers'"] * moves + ["remarks"]
-    who = (
-        "the papers' attackers, where one ran. Verdicts are still the strongest's"
-        if chart.papers
-        else "the strongest attackers"
-    )
-    return Table(f"{y.goal.target} against {x.goal.target}", header, lines, [f"By {who}. {SCALE}", *_where(board)])
+        readings = point.at(chart.papers)
+        cells: list[Cell] = [point.name]
+        for one, axis in zip(readings, chart.axes, strict=True):
+            cells.append(Interval(one.value, one.low, one.high, 3 if axis.measure == SCORE else None))
+        for axis in hidden:
+            place = chart.axes.index(axis)
+            cells += [readings[place].attack, VERDICTS.get(axis.rows[point.name]["verdict"])]
+            gap = point.strongest[place].value - point.at(papers=True)[place].value
+            cells += [None if point.stand_ins[place] else gap] * (axis in moves)
+        flags = {"flags": {flag for axis in chart.axes for flag in axis.rows[point.name]["flags"]}}
+        remarks = ["Pareto"] * point.pareto + ["part of the suite"] * point.partial + [flag_count(flags)]
+        lines.append([*cells, ", ".join(filter(None, remarks))])
+    title, who = f"{y.goal.target} against {x.goal.target}", "By the strongest attackers."
+    if chart.papers:
+        title, who = f"{title}, papers", "By the papers' attackers, where one ran. Verdicts are still the strongest's."
+    return Table(title, [*header, "remarks"], lines, [who, *chart.warnings, SCALE, board.caption])
 
 
 def attackers(board: Board, evaluation: Row, results: Sequence[Row]) -> Table:
@@ -75,7 +75,7 @@ def attackers(board: Board, evaluation: Row, results: Sequence[Row]) -> Table:
         score = text.interval(fine["score"], fine["low"], fine["high"], 3)
         notes.append(f"{text.DETAILS[evaluation['kind']].capitalize()} the score is {score}.")
     title = f"Attacks on {evaluation['target']} of {evaluation['name']}"
-    return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, *_where(board)])
+    return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, board.caption])
 
 
 def flags(rows: Sequence[Row]) -> Table:
@@ -87,15 +87,11 @@ def flags(rows: Sequence[Row]) -> Table:
     return Table("Flags", ["defense", "target", "why to trust it less"], lines)
 
 
-def differences(board: Board, rows: Sequence[Row]) -> Table:
+def differences(board: Board, rows: Sequence[Row], first: str, second: str) -> Table:
     lines = [[row["target"], row["first_score"], row["second_score"], _gap(row), text.finding(row)] for row in rows]
-    notes = [f"{row['target']}: {flag}" for row in rows for flag in row["flags"]]
-    return Table(
-        "Paired differences",
-        ["target", "first", "second", "first less second", "finding"],
-        lines,
-        [*notes, *_where(board)],
-    )
+    notes = [f"{row['target']}: {flag}." for row in rows for flag in row["flags"]]
+    header = ["target", f"first: {first}", f"second: {second}", "first less second", "finding"]
+    return Table("Paired differences", header, lines, [*notes, board.caption])
 
 
 def provenance(board: Board, evaluations: Sequence[Row], results: Sequence[Row]) -> Table:
@@ -115,6 +111,9 @@ def provenance(board: Board, evaluations: Sequence[Row], results: Sequence[Row])
     ]
     parameters = {row["name"]: json.dumps(row["parameters"], ensure_ascii=False) for row in evaluations}
     lines += [[f"parameters of {name}", values] for name, values in parameters.items()]
+    lines += [
+        [f"{name} was fitted to", aim] for name, aim in {r["name"]: r["tuned_for"] for r in evaluations}.items() if aim
+    ]
     return Table("Provenance", ["what", "value"], lines)
 
 
@@ -124,9 +123,3 @@ def _score(row: Row) -> Interval | None:
 
 def _gap(row: Row) -> Interval:
     return Interval(row["difference"], row["low"], row["high"])
-
-
-def _where(board: Board) -> list[str]:
-    """A table that is pasted elsewhere must still say what it was measured on."""
-    demo = " Demonstration data." * board.setting["demo"]
-    return [f"{text.data_of(board.setting)}, {text.split_of(board.setting)}.{demo}"]

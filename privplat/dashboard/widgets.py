@@ -55,8 +55,9 @@ def switch(label: str, key: str, options: Mapping[str, str], show_label: bool = 
 def _bound(key: str, options: Mapping[str, str]) -> dict[str, Any]:
     """The URL decides, and always spells the choice out, so that a link means the same after later runs."""
     asked = st.query_params.get(key)
-    if key == "data" and asked is not None and asked not in options:
-        note("This link is to data that the store does not hold. Other data is shown instead.", "warning")
+    # Within a session, one choice often changes what the next can be. In a link that is just opened, it is stale.
+    if asked is not None and asked not in options and key not in st.session_state:
+        note(f"The store holds no {asked}, which this link asks for. Something else is shown instead.", "warning")
     st.session_state[key] = value = asked if asked is not None and asked in options else next(iter(options))
     if value != asked:
         st.query_params[key] = value

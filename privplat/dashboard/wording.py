@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from privplat.dashboard.board import UNDEFENDED, Board, Goal
-from privplat.errors import some
+from privplat.dashboard.board import UNDEFENDED, Board, Goal, one_release
 from privplat.storage.queries import Row
 
 VERDICTS = {"leak": "▲ leak", "inconclusive": "◆ inconclusive", "none-found": "● none-found"}
@@ -25,7 +24,7 @@ def verdict(row: Row) -> str:
     deed = _DEEDS.get(row["kind"], f"read {row['target']}")
     if row["score"] is None:
         return f"Nothing is known about {row['target']}: no attack on it finished."
-    score = f"{row['score']:.2f} ({row['low']:.2f} to {row['high']:.2f})"
+    score = _score(row)
     if row["role"] == "keep":
         if row["low"] <= 0:
             return f"{row['target']} is not shown to stay useful: the best model scores {score}."
@@ -33,6 +32,8 @@ def verdict(row: Row) -> str:
     if row["verdict"] == "leak":
         more = " Only a part of the attack suite ran, so it may leak more." * bool(row["missing"])
         return f"It leaks {row['target']}. An attacker can {deed}, with a score of {score}.{more}"
+    if row["verdict"] is None:
+        return f"An attacker's score on {row['target']} is {score}. There is no verdict, since the roles overlap."
     if row["verdict"] == "none-found":
         return f"No attacker here could {deed}: {row['reason']}. A better attacker might."
     return f"It is not settled whether an attacker can {deed}. The best scored {score}, and {row['reason']}."
@@ -47,6 +48,7 @@ def advice(board: Board, hidden: Goal, kept: Goal) -> Advice:
     """Always by the strongest attackers' scores, whatever a chart is showing."""
     leaks, uses = board.of_goal(hidden), board.of_goal(kept)
     scored = [name for name in leaks if name in uses and None not in (leaks[name]["score"], uses[name]["score"])]
+    scored = [name for name in scored if one_release(leaks[name], uses[name])]
     useful = [name for name in scored if uses[name]["low"] > 0 and name != UNDEFENDED]
     if not useful:
         return Advice(None, "No defense to recommend", f"None here is shown to keep {kept.target} useful.")
@@ -64,14 +66,20 @@ def advice(board: Board, hidden: Goal, kept: Goal) -> Advice:
         headline, why = "Best trade-off", f"No useful defense here rules out a leak of {hidden.target}."
     leak, use = leaks[name], uses[name]
     why += (
-        f" This one keeps {use['score'] / most:.0%} of the best score on {kept.target}, and leaks {leak['score']:.2f}"
-        f" ({leak['low']:.2f} to {leak['high']:.2f}), where 0 is guessing and 1 is everything."
+        f" From 0 (guessing) to 1 (perfect), this one leaks {_score(leak)}. On {kept.target} it scores {_score(use)},"
+        f" where the best here scores {most:.2f}."
     )
     if leak["missing"]:
         why += " Only a part of the attack suite ran, so it may leak more."
-    if others := [row["target"] for row in board.of_defense(name) if row["verdict"] == "leak" and row is not leak]:
-        why += f" It also leaks {some(others)}."
+    for goal in board.goals.values():
+        row = board.of_goal(goal).get(name)
+        if goal.role == "hide" and row is not leak and not (row and row["verdict"] == "none-found"):
+            why += f" Its leak of {goal.target} is {_score(row) if row else 'unknown'}."
     return Advice(name, headline, why)
+
+
+def _score(row: Row) -> str:
+    return "unknown" if row["score"] is None else f"{row['score']:.2f} ({row['low']:.2f} to {row['high']:.2f})"
 
 
 def threat_model(setting: Row) -> list[str]:
@@ -81,7 +89,7 @@ def threat_model(setting: Row) -> list[str]:
         else "The roles overlap, as in a paper's cross-validation, so there are no verdicts."
     )
     return [
-        f"The attacker has images and labels of other people, and the releases of those images. {roles}",
+        f"The attacker has other images with their labels, and the releases of those. {roles}",
         "It can run the defense on images of its choice, read the models that the defense makes public, and tell which "
         "releases are of one person. Of the victims it has the releases, and other photos of them to link those to.",
         "A naive attacker learned on undefended data, and an informed one on the defense's output. The own model is "

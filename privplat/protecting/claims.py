@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from privplat.core.data import Target
 from privplat.protecting.pictures import Protector
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
@@ -20,12 +21,14 @@ def stored(defense: str, hidden: Sequence[str], store: Path | None) -> list[Row]
     return list(worst.values())
 
 
-def line(protector: Protector, evaluations: Sequence[Row]) -> str:
-    if protector.adversarial:
-        where = "each face, found again in the saved file," if protector.faces else "each saved file"
+def line(protector: Protector, hidden: Sequence[Target], evaluations: Sequence[Row]) -> str:
+    if defense := protector.adversarial:
+        where = "for each face, found again in the saved file" if protector.faces else "on each saved file"
+        goal, covered = defense.claim()
+        ignored = "".join(f"{target.name}, which it does not hide; " for target in hidden if target.name not in covered)
         said = (
-            f"Checked: {where} fools this one classifier. Not checked: any other model. Fooling it is not hiding from "
-            "a retrained one, or from someone who reverses its answer."
+            f"Checked: {where}, {goal}. Not checked: {ignored}any other model. Fooling this classifier is not hiding "
+            "from a retrained one, or from someone who reverses its answer."
         )
     else:
         where = "each face that was found" if protector.faces else "the whole picture"

@@ -21,7 +21,7 @@ PROGRAM = ".pt2"
 def export(study: Study, out: Path, watcher: Watcher) -> None:
     require_target(out, [fitted.SUFFIX, PROGRAM])
     defense = fitted.obtain(study, Registry(study.plugins_dir), Hardware.chosen(study.device, study.precision), watcher)
-    write(defense, out, Context(), study.size)
+    write(defense, out, Context())
 
 
 def require_target(out: Path, suffixes: Sequence[str]) -> None:
@@ -30,18 +30,17 @@ def require_target(out: Path, suffixes: Sequence[str]) -> None:
     files.require_new(out)
 
 
-def write(defense: fitted.Fitted, out: Path, context: Context, size: int | None = None) -> None:
-    data = _program(defense, context, size) if out.suffix.lower() == PROGRAM else defense.as_bytes()
+def write(defense: fitted.Fitted, out: Path, context: Context) -> None:
+    data = _program(defense, context) if out.suffix.lower() == PROGRAM else defense.as_bytes()
     try:
         files.write_new(out, data, 0o600)  # A model can give away the people whom it was trained on.
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
 
 
-def _program(defense: fitted.Fitted, context: Context, size: int | None) -> bytes:
+def _program(defense: fitted.Fitted, context: Context) -> bytes:
     """Only what the release needs goes in: an autoencoder's decoder, which would undo it, stays behind."""
-    size = defense.origin.size if defense.origin else defense.stages[0].defense.input_size() or size
-    if size is None:
+    if (size := defense.origin.size) is None:
         raise InputError("a program takes one size of image: give --size")
     live, images = defense.live(context), torch.rand(5, 3, size, size, generator=torch.Generator().manual_seed(0))
     expected = live.release(images)[0]

@@ -5,28 +5,33 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from privplat.errors import InputError
-from privplat.toolkit.files import is_litter, photos_below
+from privplat.core.images import SUFFIXES
+from privplat.errors import InputError, some
+from privplat.toolkit.files import files_below, is_litter, is_photo
 
 
-def inputs(paths: Iterable[Path], out: Path) -> list[Path]:
-    """Each once. A folder stands for its photos, but for those that an earlier run put into `out` inside it."""
+def inputs(paths: Iterable[Path], out: Path) -> tuple[list[Path], list[Path]]:
+    """The photos, each once, and the other files. A folder stands for all below it, but for `out` inside it."""
     found: dict[Path, Path] = {}
+    skipped = []
     for path in paths:
         if path.is_dir():
             inside = out.resolve() != path.resolve() and out.resolve().is_relative_to(path.resolve())
-            files = [
-                file for file in photos_below(path) if not (inside and file.resolve().is_relative_to(out.resolve()))
+            below = [
+                file for file in files_below(path) if not (inside and file.resolve().is_relative_to(out.resolve()))
             ]
-            if not files:
+            photos = sorted(filter(is_photo, below))
+            skipped += sorted(set(below) - set(photos))
+            if not photos:
                 raise InputError(f"{path} holds no photos")
         else:
-            files = [] if is_litter(path.name) else [path]
-        for file in files:
-            found.setdefault(file.resolve(), file)
-    if not found:
-        raise InputError("name at least one photo")
-    return list(found.values())
+            named = path.suffix.lower() in SUFFIXES and not path.name.startswith("._")
+            photos = [] if is_litter(path.name) and not named else [path]  # A shell's * brings litter along.
+        for photo in photos:
+            found.setdefault(photo.resolve(), photo)
+    if not any(photo.exists() for photo in found):
+        raise InputError(f"there is no photo to protect: {some(list(found.values())) or 'name one'}")
+    return list(found.values()), skipped
 
 
 def require_folder(folder: Path) -> None:

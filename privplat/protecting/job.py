@@ -1,8 +1,9 @@
 """`privplat protect`: each photo gets a file and a status, or a status and no file."""
 
+import hashlib
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ from privplat.core.context import Context, seeded, true_fp32
 from privplat.core.graph import Hardware, Outcome
 from privplat.core.images import eight_bits, read_image
 from privplat.core.interfaces import Adversarial
+from privplat.core.keys import file_digest
 from privplat.core.registry import Registry
+from privplat.core.selection import Chain, chain_label
 from privplat.core.study import Study
-from privplat.errors import InputError, PrivplatError, describe
+from privplat.errors import InputError, PrivplatError, describe, some
 from privplat.progress import ProgressDisplay
 from privplat.protecting import claims, exporting, files
 from privplat.protecting.pictures import Protector, Refused
+from privplat.storage.store import Store
 
 FORMATS = {"png": ".png", "jpeg": ".jpg", "jpg": ".jpg"}
 QUALITY = 90
@@ -33,6 +37,8 @@ class Protection:
     checked: str
     evaluations: list[dict[str, Any]]
     """The stored summaries that `checked` quotes."""
+    skipped: list[str]
+    """The files in a folder that are not photos."""
 
     @property
     def exit_status(self) -> int:
@@ -53,39 +59,40 @@ def protect(
         raise InputError(f"the format must be png or jpeg, not {format!r}")
     if quality is not None and (suffix == ".png" or not 1 <= quality <= 100):
         raise InputError("--quality runs from 1 to 100, and needs --format jpeg")
-    sources = files.inputs(photos, out)
+    sources, skipped = files.inputs(photos, out)
+    if skipped:
+        watcher.warn(f"{len(skipped)} files are in no format that is read, and get no output: {some(skipped)}")
     files.require_folder(out)
     if save is not None:
         exporting.require_target(save, [fitted.SUFFIX])
     hardware, registry = Hardware.chosen(study.device, study.precision), Registry(study.plugins_dir)
     for problem in registry.problems:
         watcher.warn(problem)
-    defense = fitted.obtain(study, registry, hardware, watcher)
+    defense = fitted.obtain(study, registry, hardware, watcher, _vet)
+    defense = defense if faces is None else replace(defense, origin=replace(defense.origin, faces=faces))
     # Real noise must not follow from a seed that anyone could guess.
     context = Context(secrets.randbits(32), hardware.device, hardware.precision, watcher.advanced)
     with seeded(context.seed, hardware.device), true_fp32():
-        protector = _protector(defense, context, study, faces, None if suffix == ".png" else quality or QUALITY)
+        protector = _protector(defense, context, None if suffix == ".png" else quality or QUALITY)
         if save is not None:
             exporting.write(defense, save, context)
-        hidden = [target.name for target in defense.origin.hide] if defense.origin else study.hide
+        hidden = [target.name for target in defense.origin.hide] or study.hide
         evaluations = claims.stored(defense.label, hidden, study.store)
+        ledger = Store(study.store, create=True) if protector.adversarial else None
         watcher.planned(len(sources), anew=True)
-        statuses = [_one(protector, source, out, suffix, watcher) for source in sources]
-    return Protection(defense.label, statuses, claims.line(protector, evaluations), evaluations)
+        statuses = [_one(protector, source, out, suffix, ledger, watcher) for source in sources]
+    line = claims.line(protector, defense.origin.hide, evaluations)
+    return Protection(defense.label, statuses, line, evaluations, list(map(str, skipped)))
 
 
-def _protector(
-    defense: fitted.Fitted, context: Context, study: Study, faces: bool | None, quality: int | None
-) -> Protector:
-    origin, chain = defense.origin, [stage.defense for stage in defense.stages]
+def _vet(chain: Chain) -> None:
     if len(chain) > 1 and any(isinstance(one, Adversarial) for one in chain):
-        raise InputError(f"{defense.label}: a defense that is verified on the saved file cannot be part of a chain")
-    if origin and study.size not in (None, origin.size):
-        raise InputError(f"{defense.label} was fitted at {origin.size} px: leave out --size")
-    size = origin.size if origin else study.size
-    protector = Protector(
-        defense.live(context), size, bool(origin and origin.faces) if faces is None else faces, quality
-    )
+        raise InputError(f"{chain_label(chain)}: a defense that is verified on the saved file cannot be in a chain")
+
+
+def _protector(defense: fitted.Fitted, context: Context, quality: int | None) -> Protector:
+    size = defense.origin.size
+    protector = Protector(defense.live(context), size, defense.origin.faces, quality)
     if protector.adversarial is None:
         try:
             probe, _ = protector.live.release(torch.rand(1, 3, size or 64, size or 64, device=context.device))
@@ -96,11 +103,18 @@ def _protector(
     return protector
 
 
-def _one(protector: Protector, source: Path, out: Path, suffix: str, watcher: ProgressDisplay) -> dict[str, Any]:
+def _one(
+    protector: Protector, source: Path, out: Path, suffix: str, ledger: Store | None, watcher: ProgressDisplay
+) -> dict[str, Any]:
     watcher.started(str(source))
     result: dict[str, Any] = {"input": str(source), "output": None, "status": "error", "faces": None, "message": None}
     try:
-        data, result["faces"] = protector(eight_bits(read_image(source, blank_hidden=True)))
+        pixels = eight_bits(read_image(source, blank_hidden=True))
+        if ledger and ledger.has_output(file_digest(source)):
+            raise InputError("it is an earlier output, and protecting it again would change its answers back")
+        data, result["faces"] = protector(pixels)
+        if ledger:
+            ledger.add_output(hashlib.sha256(data).hexdigest())
         result["output"] = str(files.write_beside_others(out, source.stem, suffix, data))
         result["status"] = "verified" if protector.adversarial else "applied"
     except Refused as refusal:

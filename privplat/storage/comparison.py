@@ -13,15 +13,14 @@ from privplat.scoring.statistics import Array, Estimate
 from privplat.storage import queries, schema
 
 
-def differences(session: Session, first: str, second: str, setting: str | None = None) -> list[dict[str, Any]]:
+def differences(session: Session, first: str, second: str) -> list[dict[str, Any]]:
     """A row for each setting and target that both were scored on. Differences are `first` less `second`."""
     query = select(schema.Evaluation).where(schema.Evaluation.defense.in_([first, second]))
-    query = query if setting is None else query.where(schema.Evaluation.setting_key == setting)
     stored = session.scalars(query.order_by(literal_column("evaluations.rowid"))).all()
     current = queries.current_keys(stored)
-    scored = [one for one in stored if one.key in current and one.score is not None]
+    scored = [one for one in stored if one.key in current]
     sides = ([one for one in scored if one.defense == name] for name in (first, second))
-    rows = [_row(ours, theirs) for ours, theirs in itertools.product(*sides) if _comparable(ours, theirs)]
+    rows = [difference(ours, theirs) for ours, theirs in itertools.product(*sides) if comparable(ours, theirs)]
     if not rows:
         raise InputError(
             f"{first} and {second} share no target on the same data, size, split and seed. Run both in one study"
@@ -35,18 +34,20 @@ def defenses(session: Session) -> dict[str, Any]:
     return {row.defense: row.parameters for row in rows}
 
 
-def _comparable(first: schema.Evaluation, second: schema.Evaluation) -> bool:
+def comparable(first: schema.Evaluation, second: schema.Evaluation) -> bool:
     place, other = ((one.setting_key, one.target.casefold(), one.role) for one in (first, second))
-    aims = {first.tuned_for, second.tuned_for} - {None}
-    return place == other and len(aims) < 2 and np.array_equal(first.victims[:, :2], second.victims[:, :2])
+    scored = first.score is not None and second.score is not None
+    return place == other and scored and np.array_equal(first.victims[:, :2], second.victims[:, :2])
 
 
-def _row(first: schema.Evaluation, second: schema.Evaluation) -> dict[str, Any]:
+def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str, Any]:
     setting, rows = first.setting, first.victims[:, 0]
     subjects = rows if setting.subject_names is None else np.array(setting.subject_names)[rows]
     scorer = Scorer(first.kind, subjects, first.worth, setting.seed)
     ours, theirs = _attackers(first), _attackers(second)
     flags = []
+    if first.tuned_for != second.tuned_for:
+        flags += [f"{one.defense} was fitted to {one.tuned_for}" for one in (first, second) if one.tuned_for]
     for one, other in ((first, second), (second, first)):
         if failed := [attempt.attack for attempt in one.attempts if attempt.error]:
             flags.append(f"{some(failed, 3)} did not finish on {one.defense}, which may score too low")
@@ -56,6 +57,7 @@ def _row(first: schema.Evaluation, second: schema.Evaluation) -> dict[str, Any]:
     return {
         "first": first.defense,
         "second": second.defense,
+        "tuned_for": [first.tuned_for, second.tuned_for],
         "target": first.target,
         "role": first.role,
         "first_score": first.score,

@@ -58,9 +58,11 @@ class Reader:
         with self._store.session() as session:
             return [queries.summary_row(one.setting, one) for one in session.scalars(query)]
 
-    def differences(self, first: str, second: str, setting: str) -> list[Row]:
+    def differences(self, pairs: list[tuple[str, str]]) -> list[Row]:
+        """Of pairs of evaluations, by their keys."""
         with self._store.session() as session:
-            return comparison.differences(session, first, second, setting)
+            records = [(session.get_one(Evaluation, a), session.get_one(Evaluation, b)) for a, b in pairs]
+            return [comparison.difference(*pair) for pair in records if comparison.comparable(*pair)]
 
     @contextmanager
     def record(self, evaluation: str) -> Iterator[Evaluation]:

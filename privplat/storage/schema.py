@@ -80,6 +80,14 @@ class Run(Base):
     step: Mapped[str] = mapped_column(default="")
 
 
+class Output(Base):
+    """The SHA-256 of a photo that `protect` perturbed. A mark in the file itself would give it away."""
+
+    __tablename__ = "outputs"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+
+
 class StepLog(Base):
     """A step that a run computed, or that failed."""
 
@@ -121,7 +129,7 @@ class Evaluation(Base):
     """The effective number of subjects."""
     smallest_tolerance: Mapped[float]
     subjects_needed: Mapped[int | None]
-    kept_alone: Mapped[dict[str, float] | None] = mapped_column(JSON(none_as_null=True))
+    kept_alone: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     detail: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     unfit: Mapped[dict[str, str | None]] = mapped_column(JSON)
     """The attacks that turned out not to fit this release, each with its reason if it gave one."""
@@ -130,7 +138,8 @@ class Evaluation(Base):
     metrics: Mapped[dict[str, dict[str, Any]]] = mapped_column(JSON)
     """For each that gives a number: its `floor`, and whether `lower_is_better` for an attacker."""
     release: Mapped[str]
-    command: Mapped[str | None]
+    commands: Mapped[list[str | None]] = mapped_column(JSON)
+    """Of every run that added to it. None stands for one that no command can repeat."""
     failed_images: Mapped[int]
     gallery: Mapped[int | None]
     victims: Mapped[NDArray[Any]] = mapped_column(ArrayBlob, deferred=True)

@@ -72,6 +72,10 @@ class Store:
                 session.execute(sqlalchemy.text("BEGIN IMMEDIATE" if write else "BEGIN"))
                 yield session
         except sqlalchemy.exc.DatabaseError as error:
+            if getattr(error.orig, "sqlite_errorname", "") == "SQLITE_READONLY_ROLLBACK":
+                raise PrivplatError(
+                    f"a run was killed as it wrote to {self.path}. `privplat results` repairs it"
+                ) from None
             raise PrivplatError(f"the store's database {self.path / DATABASE} cannot be used: {error.orig}") from None
 
     def start_run(self, study: dict[str, Any], device: str) -> int:
@@ -83,6 +87,14 @@ class Store:
         values = progress | {"heard": _now(), "finished": _now() if ended else None}
         with self.session(write=True) as session:
             session.execute(sqlalchemy.update(schema.Run).filter_by(id=run_id).values(values))
+
+    def add_output(self, digest: str) -> None:
+        with self.session(write=True) as session:
+            session.merge(schema.Output(digest=digest))
+
+    def has_output(self, digest: str) -> bool:
+        with self.session() as session:
+            return session.get(schema.Output, digest) is not None
 
     def log_step(self, step: schema.StepLog) -> None:
         with self.session(write=True) as session:
@@ -99,8 +111,9 @@ class Store:
             session.merge(setting)
             stored = session.get(schema.Evaluation, new.key) or _copy(new)
             session.add(stored)
-            for name in ("run_id", "target", "kept_alone", "command", "artifacts"):
+            for name in ("run_id", "target", "kept_alone", "artifacts"):
                 setattr(stored, name, getattr(new, name))
+            stored.commands = list(dict.fromkeys([*stored.commands, *new.commands]))
             stored.tolerance = min(stored.tolerance, new.tolerance)
             stored.unfit, stored.metrics = stored.unfit | new.unfit, stored.metrics | new.metrics
             for attempt in new.attempts:

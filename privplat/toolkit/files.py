@@ -29,11 +29,11 @@ def pictures(folder: Path) -> list[Path]:
 
 def photos_below(folder: Path) -> list[Path]:
     """Every image at any depth, in any format that the platform reads."""
-    return sorted(_walk(folder, set()))
+    return sorted(filter(is_photo, files_below(folder)))
 
 
 def has_photos(folder: Path) -> bool:
-    return any(_walk(folder, set()))
+    return any(map(is_photo, files_below(folder)))
 
 
 def is_litter(name: str) -> bool:
@@ -50,16 +50,22 @@ def dicom_tags(path: Path) -> Any | None:
     return dicom.header(path) if dicom.is_dicom(path) else None
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def files_below(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        raise InputError(f"the folder {folder} cannot be read")
+    seen = set() if seen is None else seen
     seen.add(folder.resolve())  # A link may lead back.
     for entry in _visible(folder):
-        path = Path(entry)
-        if entry.is_dir():
-            yield from () if path.resolve() in seen else _walk(path, seen)
-        elif path.suffix.lower() in images.SUFFIXES or (
-            entry.is_file() and not path.suffix[1:].isalpha() and dicom.is_dicom(path)
-        ):
-            yield path
+        if not entry.is_dir():
+            yield Path(entry)
+        elif Path(entry).resolve() not in seen:
+            yield from files_below(Path(entry), seen)
+
+
+def is_photo(path: Path) -> bool:
+    """By its suffix, or for DICOM with none, by its content."""
+    unnamed = not path.suffix[1:].isalpha()
+    return path.suffix.lower() in images.SUFFIXES or (unnamed and path.is_file() and dicom.is_dicom(path))
 
 
 def download(url: str, checksum: str, name: str) -> Path:

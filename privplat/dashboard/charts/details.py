@@ -27,6 +27,13 @@ MOST_NUMBERED_CLASSES = 12
 
 def of_metric(metric: str, tables: Mapping[str, Any]) -> list[Figure]:
     """`tables` has the metric's table before and after the defense, by a name for each. Empty if it is no chart."""
+    try:
+        return _by_shape(metric, tables)
+    except (TypeError, ValueError, AttributeError, IndexError):  # It has a known shape's keys, and another content.
+        return []
+
+
+def _by_shape(metric: str, tables: Mapping[str, Any]) -> list[Figure]:
     shapes = {frozenset(table) if isinstance(table, dict) else None for table in tables.values()}
     if shapes == {frozenset({"classes", "counts"})}:
         return [_confusion(metric, when, table) for when, table in tables.items()]
@@ -101,7 +108,7 @@ def training(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> list[Figure
     return [lines(what, folds, "epoch or check", curve) for (what, curve), folds in charts.items()]
 
 
-def differences(rows: Sequence[Row], title: str) -> Figure:
+def differences(rows: Sequence[Row], title: str, first: str, second: str) -> Figure:
     """`rows` have a `name`, and a `difference` with its bounds."""
     rows = [{key: row[key] for key in ("name", "difference", "low", "high")} for row in rows]
     y = name(
@@ -119,11 +126,17 @@ def differences(rows: Sequence[Row], title: str) -> Figure:
         ),
         layer({"type": "point", "filled": True, "color": COLOURS[0], "size": 80, "opacity": 1}, rows, y=y, x=x),
     ]
-    return figure(shortened(title), layers, WIDTH - 90, {"step": 26}, "With 95% intervals, paired by victim")
+    return figure(
+        shortened(title),
+        layers,
+        WIDTH - 90,
+        {"step": 26},
+        [f"First: {shortened(first)}", f"Second: {shortened(second)}", "With 95% intervals, paired by victim"],
+    )
 
 
 def _confusion(metric: str, when: str, table: Spec) -> Figure:
-    classes = table["classes"]
+    classes = list(map(str, table["classes"]))
     rows = [
         {"true": true, "guess": guess, "count": count, "share": count / max(1, sum(line))}
         for true, line in zip(classes, table["counts"], strict=True)

@@ -91,7 +91,7 @@ def draw(board: Board, frontier: Frontier) -> Figure:
         layers,
         WIDTH,
         HEIGHT,
-        "; ".join(keys),
+        ["; ".join(keys), shortened(board.caption, 170), *(shortened(one, 170) for one in frontier.warnings)],
         resolve={"scale": {"stroke": "independent"}},
     )
 
@@ -119,7 +119,7 @@ def _domain(frontier: Frontier, place: int) -> Domain:
     axis = frontier.axes[place]
     readings = [point.at(papers)[place] for point in frontier.points for papers in (False, True)]
     values = [bound for one in readings for bound in (one.low, one.high)]
-    values += [value for value in (axis.floor, axis.kept_alone) if value is not None]
+    values += [value for value in (axis.floor, axis.kept_alone and axis.kept_alone[1]) if value is not None]
     # A leakage axis that stopped at the worst point would make a small leak and a whole one look alike.
     values += [1.0] * (axis.measure == SCORE and axis.goal.role == "hide")
     low, high = min(values), max(values)
@@ -130,7 +130,7 @@ def _domain(frontier: Frontier, place: int) -> Domain:
 def _references(frontier: Frontier, x: Spec, y: Spec) -> list[Spec]:
     def marks(axis: Axis, place: int) -> list[Spec]:
         undefended = frontier.undefended and frontier.undefended[place].value
-        lines = {"floor": axis.floor, "kept labels alone": axis.kept_alone, "undefended": undefended}
+        lines = {"floor": axis.floor, "undefended": undefended} | dict(filter(None, [axis.kept_alone]))
         found = [(title, value) for title, value in lines.items() if value is not None]
         return [{"xy"[place]: value, "title": title} for title, value in found]
 
@@ -141,9 +141,7 @@ def _references(frontier: Frontier, x: Spec, y: Spec) -> list[Spec]:
     across, up = marks(frontier.axes[0], 0), marks(frontier.axes[1], 1)
     layers = [layer(rule, across, x=x), layer(rule, up, y=y)]
     for mark in across:  # Two can lie close together, so they are written on different sides.
-        side = (
-            {"baseline": "top", "dy": 3} if mark["title"] == "kept labels alone" else {"baseline": "bottom", "dy": -3}
-        )
+        side = {"baseline": "top", "dy": 3} if mark["title"].endswith(" alone") else {"baseline": "bottom", "dy": -3}
         turned = {"angle": 270, "align": "left", **side}
         layers.append(layer(words | turned, [mark], x=x, y={"value": HEIGHT - 50}, text=name("title")))
     return [

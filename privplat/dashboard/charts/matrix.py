@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from privplat import text
-from privplat.dashboard.board import Goal
+from privplat.dashboard.board import Board, Goal
 from privplat.dashboard.charts.style import COLOURS, INK, Figure, Spec, figure, layer, name, number, shortened
 from privplat.dashboard.wording import VERDICTS, flag_count
+from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
 
 STRONGEST = "strongest"
@@ -21,7 +22,7 @@ def best_first(evaluations: Iterable[Row]) -> list[Row]:
     return sorted(evaluations, key=rank)
 
 
-def draw(goal: Goal, evaluations: Sequence[Row]) -> Figure:
+def draw(board: Board, goal: Goal, evaluations: Sequence[Row]) -> Figure:
     knows = {one["attack"]: one["knows"] for row in evaluations for one in row["attackers"]}
     unrun = sorted({attack for row in evaluations for attack in row["missing"]} - knows.keys())
     attacks = [STRONGEST, *sorted(knows, key=lambda attack: (_LADDER.index(knows[attack]), attack)), *unrun]
@@ -54,7 +55,13 @@ def draw(goal: Goal, evaluations: Sequence[Row]) -> Figure:
     ]
     what = "Leakage" if goal.role == "hide" else "Utility"
     subtitle = "Scores from 0 (the floor) to 1 (perfect). n/a: the attack does not fit that release"
-    return figure(f"{what} of {shortened(goal.target)}", layers, {"step": CELL_WIDTH}, {"step": CELL_HEIGHT}, subtitle)
+    return figure(
+        f"{what} of {shortened(goal.target)}",
+        layers,
+        {"step": CELL_WIDTH},
+        {"step": CELL_HEIGHT},
+        [subtitle, board.caption],
+    )
 
 
 def _cells(row: Row, attacks: Sequence[str]) -> list[Spec]:
@@ -63,7 +70,9 @@ def _cells(row: Row, attacks: Sequence[str]) -> list[Spec]:
         ran[STRONGEST] = row | {"error": None}
     cells = []
     for attack in attacks:
-        if (one := ran.get(attack)) and one["error"] is None:
+        if (one := ran.get(attack)) and not counts(one.get("knows", ""), row["role"]):
+            cell = {"state": "blank", "text": "n/a", "result": "a defense's own model is no measure of utility"}
+        elif one and one["error"] is None:
             result = text.interval(one["score"], one["low"], one["high"], 3)
             cell = {"state": "scored", "score": one["score"], "text": f"{one['score']:z.2f}", "result": result}
         elif one:

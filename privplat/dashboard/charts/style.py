@@ -42,11 +42,22 @@ class Figure:
         return vl_convert.vegalite_to_svg(self.spec, allowed_base_urls=[])
 
 
-def figure(title: str, layers: Sequence[Spec], width: Any, height: Any, subtitle: str = "", **more: Any) -> Figure:
+def figure(
+    title: str, layers: Sequence[Spec], width: Any, height: Any, subtitle: str | list[str] = "", **more: Any
+) -> Figure:
     heading = {"text": title, **({"subtitle": subtitle} if subtitle else {})}
     spec = {"layer": list(layers), "width": width, "height": height, "title": heading, **more}
     frame = {"autosize": {"type": "pad"}, "padding": dict.fromkeys(("left", "top", "right", "bottom"), 4)}
-    return Figure(title, spec | frame | {"background": "transparent", "config": _CONFIG})
+    return Figure(title, _printable(spec) | frame | {"background": "transparent", "config": _CONFIG})
+
+
+def _printable(value: Any) -> Any:
+    """A control character has no place in SVG, and the converter aborts the process on one."""
+    if isinstance(value, str):
+        return value if value.isprintable() else "".join(sign if sign.isprintable() else " " for sign in value)
+    if isinstance(value, dict):
+        return {key: _printable(item) for key, item in value.items()}
+    return [_printable(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def layer(mark: str | Spec, rows: Sequence[Any], **encoding: Any) -> Spec:
@@ -55,7 +66,10 @@ def layer(mark: str | Spec, rows: Sequence[Any], **encoding: Any) -> Spec:
 
 
 def number(field: str, title: str | None = None, **more: Any) -> Spec:
-    return {"field": field, "type": "quantitative", **({"title": title} if title else {}), **more}
+    """The title is the axis's: Vega-Lite would copy a field's into an expression."""
+    return {"field": field, "type": "quantitative", **more} | (
+        {"axis": more["axis"] | {"title": title}} if title else {}
+    )
 
 
 def name(field: str, **more: Any) -> Spec:

@@ -6,7 +6,7 @@ from privplat.dashboard.charts import details
 
 
 def show(board: Board) -> None:
-    names = list(dict.fromkeys(row["defense"] for row in board.evaluations if row["score"] is not None))
+    names = list(dict.fromkeys(row["name"] for row in board.evaluations if row["score"] is not None))
     if len(names) < 2:
         widgets.note("A comparison needs two defenses with results on this data.")
         return
@@ -15,12 +15,15 @@ def show(board: Board) -> None:
         first = widgets.choose("First", "first", {name: name for name in names})
     with right:
         second = widgets.choose("Second", "second", {name: name for name in names if name != first})
-    rows = board.reader.differences(first, second, board.setting["key"])
-    widgets.table(tables.differences(board, rows), "differences")
+    ours, theirs = ({row["goal"].key: row["key"] for row in board.of_defense(name)} for name in (first, second))
+    rows = board.reader.differences([(ours[goal], theirs[goal]) for goal in ours if goal in theirs])
+    if not rows:
+        widgets.note("These two have no scored target in common.")
+        return
+    widgets.table(tables.differences(board, rows, first, second), "differences")
     figures = []
     for row in rows:
         lines = [row | {"name": "each one's strongest"}, *(one | {"name": one["attack"]} for one in row["attackers"])]
-        figures.append(
-            details.differences(lines, f"{'Leakage' if row['role'] == 'hide' else 'Utility'} of {row['target']}")
-        )
+        what = "Leakage" if row["role"] == "hide" else "Utility"
+        figures.append(details.differences(lines, f"{what} of {row['target']}", first, second))
     widgets.charts(figures, "difference")

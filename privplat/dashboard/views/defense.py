@@ -46,10 +46,11 @@ def show(board: Board) -> None:
         widgets.charts(figures, "training")
 
     widgets.title("How it was made")
-    if row["command"]:
-        st.code(row["command"], "bash", wrap_lines=True)
-    else:
-        widgets.remark("It was run from Python with objects that no command can name.")
+    for command in row["commands"]:
+        if command:
+            st.code(command, "bash", wrap_lines=True)
+        else:
+            widgets.remark("Some of it was run from Python, with objects that no command can name.")
     widgets.table(tables.provenance(board, [row], results), "provenance")
 
 

@@ -22,19 +22,16 @@ def show(board: Board) -> None:
             widgets.note(advice.why, headline=": ".join(filter(None, [advice.headline, advice.defense])))
 
     frontier = Frontier(board, x, y, papers)
+    for warning in frontier.warnings:
+        widgets.note(warning, "warning")
     if frontier.points:
         key = f"frontier-{st.session_state.get('visits', 0)}"
         widgets.chart(chart.draw(board, frontier), key, on_select=lambda: _open(key))
         widgets.table(tables.frontier(board, frontier), "points")
         widgets.remark("Click a point to see that defense in detail.")
-    if papers and (fixed := [point.name for point in frontier.points if not point.papers]):
-        widgets.note(f"No paper's attacker ran on {some(fixed)}. They stay where the strongest puts them.")
-    if frontier.absent:
-        widgets.note(f"Not drawn, for want of a result on both axes: {some(frontier.absent)}.", "warning")
-    if frontier.mismatched:
-        widgets.note(
-            f"The two axes are of different versions of {some(frontier.mismatched)}. Run both targets again.", "warning"
-        )
+    for place, axis in enumerate(frontier.axes if papers else ()):
+        if fixed := [point.name for point in frontier.points if point.stand_ins[place]]:
+            widgets.note(f"No paper's attacker ran on {axis.goal.target} of {some(fixed)}: the strongest stands in.")
     if UNDEFENDED not in board.defenses:
         widgets.remark(f"Add --defense {UNDEFENDED} to the study to draw the undefended lines.")
 

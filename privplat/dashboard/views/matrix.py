@@ -19,7 +19,7 @@ def show(board: Board) -> None:
         with right:
             rows = rows[int(widgets.choose("Defenses, best first", "from", parts)) - 1 :][:ROWS]
     with st.container(key="matrix"):
-        widgets.chart(matrix.draw(goal, rows), "heat")
+        widgets.chart(matrix.draw(board, goal, rows), "heat")
     widgets.table(tables.summary(board, rows), "summary")
     if (flags := tables.flags(rows)).rows:
         widgets.title("Flags")

@@ -13,7 +13,7 @@ NAMES = {
     "file": ("file", "filename", "file name", "file path", "filepath", "path", "image", "image path", "image name"),
     "subject": ("subject", "subject id", "patient", "patient id", "patientid", "person", "person id", "identity"),
 }
-_NO_SUBJECT = ("", "na", "n/a", "#n/a", "nan", "null")
+_NO_SUBJECT = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?", "unknown", "missing")
 _DICOM_LABELS = {"eye": ("ImageLaterality", "Laterality"), "sex": ("PatientSex",)}
 
 
@@ -53,6 +53,8 @@ class Folder(Dataset):
             )
         if tables and self.folders is None:
             listing = self._from_table(tables[0])
+        elif self.folders is None and (lower := _named([one for end in SUFFIXES for one in find(self.path, end, 2)])):
+            raise InputError(f"{self.path} has no table of its own, but there is {lower[0]}. Give that as --dataset")
         elif self.columns:
             raise InputError(f"--column renames a table's columns, but {self.path} has no labels.csv or labels.xlsx")
         else:
@@ -73,6 +75,8 @@ class Folder(Dataset):
         if any(present):  # A table with no images at all still serves to audit stored vectors.
             problems += table.problems([not there for there in present], "no such file", files)
             table, files = table.where(present), [name for name, there in zip(files, present, strict=True) if there]
+        elif files and (moved := _elsewhere(root, Path(files[0]).name)):
+            problems.append(f"{path}: none of its files exists, but {moved[0]} does. Paths start at the table's folder")
         images = [root / name for name in files]
         subjects = table["subject"] if "subject" in table else _dicom(images if any(present) else []).get("subject")
         if subjects is not None:
@@ -86,15 +90,19 @@ class Folder(Dataset):
         if not images:
             raise InputError(f"{self.path} has no labels.csv, and no images")
         files, tags = [image.relative_to(self.path).as_posix() for image in images], _dicom(images)
-        columns, notes = subfolders.read(files, self.folders, "subject" in tags)
+        columns, notes = subfolders.read(files, self.folders, tags.get("subject"))
         labels = {name: column for name, column in (tags | columns).items() if name.casefold() != "subject"}
         subjects = next((column for name, column in (tags | columns).items() if name.casefold() == "subject"), None)
         subjects, problems = subjects and _cleaned(subjects), []
-        if nameless := [name for name, subject in zip(files, subjects or (), strict=False) if not subject]:
+        if nameless := [name for name, subject in zip(files, subjects or (), strict=False) if subject in _NO_SUBJECT]:
             problems.append(f"{len(nameless)} images have no patient ID or subject's folder, such as {nameless[0]}")
         if unused := _tables(self.path):
             notes.append(f"{unused[0].name} is not used. To use it, give it as --dataset.")
         return Listing(files, images, subjects, labels, notes=notes, problems=problems)
+
+
+def _elsewhere(root: Path, name: str) -> list[Path]:
+    return [path for path in find(root, name, depth=2) if path.name == name]
 
 
 def _renamed(table: Table, given: dict[str, str]) -> tuple[Table, list[str]]:

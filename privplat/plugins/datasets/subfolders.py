@@ -11,8 +11,13 @@ FEWEST_PEOPLE = 6
 _PARTS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-def read(files: Sequence[str], pattern: str | None, has_subjects: bool) -> tuple[dict[str, list[str]], list[str]]:
-    """Columns by name, `subject` perhaps among them, and notes on how they were understood."""
+def read(
+    files: Sequence[str], pattern: str | None, patients: Sequence[str] | None
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Columns by name, `subject` perhaps among them, and notes on how they were understood.
+
+    `patients` are the subjects that the files themselves name.
+    """
     paths = [name.split("/")[:-1] for name in files]
     depth = max(map(len, paths))
     levels = [[path[level] if level < len(path) else "" for path in paths] for level in range(depth)]
@@ -28,16 +33,16 @@ def read(files: Sequence[str], pattern: str | None, has_subjects: bool) -> tuple
         if len(sizes) < 2 or sizes.keys() <= _PARTS or SUBJECT in columns:
             continue
         each = median(sizes.values())
-        if len(sizes) < FEWEST_PEOPLE or each > 4 * len(sizes):
+        if patients and len(set(zip(level, patients, strict=True))) == len(sizes):
+            continue  # Each folder is within one patient.
+        if patients or len(sizes) < FEWEST_PEOPLE or each > 4 * len(sizes):
             columns["label" + f"_{len(columns) + 1}" * bool(columns)] = level
-        elif len(sizes) >= each or has_subjects:
+        elif len(sizes) >= each:
             columns[SUBJECT] = level
         else:
             raise InputError(
                 f"{len(sizes)} folders of about {each:.0f} images each could be people or classes. Say which, with "
-                "--folders subject or --folders label. For folders within folders, write such as --folders label/subject"
+                "--folders subject or --folders label, or for two levels with such as --folders label/subject"
             )
-    if has_subjects:
-        columns.pop(SUBJECT, None)
     taken = " and ".join(f"as {name} (such as {next(filter(None, level))})" for name, level in columns.items())
     return columns, [f"There is no table, so folder names are read {taken}. --folders changes that."] * bool(columns)

@@ -129,6 +129,14 @@ class Perturbing(Off, Adversarial):
         near = embedder is None or identity_distance(embedder.apply(seen), embedder.apply(unchanged)) <= self.drift
         return bool(near and goal.met(classify(seen), goal.answers(classify(original))))
 
+    def claim(self) -> tuple[str, Sequence[str]]:
+        parts = [
+            f"for {name} "
+            + ("is as it was" if not one.hidden else "has changed" if one.to is None else f"is {self.to}")
+            for name, one in zip(self.classes, self.goal().attributes, strict=True)
+        ]
+        return f"one classifier's answer {', '.join(parts)}", self.hidden
+
 
 class KAttribute(Perturbing):
     """Perturb each image until a classifier's answer changes for the hidden labels and holds for the kept ones."""

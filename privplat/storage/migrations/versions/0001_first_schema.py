@@ -9,6 +9,11 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "outputs",
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_outputs")),
+    )
+    op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("started", sa.String(), nullable=False),
@@ -68,7 +73,7 @@ def upgrade() -> None:
         sa.Column("missing", sa.JSON(), nullable=False),
         sa.Column("metrics", sa.JSON(), nullable=False),
         sa.Column("release", sa.String(), nullable=False),
-        sa.Column("command", sa.String(), nullable=True),
+        sa.Column("commands", sa.JSON(), nullable=False),
         sa.Column("failed_images", sa.Integer(), nullable=False),
         sa.Column("gallery", sa.Integer(), nullable=True),
         sa.Column("victims", sa.LargeBinary(), nullable=False),
