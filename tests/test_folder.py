@@ -38,7 +38,7 @@ SAVED_AS = {
     "empty columns": lambda text: text.replace("\n", ",,\n"),
     "header case": lambda text: text.replace("file,subject,tone", "File, SUBJECT ,Tone"),
     "backslashes": lambda text: text.replace("img/", ".\\img\\"),
-    "label case": lambda text: text.replace("light", "LIGHT ", 3).replace("dark", " Dark", 2),
+    "label case": lambda text: text.replace("light", "LIGHT ", 3).replace("dark", " Dark.", 2),
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "row order": lambda text: "\n".join(text.splitlines()[:1] + text.splitlines()[:0:-1]),
     "common names": lambda text: text.replace("file,subject", "Image_Path,Patient ID"),

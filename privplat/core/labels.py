@@ -13,7 +13,7 @@ from privplat.core.data import Array, Target
 from privplat.errors import InputError, some
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
-PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a.", "tbd"})
+PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a", "tbd"})
 MAX_CLASSES = 100
 MAX_WHOLE_CLASSES, MAX_FRACTIONAL_CLASSES = 20, 10
 BINS = 5
@@ -28,7 +28,9 @@ _ANSWERS = dict.fromkeys(("no", "n", "0", "false", "non-member"), 0) | dict.from
 @functools.lru_cache(4096, typed=True)
 def clean_label(value: object) -> str | None:
     """One spelling for `Male` and `male `, and for `1` and `1.0`. None if the label is missing."""
-    text = "" if value is None else " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
+    text = "" if value is None else unicodedata.normalize("NFKC", str(value)).replace("\0", "")
+    text = " ".join(text.split()).casefold()
+    text = text.rstrip(".") or text  # A stray class would weigh as much as a real one, and so dilute the score.
     if text in MISSING:
         return None
     number = _number(text)
