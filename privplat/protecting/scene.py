@@ -12,7 +12,7 @@ from privplat.core.data import Array
 from privplat.toolkit import filters
 from privplat.toolkit.faces import Box
 
-SHIFT, ZOOM = 0.03, 0.06
+SHIFT, ZOOM = 0.06, 0.15
 """By how much another detector's crop may differ, as a share of its side."""
 GUESSES = 3
 FEATHER = 0.06

@@ -9,7 +9,7 @@ from privplat.plugins.defenses.k_attribute.goal import Goal, identity_distance
 from privplat.plugins.defenses.k_attribute.search import IDENTITY_WEIGHT, Models
 
 STEPS = 60
-AIM = 1.0
+AIM = 3.0
 """The slack that steps aim for in every view. It grows with each attempt, and half of it is enough to stop."""
 STRIDE, LONGEST_STEP, MOMENTUM = 0.7, 0.3, 0.5
 LARGEST_CHANGE = 24 / 255
