@@ -56,6 +56,10 @@ def test_the_wheel_runs_the_main_job_and_finds_the_installed_example(scripts, re
     assert not Path("no-models").exists()
     assert json.loads(call(scripts / "privplat", "results", "--json"))["results"] == output["results"]
 
+    call(scripts / "privplat", "report", "--out", "report.html")
+    page = "from streamlit.testing.v1 import AppTest; from privplat.dashboard.server import SCRIPT; "
+    call(scripts / "python", "-c", page + "assert AppTest.from_file(SCRIPT).run(timeout=60).get('vega_lite_chart')")
+
     example = shutil.copytree(ROOT / "examples" / "posterize", "example")
     install(scripts, f"./{example}")
     study = ["--defense", "posterize:levels=2/8", "--attack", "inversion:linear", "--hide", "pixels", "--size", 16]

@@ -23,6 +23,22 @@ def test_the_migrations_build_the_schema():
         assert compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
 
 
+@pytest.mark.parametrize(
+    "saved", sorted(Path(__file__).parent.glob("saved/store-*.sqlite")), ids=lambda path: path.stem
+)
+def test_a_store_of_every_released_format_opens_whole(saved):
+    Path("s").mkdir()
+    with closing(sqlite3.connect(shutil.copy(saved, "s/results.sqlite"))) as database:
+        values = database.execute("select value from results where value is not null").fetchall()
+        verdicts = database.execute("select defense, target, score, verdict from evaluations").fetchall()
+    results, summary = privplat.results("s"), privplat.summary("s").replace({np.nan: None})
+    assert sorted(results["value"].dropna()) == sorted(value for (value,) in values)
+    assert set(summary[["defense", "target", "score", "verdict"]].itertuples(index=False)) == set(verdicts)
+    mse = results.query("defense == 'pca:dims=4' and metric == 'mse'").iloc[0]
+    assert privplat.per_image(mse, "s")["value"].mean() == pytest.approx(mse["value"])
+    assert len(privplat.compare("none", "pca:dims=4", "s")) == 3
+
+
 def test_a_store_from_a_newer_version_is_refused_untouched():
     Store("s", create=True)
     with closing(sqlite3.connect("s/results.sqlite")) as database, database:
