@@ -133,7 +133,7 @@ def _upright(pixels: Array, image: Image.Image) -> Array:
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     flips = [axis for axis, flipped in enumerate([(3, 4, 7, 8), (2, 3, 6, 7)]) if orientation in flipped]
-    return np.ascontiguousarray(np.flip(pixels, flips))
+    return np.ascontiguousarray(np.flip(pixels, tuple(flips)))
 
 
 def _read_deep(path: Path, bits: int, image: Image.Image) -> Array:
