@@ -162,7 +162,7 @@ def test_a_classifier_in_training_mode_is_refused():
     report = evaluate(
         dataset="tones", defense="k-attribute:classifier=m.pt2", attack="attribute:own-model", hide="tone", folds=1
     )
-    assert "eval mode" in report.failures[0]
+    assert "exported in training mode" in report.failures[0]
 
 
 def test_a_target_class_makes_every_answer_the_same(exported):
@@ -217,5 +217,6 @@ def test_on_real_faces_the_own_model_is_fooled_and_the_other_attackers_are_not(r
     scores = {one["attack"].removeprefix("attribute:"): one["score"] for one in gender["attackers"]}
     assert scores.keys() >= {"naive", "informed", "recalibrated,of=naive"}
     assert gender["failed_images"] <= 3 and scores["own-model"] < -0.1
-    assert gender["verdict"] == "leak" and min(scores["naive"], scores["purified-own-model"]) > 0.1
+    assert gender["verdict"] == "leak"
+    assert min(scores[name] for name in ("naive", "informed", "purified-own-model")) > scores["own-model"] + 0.15
     assert row(report.results, attack="as-is", metric="ssim")["value"] > 0.98

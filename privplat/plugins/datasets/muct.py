@@ -18,13 +18,12 @@ class Muct(Dataset):
     """MUCT (Milborrow et al. 2010): a folder of its photos, whose names hold the labels."""
 
     name = "muct"
-    fallback = True
 
     path: Path
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        return bool(_photos(path)) and not (path / "labels.csv").exists()
+        return bool(_photos(path)) and not any(path.glob("[Ll]abels.*"))
 
     def load(self) -> Listing:
         if not (photos := _photos(self.path)):
