@@ -50,7 +50,7 @@ def test_the_wheel_runs_the_main_job_and_finds_the_installed_example(scripts, re
     monkeypatch.setenv("HF_HOME", "no-models")
     python("-m", "pip", "wheel", *OFFLINE, "--wheel-dir", "wheels", repository, check=True)
     install(scripts, next(Path("wheels").glob("*.whl")))
-    output = json.loads(call(scripts / "privplat", *MAIN_JOB))
+    output = json.loads(call(scripts / "privplat", *MAIN_JOB, "--size", 32))
     pixels, _, grade = output["summary"]
     assert (pixels["verdict"], pixels["demo"], len(pixels["attackers"]), grade["target"]) == ("leak", True, 7, "grade")
     assert not Path("no-models").exists()
