@@ -16,11 +16,11 @@ from privplat.core.context import Context
 from privplat.core.data import Target
 from privplat.core.graph import Executor, Hardware, Step, Watcher, ancestry, mapped
 from privplat.core.interfaces import Defense, Stored
-from privplat.core.plan.builder import Builder, models_named
+from privplat.core.plan.builder import Builder, stage_of
 from privplat.core.plan.chains import defend
 from privplat.core.plugin import expanded
 from privplat.core.registry import Registry
-from privplat.core.selection import Chain, Selection, chain_label
+from privplat.core.selection import Chain, Selection, chain_label, chain_size
 from privplat.core.splits import Fold, Sides
 from privplat.core.steps import Live, Stage
 from privplat.core.study import Study
@@ -107,11 +107,11 @@ def obtain(
     vet(chain)
     if has_data:
         return _fit(study, chain, registry, hardware, watcher)
-    stages = [] if any(defense.learns() for defense in chain) else _stages(chain, registry, (), ())
+    stages = [] if any(defense.learns() for defense in chain) else [stage_of(one, (), (), registry) for one in chain]
     if not stages or any(model.learns() for one in stages for model in (*one.uses.values(), *one.features.values())):
         raise InputError(f"{chain_label(chain)} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
     states = [{"fitted": None, "models": dict.fromkeys(s.uses), "features": dict.fromkeys(s.features)} for s in stages]
-    return Fitted(stages, states, Origin(None, _size(chain, study.size), False))
+    return Fitted(stages, states, Origin(None, chain_size(chain) or study.size, False))
 
 
 def load(path: Path, registry: Registry) -> Fitted:
@@ -143,15 +143,7 @@ def load(path: Path, registry: Registry) -> Fitted:
     for name in {name for name, _ in about["chain"]} - classes.keys():
         raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")
     chain = tuple(classes[name](**parameters) for name, parameters in about["chain"])
-    return Fitted(_stages(chain, registry, origin.hide, origin.keep), states, origin)
-
-
-def _size(chain: Chain, otherwise: int | None) -> int | None:
-    return next(filter(None, (defense.input_size() for defense in chain)), otherwise)
-
-
-def _stages(chain: Chain, registry: Registry, hide: Sequence[Target], keep: Sequence[Target]) -> list[Stage]:
-    return [Stage(d, models_named(d.uses(hide, keep), registry), models_named(d.features(), registry)) for d in chain]
+    return Fitted([stage_of(one, origin.hide, origin.keep, registry) for one in chain], states, origin)
 
 
 def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
@@ -169,5 +161,5 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
         for step, outcome in executor.run(steps):
             if outcome.error:
                 raise (InputError if step.key == defended.source.key else PrivplatError)(outcome.error)
-        origin = Origin(cohort.name, _size(chain, cohort.size), cohort.faces, cohort.hide, cohort.keep)
+        origin = Origin(cohort.name, chain_size(chain) or cohort.size, cohort.faces, cohort.hide, cohort.keep)
         return Fitted(defended.stages, mapped(defended.states, executor.result), origin)

@@ -131,6 +131,13 @@ class Executor:
     def result(self, step: Step) -> Artifact:
         return self._cache.read(step.key)
 
+    def done(self, step: Step) -> bool:
+        return step.key in self.outcomes and self.outcomes[step.key].done
+
+    def meta(self, step: Step | None) -> dict[str, Any]:
+        """Empty for a step that gave no result."""
+        return self.result(step).meta if step is not None and self.done(step) else {}
+
     def _settle(self, step: Step) -> Generator[tuple[Step, Outcome], None, Outcome]:
         for need in step.needs:
             yield from self.run([need])

@@ -9,7 +9,7 @@ import numpy as np
 from privplat.core import flags, verdicts
 from privplat.core.cohort import Cohort
 from privplat.core.exposure import Exposure
-from privplat.core.graph import Executor, Step
+from privplat.core.graph import Executor
 from privplat.core.interfaces import Attack
 from privplat.core.keys import derive_seed
 from privplat.core.plan import Planner
@@ -27,7 +27,7 @@ class Judge:
         self._problems = problems
 
     def release_kind(self, planned: Evaluation) -> str:
-        return self._meta(planned.inspection).get("kind", "")
+        return self._executor.meta(planned.inspection).get("kind", "")
 
     def doubted(self, planned: Evaluation, record: schema.Evaluation) -> list[Attack]:
         """The attacks that must show on a control that they work: all, or after a leak those that found nothing."""
@@ -39,7 +39,7 @@ class Judge:
         return [attack for attack in attacks if attack.knows != "own-model" and not attack.specialist]
 
     def note_control(self, planned: Evaluation, record: schema.Evaluation, control: Control) -> None:
-        done = [cell for cell in control.cells if self._executor.outcomes[cell.score.key].done]
+        done = [cell for cell in control.cells if self._executor.done(cell.score)]
         scored = {cell.attack.label: self._executor.result(cell.score) for cell in done}
         together = self._scorer(planned).together([one.arrays["values"] for one in scored.values()]) if done else []
         attempts = {attempt.attack: attempt for attempt in record.attempts}
@@ -60,11 +60,11 @@ class Judge:
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
         named = [cell.attack.label for cell in planned.cells if cell.named]
         duplicates = self._planner.duplicates
-        pictures = self._executor.result(duplicates).arrays["pictures"] if self._done(duplicates) else None
+        pictures = self._executor.result(duplicates).arrays["pictures"] if self._executor.done(duplicates) else None
         record.flags = [
             *flags.of_attacks(record, named, self._problems),
             *flags.of_ladder(record, evidence),
-            *flags.of_release(record, planned, self._cohort, self._meta(planned.inspection)),
+            *flags.of_release(record, planned, self._cohort, self._executor.meta(planned.inspection)),
             *flags.of_data(planned, self._cohort),
             *(() if pictures is None else flags.of_duplicates(planned, self._planner.folds, self._cohort, pictures)),
         ]
@@ -107,9 +107,9 @@ class Judge:
         target = planned.victims.target
         if self._problems:
             yield "a plugin could not be loaded, so the suite may be incomplete"
-        if not self._done(planned.inspection):
+        if not self._executor.done(planned.inspection):
             yield "the release could not be inspected"
-        elif target.kind != "membership" and (count := self._meta(planned.inspection)["unchanged"]):
+        elif target.kind != "membership" and (count := self._executor.meta(planned.inspection)["unchanged"]):
             yield f"{count} victims' images are released unchanged"
         if joined := self._cohort.stored.get(planned.chain[0].label):
             yield from joined.doubts
@@ -124,12 +124,6 @@ class Judge:
 
     def _scorer(self, planned: Evaluation) -> Scorer:
         return planned.victims.scorer(derive_seed(self._study.seed, "resample"))
-
-    def _done(self, step: Step) -> bool:
-        return self._executor.outcomes[step.key].done
-
-    def _meta(self, step: Step) -> dict[str, Any]:
-        return self._executor.result(step).meta if self._done(step) else {}
 
 
 def _assign(record: schema.Evaluation, values: dict[str, Any]) -> None:

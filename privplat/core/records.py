@@ -55,7 +55,7 @@ class Recorder:
         defense, target = chain_label(planned.chain), victims.target
         # By content, so that attacks on one release add up, whatever code, device or precision made it.
         releases = [
-            self._executor.result(step).meta["content"] if self._executor.outcomes[step.key].done else step.key
+            self._executor.result(step).meta["content"] if self._executor.done(step) else step.key
             for step in planned.releases
         ]
         galleries = [len(lineup.gallery) for lineup in victims.lineups if lineup.fixed is None]
@@ -93,13 +93,8 @@ class Recorder:
 
     def _metrics(self, planned: Evaluation) -> dict[str, dict[str, Any]]:
         floors = {one.metric.label: one.floor for cell in planned.cells for one in cell.measurements if one.floor}
-        metas = {name: self._meta(step) for name, step in floors.items()}
+        metas = {name: self._executor.meta(step) for name, step in floors.items()}
         return {name: {key: meta[key] for key in ("floor", "lower_is_better")} for name, meta in metas.items() if meta}
-
-    def _meta(self, step: Step | None) -> dict[str, Any]:
-        """Empty for a step that gave no result."""
-        outcome = step and self._executor.outcomes.get(step.key)
-        return self._executor.result(step).meta if step and outcome and outcome.done else {}
 
     def _curves(self, steps: Sequence[Step], but: Sequence[Step] = ()) -> schema.Curves:
         """Of these steps and of all behind them. A model that is fitted for each fold has no fold in its label."""
@@ -111,7 +106,7 @@ class Recorder:
         return curves
 
     def _kept_alone(self, step: Step | None) -> dict[str, Any] | None:
-        if not (meta := self._meta(step)):
+        if not (meta := self._executor.meta(step)):
             return None
         score, low, high = (max(0.0, meta[key]) for key in ("value", "low", "high"))
         return {
@@ -144,7 +139,7 @@ class Recorder:
             attempt.results = [
                 self._result(measurement, [*planned.chain, cell.attack, measurement.metric])
                 for measurement in cell.measurements
-                if all(self._executor.outcomes[step.key].done for step in (measurement.step, measurement.floor) if step)
+                if all(self._executor.done(step) for step in (measurement.step, measurement.floor) if step)
             ]
         yield attempt
 
@@ -156,7 +151,7 @@ class Recorder:
             metric=measurement.metric.label,
             parameters=_parameters(measurement.metric),
             **measured.meta,
-            **{key: self._meta(measurement.floor).get(key) for key in ("floor", "fold_floors")},
+            **{key: self._executor.meta(measurement.floor).get(key) for key in ("floor", "fold_floors")},
             device=outcome.device,
             precision=self._hardware.precision,
             versions=_versions(lineage, plugins),
@@ -170,7 +165,7 @@ class Recorder:
         """For each victim, false if the defense said that it failed on that image."""
         ok = np.ones(len(planned.victims.rows), bool)
         for fold, step in enumerate(planned.releases):
-            if self._executor.outcomes[step.key].done:
+            if self._executor.done(step):
                 arrays, members = self._executor.result(step).arrays, planned.victims.folds == fold
                 ok[members] = arrays["ok"][np.searchsorted(arrays["rows"], planned.victims.rows[members])]
         return ok

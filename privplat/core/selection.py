@@ -25,6 +25,11 @@ def chain_label(chain: Sequence[Plugin]) -> str:
     return "+".join(defense.label for defense in chain)
 
 
+def chain_size(chain: Chain) -> int | None:
+    """The side at which the chain takes images, if an encoder in it has one of its own."""
+    return next(filter(None, (defense.input_size() for defense in chain)), None)
+
+
 @dataclass(frozen=True)
 class Pairing:
     """An attack, and the kinds of release on which it is to run."""

@@ -1,15 +1,15 @@
 """What planning a defense and planning an attack have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from privplat.core import decoding, steps
 from privplat.core.cohort import Cohort
-from privplat.core.data import Array
+from privplat.core.data import Array, Target
 from privplat.core.graph import Hardware, Step
-from privplat.core.interfaces import Fittable, Model
+from privplat.core.interfaces import Defense, Fittable, Model
 from privplat.core.keys import derive_seed
 from privplat.core.registry import Registry, of_type
 from privplat.core.sources import code_of
@@ -53,6 +53,11 @@ class Builder:
 def models_named(wanted: Mapping[str, str | Model], registry: Registry) -> dict[str, Model]:
     models = [registry.one("model", one) if isinstance(one, str) else one for one in wanted.values()]
     return dict(zip(wanted, of_type(models, Model), strict=True))
+
+
+def stage_of(defense: Defense, hide: Sequence[Target], keep: Sequence[Target], registry: Registry) -> steps.Stage:
+    uses = models_named(defense.uses(hide, keep), registry)
+    return steps.Stage(defense, uses, models_named(defense.features(), registry))
 
 
 def failing(label: str, error: Exception) -> Step:

@@ -9,9 +9,9 @@ from privplat.core.data import Array
 from privplat.core.graph import Step
 from privplat.core.interfaces import Model, Stored
 from privplat.core.keys import derive_seed
-from privplat.core.plan.builder import Builder, as_read_by, failing
+from privplat.core.plan.builder import Builder, as_read_by, failing, stage_of
 from privplat.core.plan.parts import Defended
-from privplat.core.selection import Chain, chain_label
+from privplat.core.selection import Chain, chain_label, chain_size
 from privplat.core.splits import Fold
 
 
@@ -28,12 +28,12 @@ def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: 
     cohort = build.cohort
     labels = {target.name: cohort.labels[target.name] for target in cohort.hide + cohort.keep if target.kind == "label"}
     role = replace(build.role(fold.fit, labels), hide=tuple(cohort.hide), keep=tuple(cohort.keep))
-    originals = build.decode(next(filter(None, (defense.input_size() for defense in chain)), cohort.size))
+    originals = build.decode(chain_size(chain) or cohort.size)
     source, stages, states, releases = originals, [], [], []
     by_fold = False
     for position, defense in enumerate(chain):
         name = chain_label(chain[: position + 1])
-        stage = steps.Stage(defense, build.models(defense.uses(role.hide, role.keep)), build.models(defense.features()))
+        stage = stage_of(defense, role.hide, role.keep, build.registry)
         models = build.fit_models(stage.uses, role, source)
         feature_models = build.fit_models(stage.features, role, source)
         features = {key: _apply(build, model, source, feature_models[key]) for key, model in stage.features.items()}
