@@ -4,7 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from privplat.api import compare, export, inspect, per_image, protect, report, results, run, summary
+    from privplat.api import (
+        compare,
+        delete,
+        drop_cache,
+        dry_run,
+        export,
+        inspect,
+        overview,
+        per_image,
+        protect,
+        report,
+        results,
+        run,
+        summary,
+    )
     from privplat.core.context import Context
     from privplat.core.data import Examples, Listing, Release, Rows, Target, Task, Vectors
     from privplat.core.hooks import hookimpl
@@ -34,9 +48,13 @@ __all__ = [
     "Task",
     "Vectors",
     "compare",
+    "delete",
+    "drop_cache",
+    "dry_run",
     "export",
     "hookimpl",
     "inspect",
+    "overview",
     "per_image",
     "protect",
     "report",

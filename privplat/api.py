@@ -40,6 +40,40 @@ def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **opt
         return run_study(checked, display)
 
 
+def dry_run(study: str | Path | None = None, /, **options: Any) -> dict[str, Any]:
+    """The steps of a study that are `cached`, that a run would `compute`, and that it would `if_it_fits`."""
+    from privplat.core.previewing import preview
+    from privplat.core.study import make_study
+    from privplat.progress import ProgressDisplay
+
+    return preview(make_study(None if study is None else Path(study), options), ProgressDisplay(quiet=True))
+
+
+def overview(store: str | Path | None = None) -> dict[str, Any]:
+    """A store's size in bytes, its datasets and its runs."""
+    from privplat.storage import upkeep
+
+    return upkeep.overview(store)
+
+
+def delete(
+    *, run: int | Iterable[int] = (), dataset: str | Iterable[str] = (), store: str | Path | None = None
+) -> dict[str, int]:
+    """Delete runs, and all runs on datasets, with every result, image and model that no other run uses."""
+    from privplat.storage import upkeep
+
+    runs = [run] if isinstance(run, int) else list(run)
+    datasets = [dataset] if isinstance(dataset, str) else list(dataset)
+    return upkeep.delete_runs(store, upkeep.runs_named(store, runs, datasets))
+
+
+def drop_cache(store: str | Path | None = None) -> int:
+    """Delete all images, models and guesses, and keep the results. Returns the bytes freed."""
+    from privplat.storage import upkeep
+
+    return upkeep.drop_cache(store)
+
+
 def results(store: str | Path | None = None, *, superseded: bool = False) -> pd.DataFrame:
     """Every stored result."""
     from privplat.storage import queries

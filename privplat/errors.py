@@ -1,7 +1,11 @@
 """Errors that are shown to users as a message, without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class PrivplatError(Exception):
@@ -30,6 +34,16 @@ def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
     (nearest,) = difflib.get_close_matches(name.casefold(), choices, n=1, cutoff=0)
     return InputError(
         f"unknown {what} {name!r}. Did you mean {choices[nearest]!r}? Choose from: {some(list(choices.values()), 20)}"
+    )
+
+
+def unwritable(folder: Path, error: OSError) -> PrivplatError:
+    # NumPy reports a short write with no number.
+    if error.errno not in (*FULL, None):
+        return PrivplatError(f"cannot write to {folder}: {error.strerror}")
+    return PrivplatError(
+        f"the disk or quota that holds {folder} is full. What finished is kept: free some space, as "
+        "`privplat store drop-cache` does, and run again"
     )
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from privplat.cli import render
+from privplat.cli import interrupt, render
 from privplat.errors import InputError, PrivplatError
 
 Dataset = Annotated[str | None, Option(metavar="PATH|NAME", help="A folder or file, or a name. Default: phantom.")]
@@ -25,6 +25,8 @@ Device = Annotated[str | None, Option(metavar="D", help="auto, cpu, cuda or cuda
 Precision = Annotated[str | None, Option(metavar="P", help="Of training: auto, fp32 or bf16. Default: auto.")]
 PluginsDir = Annotated[list[Path] | None, Option(metavar="DIR", help="Load, and so run, the Python files in DIR.")]
 Store = Annotated[Path | None, Option(metavar="DIR", help="Default: $PRIVPLAT_STORE, or else ./.privplat.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Processes to run steps in, each with a GPU if there are.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run steps on this Dask cluster, or scheduler file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -34,6 +36,9 @@ def working() -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
+    except KeyboardInterrupt:
+        render.message(interrupt.STOPPED)
+        raise typer.Exit(interrupt.STATUS) from None
     except PrivplatError as error:
         render.message(f"error: {error}")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

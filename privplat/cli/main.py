@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from privplat import api
-from privplat.cli import own_files, render, spreadsheet
+from privplat.cli import interrupt, own_files, render, spreadsheet, upkeep
 from privplat.cli.common import (
     Column,
     Dataset,
@@ -22,9 +22,11 @@ from privplat.cli.common import (
     Limit,
     PluginsDir,
     Precision,
+    Scheduler,
     Seed,
     Size,
     Store,
+    Workers,
     print_json,
     working,
 )
@@ -63,10 +65,18 @@ def run(
     ] = None,
     plugins_dir: PluginsDir = None,
     store: Store = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would be computed, and what is cached.")] = False,
     as_json: Json = False,
 ) -> None:
     """Cross defenses with attacks. Print leakage and utility, and store them."""
-    options = {name: value for name, value in locals().items() if name not in ("study", "as_json")}
+    options = {name: value for name, value in locals().items() if name not in ("study", "dry_run", "as_json")}
+    if dry_run:
+        with working():
+            listed = api.dry_run(study, **options)
+        (print_json if as_json else render.dry_run)(listed)
+        return
     with working():
         found = api.evaluate(study, **options)
     if as_json:
@@ -178,6 +188,8 @@ def reproduce(
     precision: Precision = None,
     plugins_dir: PluginsDir = None,
     store: Store = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Run a paper's protocol, and print our figures beside the published ones."""
@@ -207,7 +219,9 @@ def reproduce(
 
 for verb in (own_files.inspect, own_files.protect, own_files.export):
     app.command()(verb)
+app.add_typer(upkeep.app, name="store")
 
 
 def main() -> None:
+    interrupt.watch()
     app(prog_name="privplat")

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from rich.filesize import decimal
+
 from privplat import text
 from privplat.errors import some
 
@@ -115,6 +117,33 @@ def steps(counts: Mapping[str, int], failures: Sequence[str]) -> None:
     for failure in failures:
         message(f"failed: {failure}")
     message("steps: {computed} computed, {cached} cached, {failed} failed".format(**counts))
+
+
+def dry_run(listed: Mapping[str, Sequence[str]]) -> None:
+    words = {"cached": "cached", "compute": "compute", "if_it_fits": "if it fits"}
+    for name, word in words.items():
+        for label in listed[name]:
+            _say(f"{word:10}  {label}")
+    cached, due, doubtful = (len(listed[name]) for name in words)
+    more = f", and up to {doubtful} more that depend on the kind of a release" * bool(doubtful)
+    message(f"{cached} steps are cached. A run would compute at most {due}{more}.")
+    if due or doubtful:
+        message("Their results can call for controls, which are not listed yet.")
+
+
+def overview(found: Row) -> None:
+    _say(f"{found['path']}: {size(found['database'])} of results, {size(found['cache'])} of cache\n")
+    datasets = [[one["dataset"], size(one["cache"]), some(one["runs"], 10)] for one in found["datasets"]]
+    table("Datasets", ["dataset", "cache", "runs"], datasets)
+    runs = [
+        [str(run["run"]), run["started"], run["ended"] or "not ended", run["dataset"] or "", some(run["defenses"], 3)]
+        for run in found["runs"]
+    ]
+    table("Runs", ["run", "started", "state", "dataset", "defenses"], runs)
+
+
+def size(count: int) -> str:
+    return decimal(max(0, count))
 
 
 def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:

@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from privplat.core import checks
+from privplat.core import checks, memory
 from privplat.core.context import Context, seeded
 from privplat.core.data import BATCH, Array, Rows, Target, Task
 from privplat.core.interfaces import Attack, Model
 from privplat.core.keys import derive_seed
-from privplat.core.steps import Live, Role, Saved, Stage, restore_models, rows_of
+from privplat.core.steps import Live, Role, Saved, Stage, gather, restore_models, rows_of
 from privplat.errors import NotApplicable
 from privplat.storage.artifacts import Artifact
 
@@ -42,7 +42,7 @@ def attack(
     uses: Mapping[str, Model],
     target: Target,
     role: Role,
-    victims: Targeted,
+    victims: Sequence[Targeted],
     stages: Sequence[Stage],
     fits: Artifact,
     models: Saved,
@@ -54,37 +54,44 @@ def attack(
 ) -> Artifact:
     attacker = attacker.fresh(context)
     attacker.models = restore_models(context, uses, models)
-    released, gallery, membership = releases[-1], victims.gallery, target.kind == "membership"
+    released, membership = releases[-1], target.kind == "membership"
     shape = released.arrays["values"].shape[1:]
     plain = next(one for one in (originals, *releases) if one.arrays["values"].shape[1:] == shape)
     learn_release = rows_of(context, released, role.rows)
     learn = role.examples(context, source if membership else originals)
-    task = Task(
-        target,
-        learn,
-        learn_release,
-        rows_of(context, released, victims.rows),
-        *_access(context, stages, defense_states, [source, *releases]),
-        earlier={name: _earlier(context, guess, victims) for name, guess in earlier.items()},
-        gallery=None
-        if gallery is None
-        else rows_of(context, released if attacker.released_gallery() else source, gallery),
-        learn_plain=learn.images if plain is originals else rows_of(context, plain, role.rows),
-        pseudonyms=None if victims.pseudonyms is None else victims.pseudonyms.copy(),
-        suspects=rows_of(context, source, victims.rows) if membership else None,
-    )
-    order = np.argsort(victims.rows)
-    guess = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])[order]
-    values = guess if gallery is None else guess[:, np.argsort(gallery)]
-    return Artifact({"rows": victims.rows[order], "values": values})
+    learn_plain = learn.images if plain is originals else rows_of(context, plain, role.rows)
+    access = _access(context, stages, defense_states, [source, *releases])
+
+    def guess(block: Targeted) -> Array:
+        gallery = block.gallery
+        task = Task(
+            target,
+            learn,
+            learn_release,
+            rows_of(context, released, block.rows),
+            *access,
+            earlier={name: _earlier(context, guessed, block) for name, guessed in earlier.items()},
+            gallery=None
+            if gallery is None
+            else rows_of(context, released if attacker.released_gallery() else source, gallery),
+            learn_plain=learn_plain,
+            pseudonyms=None if block.pseudonyms is None else block.pseudonyms.copy(),
+            suspects=rows_of(context, source, block.rows) if membership else None,
+        )
+        values = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])
+        return values if gallery is None else values[:, np.argsort(gallery)]
+
+    rows = np.concatenate([block.rows for block in victims])
+    values = gather(map(guess, victims), len(rows))
+    return Artifact({"rows": np.sort(rows), "values": memory.taken(values, np.argsort(rows))})
 
 
 def _earlier(context: Context, guess: Artifact, victims: Targeted) -> Rows:
     """A stored guess, back in the order in which attackers get the victims and the gallery."""
-    values = guess.arrays["values"][np.searchsorted(guess.arrays["rows"], victims.rows)]
+    values = memory.taken(guess.arrays["values"], np.searchsorted(guess.arrays["rows"], victims.rows))
     if victims.gallery is not None and values.ndim == 2:
         values = values[:, np.searchsorted(np.sort(victims.gallery), victims.gallery)]
-    return Rows(np.asarray(values), context.device)
+    return Rows(values, context.device)
 
 
 def _access(
@@ -107,7 +114,9 @@ def _access(
 
     def query(images: Tensor) -> Tensor:
         with seeded(int(draws.integers(2**31)), context.device):
-            return torch.cat([through(batch) for batch in images.detach().to(context.device).split(BATCH)])
+            return torch.cat(
+                [through(part.to(context.device)) for part in images.detach().split(memory.fitting(BATCH))]
+            )
 
     def public() -> Mapping[str, Any]:
         return {

@@ -1,7 +1,6 @@
 """Makes a defense of any Python callable, such as a user's own encoder."""
 
 import copy
-import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -19,10 +18,13 @@ def as_defense(function: Callable[[Tensor], Any], taken: Collection[str]) -> Def
     stem = stem if re.fullmatch(NAME, stem) else "callable"
     free = next(name for name in [stem, *(f"{stem}-{n + 2}" for n in range(len(taken)))] if name not in taken)
 
-    @functools.cache
+    copies: dict[torch.device, Callable[[Tensor], Any]] = {}
+
     def placed(device: torch.device) -> Callable[[Tensor], Any]:
         # Dropout left on would add noise that the real system lacks. The caller's own module stays as it is.
-        return copy.deepcopy(function).to(device).eval() if isinstance(function, nn.Module) else function
+        if isinstance(function, nn.Module) and device not in copies:
+            copies[device] = copy.deepcopy(function).to(device).eval()
+        return copies.get(device, function)
 
     class Wrapped(Defense):
         name = free

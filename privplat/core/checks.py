@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privplat.core.data import Array, Listing, Release, Task
+from privplat.core import memory
+from privplat.core.data import BATCH, Array, Listing, Release, Task
 from privplat.core.interfaces import Attack, Defense, Metric
 from privplat.core.plugin import Plugin, parameter_model
 from privplat.core.spec import NAME
@@ -64,7 +65,7 @@ def checked_rows(value: Any, count: int, what: str) -> Tensor:
     if value.is_complex():
         raise ContractError(f"{what} is complex: return its real and imaginary parts as numbers of their own")
     rows = value.detach().float()
-    if not rows.isfinite().all():
+    if not torch.stack([rows.amin(), rows.amax()]).isfinite().all():
         raise ContractError(f"{what} holds NaN or infinity")
     return rows
 
@@ -121,7 +122,11 @@ def check_listing(listing: Any) -> None:
 
 
 def _quantised(images: Tensor, dtype: np.dtype[Any], what: str) -> Array:
-    low, high = images.min().item(), images.max().item()
+    low, high = images.amin().item(), images.amax().item()
     if low < -_SLACK or high > 1 + _SLACK:
         raise ContractError(f"{what} runs from {low:.3g} to {high:.3g}, but images must stay within 0..1")
-    return (images.clamp(0, 1) * np.iinfo(dtype).max).round().cpu().numpy().astype(dtype, order="C")
+    levels = memory.blank(images.shape, dtype)
+    for start in range(0, len(images), BATCH):
+        part = (images[start : start + BATCH].clamp(0, 1) * np.iinfo(dtype).max).round()
+        levels[start : start + BATCH] = (part.byte() if dtype == np.uint8 else part).cpu().numpy()
+    return levels

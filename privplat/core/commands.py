@@ -15,7 +15,7 @@ def command(study: Study, chain: Chain, registry: Registry) -> str | None:
         return None
     words, defaults = ["privplat", "run", "--defense", chain_label(chain)], Study.model_validate({}).as_json()
     for name, value in study.as_json().items():
-        if name not in ("defense", "store") and value != defaults[name]:
+        if name not in ("defense", "store", "workers", "scheduler") and value != defaults[name]:
             for item in value if isinstance(value, list) else [value]:
                 words += [f"--{name.replace('_', '-')}", str(item)]
     return shlex.join(words)

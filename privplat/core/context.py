@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -32,7 +32,7 @@ class Context:
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16", cache_enabled=False)
 
     def track(self, items: Sequence[T]) -> Iterator[T]:
         """Iterate, and show the user how far the loop has come."""
@@ -60,7 +60,8 @@ class Context:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators, which plugins tend to use, and give the caller's state back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    cuda = device.type == "cuda"
+    with torch.cuda.device(device) if cuda else nullcontext(), torch.random.fork_rng([device] if cuda else []):
         random.seed(seed)
         np.random.seed(seed)
         torch.manual_seed(seed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from privplat.core import memory
 from privplat.errors import NotApplicable
 
 Array = NDArray[Any]
@@ -40,18 +42,31 @@ class Rows:
         """`vectors` or `images`."""
         return "vectors" if self._array.ndim == 2 else "images"
 
+    @cached_property
+    def resident(self) -> bool:
+        """Whether indexing by a tensor, as training does, is served from a copy on the device."""
+        return memory.stays_on(self.device, self._array.nbytes)
+
     def __getitem__(self, index: Any) -> Tensor:
-        part = np.array(self._array[index.cpu().numpy() if isinstance(index, Tensor) else index], order="C")
-        values = torch.from_numpy(part).to(self.device).float()
-        return values.div_(np.iinfo(part.dtype).max) if part.dtype.kind == "u" else values
+        if isinstance(index, Tensor) and self.resident:
+            values = self._copy[index].to(torch.float32, copy=index.ndim == 0)
+        else:
+            part = np.array(self._array[index.cpu().numpy() if isinstance(index, Tensor) else index], order="C")
+            values = torch.from_numpy(part).to(self.device).float()
+        return values.div_(np.iinfo(self._array.dtype).max) if self._array.dtype.kind == "u" else values
 
     def batches(self, size: int = BATCH) -> Iterator[Tensor]:
-        for start in range(0, len(self), size):
+        for start in range(0, len(self), size := memory.fitting(size)):
             yield self[start : start + size]
 
     def take(self, index: Array) -> "Rows":
         """A copy of some rows, which keeps no reference to the others."""
-        return Rows(np.asarray(self._array[index]), self.device)
+        return type(self)(memory.taken(self._array, index), self.device)
+
+    @cached_property
+    def _copy(self) -> Tensor:
+        kind = np.int32 if self._array.dtype == np.uint16 else None  # CUDA cannot index uint16.
+        return torch.from_numpy(np.array(self._array, kind, order="C")).to(self.device)
 
 
 class Absent(Rows):
@@ -63,9 +78,6 @@ class Absent(Rows):
 
     def __getitem__(self, index: Any) -> Tensor:
         raise NotApplicable("the dataset has no images")
-
-    def take(self, index: Array) -> Rows:
-        return Absent(np.asarray(self._array[index]), self.device)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from privplat.core import images
+from privplat.core import images, memory
 from privplat.core.context import Context
 from privplat.core.data import Array, ImageSource
 from privplat.errors import InputError, some
@@ -23,7 +23,7 @@ def decode(
     context: Context, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
 ) -> Artifact:
     """[N, 3, size, size]: uint16 if any image has more than 8 bits a channel, and otherwise uint8."""
-    values: Array = np.zeros((len(sources), 3, size, size), np.uint8)
+    values: Array = memory.blank((len(sources), 3, size, size), np.uint8)
     problems, uncropped, peaks = [], [], {}
     for row, source in enumerate(context.track(sources)):
         try:
@@ -38,7 +38,7 @@ def decode(
             uncropped.append(row)
         image = images.letterbox(pixels if part is None else part, size)
         if image.itemsize > values.itemsize:
-            values = values.astype(np.uint16) * _8_TO_16_BITS
+            values = np.multiply(values, np.uint16(_8_TO_16_BITS), out=memory.blank(values.shape, np.uint16))
         values[row] = image.astype(np.uint16) * _8_TO_16_BITS if image.itemsize < values.itemsize else image
     if problems:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")

@@ -14,7 +14,8 @@ import safetensors.numpy
 from privplat.core.cohort import load_cohort
 from privplat.core.context import Context
 from privplat.core.data import Target
-from privplat.core.graph import Executor, Hardware, Step, Watcher, ancestry, mapped
+from privplat.core.executor import Executor
+from privplat.core.graph import Hardware, Step, Watcher, ancestry, mapped
 from privplat.core.interfaces import Defense, Stored
 from privplat.core.plan.builder import Builder, stage_of
 from privplat.core.plan.chains import defend
@@ -156,7 +157,7 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
     steps: list[Step] = []
     mapped(defended.states, steps.append)
     watcher.planned(len(ancestry(steps)))
-    with Store(study.store, create=True) as store:
+    with Store(study.store, create=True) as store, store.in_use():
         executor = Executor(store.cache, watcher)
         for step, outcome in executor.run(steps):
             if outcome.error:

@@ -62,6 +62,8 @@ class Defense(Fittable, UsesModels, ABC):
     """What it can follow in a chain: `images`, `vectors` or both."""
     trained_elsewhere: ClassVar[bool] = False
     """Whether it brings weights whose training data the study does not know. Drawn members then prove nothing."""
+    slow: ClassVar[bool] = False
+    """Whether each batch of a release is worth a step of its own, which workers share and a stopped run keeps."""
 
     if TYPE_CHECKING:
         release: Callable[..., Tensor | Release]  # Its keyword arguments are each defense's own.
@@ -93,6 +95,8 @@ class Defense(Fittable, UsesModels, ABC):
 
 class Adversarial(Defense):
     """A faint perturbation against a model. Enlarging its release would not survive, so photos get their own search."""
+
+    slow = True
 
     @abstractmethod
     def perturb(
@@ -149,7 +153,9 @@ class Attack(UsesModels, ABC):
     @abstractmethod
     def guess(self, task: Task) -> Tensor:
         """For each victim: an image [N, 3, H, W] in 0..1, class scores [N, C] of which the largest is the answer,
-        or similarities [N, G] to the gallery. Membership has two classes."""
+        or similarities [N, G] to the gallery. Membership has two classes.
+
+        Many victims of `identity` come as several lineups, in one call each to the same instance."""
 
     def suits(self, target: Target) -> bool:
         """Whether it belongs to the default suite, and to its family, for this target. Naming it runs it anyway."""

@@ -8,9 +8,8 @@ import numpy as np
 
 from privplat.core import flags, verdicts
 from privplat.core.cohort import Cohort
+from privplat.core.executor import Executor
 from privplat.core.exposure import Exposure
-from privplat.core.graph import Executor
-from privplat.core.interfaces import Attack
 from privplat.core.keys import derive_seed
 from privplat.core.plan import Planner
 from privplat.core.plan.parts import Control, Evaluation
@@ -29,14 +28,15 @@ class Judge:
     def release_kind(self, planned: Evaluation) -> str:
         return self._executor.meta(planned.inspection).get("kind", "")
 
-    def doubted(self, planned: Evaluation, record: schema.Evaluation) -> list[Attack]:
-        """The attacks that must show on a control that they work: all, or after a leak those that found nothing."""
+    def control(self, planned: Evaluation, record: schema.Evaluation) -> Control | None:
+        """For the attacks that must show that they work: all, or after a leak those that found nothing."""
         if planned.role != "hide" or not self._study.gives_verdicts or not self.release_kind(planned):
-            return []
+            return None
         leaks = (self._strongest(self._evidence(planned, record)).low or 0) > record.tolerance
         doubted = {one.attack for one in record.attempts if one.low is not None and not (leaks and one.low > 0)}
         attacks = [cell.attack for cell in planned.cells if cell.attack.label in doubted]
-        return [attack for attack in attacks if attack.knows != "own-model" and not attack.specialist]
+        attacks = [attack for attack in attacks if attack.knows != "own-model" and not attack.specialist]
+        return self._planner.control(planned, self.release_kind(planned), attacks) if attacks else None
 
     def note_control(self, planned: Evaluation, record: schema.Evaluation, control: Control) -> None:
         done = [cell for cell in control.cells if self._executor.done(cell.score)]

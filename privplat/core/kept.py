@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from privplat.core.context import Context
-from privplat.core.data import Array, Rows, Target
+from privplat.core.data import BATCH, Array, Rows, Target
 from privplat.core.splits import Sides
+from privplat.core.steps import gather
 from privplat.storage.artifacts import Artifact
 
 _PRIOR = 0.5  # Examples added to every count, so that an unseen combination is no certainty.
@@ -17,10 +18,8 @@ def guess(context: Context, target: Target, sides: Sides, kept: Array, truth: Ar
     kept = kept + 1  # A missing label is a class of its own.
     values: Any
     if sides.lineup is not None:
-        rows, gallery = np.sort(sides.lineup.probes), np.sort(sides.lineup.gallery)
-        values = sum(
-            _same_person(column, truth, sides.learn)[np.ix_(column[rows], column[gallery])] for column in kept.T
-        )
+        rows, gallery = np.sort(sides.lineup.probes), sides.lineup.columns()
+        values = sum(_same_person(column, truth, sides.learn)[column[rows, None], column[gallery]] for column in kept.T)
     elif target.kind == "pixels":
         rows = np.sort(sides.score)
         values = _images(kept, sides.learn, rows, originals.arrays["values"])
@@ -55,7 +54,13 @@ def _images(kept: Array, learn: Array, rows: Array, originals: Array) -> Array:
     """Ridge regression from the classes to the pixels."""
     design = np.hstack([np.eye(column.max() + 1, dtype=np.float32)[column] for column in kept.T])
     design -= design[learn].mean(axis=0)
-    images = Rows(originals[learn])[:].flatten(1).numpy()
-    weights = np.linalg.solve(design[learn].T @ design[learn] + np.eye(design.shape[1]), design[learn].T @ images)
-    guessed = (images.mean(axis=0) + design[rows] @ weights.astype(np.float32)).clip(0, 1)
-    return (guessed * np.iinfo(originals.dtype).max).round().astype(originals.dtype).reshape(-1, *originals.shape[1:])
+    design = np.column_stack([np.ones(len(design)), design]).astype(np.float32)
+    images, penalty = Rows(originals), np.diag([0] + [1] * (design.shape[1] - 1))
+    cross = sum(design[part].T @ images[part].flatten(1).double().numpy() for part in _batches(learn))
+    weights = np.linalg.solve(design[learn].T @ design[learn] + penalty, cross).astype(np.float32)
+    levels = (((design[part] @ weights).clip(0, 1) * np.iinfo(originals.dtype).max).round() for part in _batches(rows))
+    return gather((part.astype(originals.dtype).reshape(-1, *originals.shape[1:]) for part in levels), len(rows))
+
+
+def _batches(rows: Array) -> list[Array]:
+    return np.split(rows, range(BATCH, len(rows), BATCH))

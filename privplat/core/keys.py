@@ -45,15 +45,21 @@ def _remembered(path: Path, *version: int) -> str:
     return file_digest(path)
 
 
+def named_paths(plugin: Plugin) -> dict[str, Path]:
+    """The parameters that name a file or a folder. Text can too, such as a model that is either a name or a file."""
+    fields = parameter_model(type(plugin)).model_fields
+    free = {key: item for key, item in plugin.parameters.items() if get_origin(fields[key].annotation) != Literal}
+    paths = {key: expanded(item) for key, item in free.items() if isinstance(item, str | Path) and item}
+    return {key: path for key, path in paths.items() if os.path.exists(path)}  # noqa: PTH110  (It never raises.)
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, Plugin):
         code = code_of(type(value))
-        # A text parameter can name a file or a folder too, such as a model that is either a name or a file.
-        fields = parameter_model(type(value)).model_fields
-        free = {key: item for key, item in value.parameters.items() if get_origin(fields[key].annotation) != Literal}
-        texts = {key: expanded(text) for key, text in free.items() if isinstance(text, str) and text}
-        files = {key: path for key, path in texts.items() if os.path.exists(path)}  # noqa: PTH110  (It never raises.)
-        return [value.full_name(), code.digest, code.versions, value.parameters, files, value.depends_on()]
+        # A file is known by its name and content, so that moving it recomputes nothing.
+        files = {key: path for key, path in named_paths(value).items() if isinstance(value.parameters[key], str)}
+        texts = {key: [path.name if path.is_file() else str(path), path] for key, path in files.items()}
+        return [value.full_name(), code.digest, code.versions, value.parameters | texts, value.depends_on()]
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()]
     if isinstance(value, Path):

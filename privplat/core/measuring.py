@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from privplat.core import memory
 from privplat.core.checks import checked_values
 from privplat.core.context import Context
 from privplat.core.data import BATCH, Array, Rows, Target
@@ -50,7 +51,7 @@ class Victims:
 
 
 def blind(context: Context, target: Target, learn: Array, labels: Array | None, originals: Artifact) -> Artifact:
-    truth = originals.arrays["values"][learn] if labels is None else labels
+    truth = memory.taken(originals.arrays["values"], learn) if labels is None else labels
     return Artifact({"values": TARGET_KINDS[target.kind].blind_guess(target, truth)})
 
 
@@ -150,8 +151,7 @@ def _batches(
         arrays = [guesser[fold].arrays["values"] for guesser in guessers]
         if victims.lineups:
             lineup = victims.lineups[fold]
-            cells, shape = lineup.cells(), (len(lineup.probes), len(lineup.gallery))
-            similarities = [torch.from_numpy(np.broadcast_to(array, shape)[cells]) for array in arrays]
+            similarities = [torch.from_numpy(lineup.paired(array)) for array in arrays]
             yield [fold, members, lineup.pairs(victims.subjects[members]), *similarities]
             continue
         if victims.paired and victims.labels is not None:
@@ -160,13 +160,13 @@ def _batches(
             yield [fold, members, pairs, *map(torch.tensor, leads)]
             continue
         guesses = [Rows(np.broadcast_to(array, (len(members), *array.shape[1:])), context.device) for array in arrays]
-        for start in range(0, len(members), BATCH):
-            batch = members[start : start + BATCH]
+        for start in range(0, len(members), size := memory.fitting(BATCH, least=16)):
+            batch = members[start : start + size]
             if victims.labels is None:
                 truth = images[victims.rows[batch]]
             else:
                 truth = torch.as_tensor(victims.labels[batch], device=context.device)
-            yield [fold, batch, truth, *(guess[start : start + BATCH] for guess in guesses)]
+            yield [fold, batch, truth, *(guess[start : start + size] for guess in guesses)]
 
 
 def _finite_or_none(values: Sequence[float]) -> list[Any]:

@@ -1,5 +1,6 @@
 """The truth of an identity target: which comparisons between victims' images show one person."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ from privplat.core.data import Array
 
 FEWEST_MATCHED = 5
 MOST_PROBES = 20
+MOST_GALLERY = 500
+"""More people are dealt into several lineups, so that the pairs grow with the victims and not with their square."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Pairs:
     same: Array
     images: int
     gallery_size: int | None
-    """None for a dataset's fixed pairs. Otherwise each probe meets the whole gallery, in consecutive pairs."""
+    """None for a dataset's fixed pairs. Otherwise each probe meets a whole gallery, in consecutive pairs."""
 
     @staticmethod
     def enough(impostors: int, far: float) -> bool:
@@ -61,24 +64,48 @@ class Lineup:
     gallery: Array
     fixed: Array | None = None
     """[M, 2] rows of a probe and a gallery image: the only pairs that count."""
+    own: Array | None = None
+    """For each probe, the place of its person in the gallery."""
 
     @property
     def rows(self) -> Array:
         return np.union1d(self.probes, self.gallery)
 
-    def cells(self) -> tuple[Array, Array]:
-        """Where each pair lies in a matrix of the sorted probes by the sorted gallery."""
+    @property
+    def width(self) -> int:
+        """How many of the gallery each probe meets."""
+        count = len(self.gallery)
+        return count if self.own is None else math.ceil(count / math.ceil(count / MOST_GALLERY))
+
+    def blocks(self) -> list[tuple[Array, Array]]:
+        """Probes and their gallery. The last gallery borrows distractors from the one before, so all are as wide."""
+        block = np.zeros(len(self.probes), int) if self.own is None else self.own // self.width
+        return [
+            (self.probes[block == n], self.gallery[: (n + 1) * self.width][-self.width :]) for n in np.unique(block)
+        ]
+
+    def columns(self) -> Array:
+        """[probes, width]: the gallery's row in each cell of a guess, whose probes and galleries are sorted."""
+        columns, ordered = np.empty((len(self.probes), self.width), np.int32), np.sort(self.probes)
+        for probes, gallery in self.blocks():
+            columns[np.searchsorted(ordered, probes)] = np.sort(gallery)
+        return columns
+
+    def paired(self, matrix: Array) -> Array:
+        """The value of each pair, from a matrix that broadcasts to the shape of a guess."""
+        matrix = np.broadcast_to(matrix, (len(self.probes), self.width))
         if self.fixed is None:
-            return np.divmod(np.arange(len(self.probes) * len(self.gallery)), len(self.gallery))
+            return matrix.flatten()
         probes, gallery = self.fixed.T
-        return np.searchsorted(np.sort(self.probes), probes), np.searchsorted(np.sort(self.gallery), gallery)
+        return matrix[np.searchsorted(np.sort(self.probes), probes), np.searchsorted(np.sort(self.gallery), gallery)]
 
     def pairs(self, subjects: Array) -> Pairs:
         """`subjects` has one entry for each of `rows`."""
         rows = self.rows
-        sides = zip((self.probes, self.gallery), self.cells(), strict=True)
-        probe, gallery = (np.searchsorted(rows, np.sort(side))[cells] for side, cells in sides)
-        size = len(self.gallery) if self.fixed is None else None
+        place = np.zeros(rows[-1] + 1, np.int32)
+        place[rows] = np.arange(len(rows))
+        probe, gallery = self.paired(place[np.sort(self.probes), None]), self.paired(place[self.columns()])
+        size = self.width if self.fixed is None else None
         return Pairs(probe, gallery, subjects[probe] == subjects[gallery], len(rows), size)
 
 
@@ -92,7 +119,8 @@ def gallery_lineup(victims: Array, subjects: Array) -> Lineup:
     place[order] = np.arange(len(victims)) - np.searchsorted(subjects[victims][order], subjects[victims][order])
     # The first of many images comes early, which would tell the much-photographed from the distractors.
     gallery = np.random.default_rng(victims[:8]).permutation(victims[place == 0])
-    return Lineup(victims[(place > 0) & (place <= MOST_PROBES)], gallery)
+    probes, by_subject = victims[(place > 0) & (place <= MOST_PROBES)], np.argsort(subjects[gallery])
+    return Lineup(probes, gallery, own=by_subject[np.searchsorted(subjects[gallery][by_subject], subjects[probes])])
 
 
 def fixed_lineup(victims: Array, pairs: Array) -> Lineup:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from privplat.core import memory
 from privplat.core.context import Context
 from privplat.core.data import Array
 from privplat.storage.artifacts import Artifact
@@ -15,10 +16,14 @@ def plant(context: Context, truth: Array, of_subjects: bool, released: Artifact)
     """Shift each row by a random vector that its class, or its subject, shares. `truth` covers every dataset row."""
     rows, values = released.arrays["rows"], released.arrays["values"]
     names, index = np.unique(truth[rows], return_inverse=True)
-    codes = np.random.default_rng(context.seed).standard_normal((len(names), *values.shape[1:]), np.float32)
+    generator = np.random.default_rng(context.seed)
     if values.ndim == 4:
-        planted = (values + LEVELS * codes[index]).clip(0, 255).astype(np.uint8)
+        planted, codes = memory.blank(values.shape, np.uint8), memory.blank((len(names), *values.shape[1:]), np.float32)
+        generator.standard_normal(dtype=np.float32, out=codes)
+        for row, code in enumerate(index):
+            planted[row] = (values[row] + LEVELS * codes[code]).clip(0, 255)
     else:
+        codes = generator.standard_normal((len(names), values.shape[1]), np.float32)
         if not of_subjects:
             codes *= CLASS_SHIFT / np.linalg.norm(codes, axis=1, keepdims=True)
         spread = values.std(axis=0)

@@ -2,10 +2,11 @@
 
 import time
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
-from privplat.core.graph import Outcome, Watcher
+from privplat.core.graph import Outcome, Step, Watcher
 from privplat.errors import PrivplatError, describe
+from privplat.storage import schema
 from privplat.storage.store import Store
 
 _SECONDS_BETWEEN_WRITES = 1
@@ -18,6 +19,7 @@ class Pulse:
         self._watcher, self._store, self._run_id = watcher, store, run_id
         self._planned = self._done = 0
         self._label, self._written = "", -float("inf")
+        self._logs: list[schema.StepLog] = []
 
     def __enter__(self) -> Self:
         return self
@@ -25,10 +27,16 @@ class Pulse:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         stopped = error and ("interrupted" if isinstance(error, KeyboardInterrupt) else describe(error))
         try:
-            self._store.update_run(self._run_id, ended=True, stopped=stopped, planned=self._planned, done=self._done)
+            self._write(ended=True, stopped=stopped)
         except PrivplatError:
             if error is None:  # Otherwise the first error says more.
                 raise
+
+    def log(self, step: Step, outcome: Outcome) -> None:
+        """Steps are written with the next beat: a transaction for each would cost more than the quick ones do."""
+        logged = {name: getattr(outcome, name) for name in ("error", "trace", "seconds", "curves")}
+        self._logs.append(schema.StepLog(run_id=self._run_id, key=step.key, label=step.label, **logged))
+        self._beat(step.label)
 
     def planned(self, steps: int) -> None:
         self._planned = steps
@@ -55,5 +63,9 @@ class Pulse:
 
     def _beat(self, step: str) -> None:
         if time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES:
-            self._store.update_run(self._run_id, planned=self._planned, done=self._done, step=step)
-            self._written = time.monotonic()
+            self._write(step=step)
+
+    def _write(self, **progress: Any) -> None:
+        logs, self._logs = self._logs, []
+        self._store.update_run(self._run_id, logs, planned=self._planned, done=self._done, **progress)
+        self._written = time.monotonic()

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import pydantic_core
 
 from privplat.core.cohort import Cohort
 from privplat.core.data import Array
-from privplat.core.graph import Executor, Hardware, Step, ancestry
+from privplat.core.executor import Executor
+from privplat.core.graph import Hardware, Step, ancestry
 from privplat.core.keys import digest
 from privplat.core.plan.parts import Cell, Evaluation, Measurement
 from privplat.core.plugin import Plugin
@@ -21,34 +22,34 @@ from privplat.errors import some
 from privplat.storage import schema
 
 
+def setting_of(study: Study, cohort: Cohort, decoded: Mapping[str, Any] | None = None) -> schema.Setting:
+    """Its notes are complete once it is told what decoding found."""
+    notes = list(cohort.notes)
+    if decoded and decoded["bits"] < 16:
+        notes.append(f"The 16-bit files use {decoded['bits']} bits at most, and were scaled as such.")
+    if decoded and (missed := [cohort.files[row] for row in decoded["uncropped"]]):
+        notes.append(f"No face was found in {len(missed)} images, which are used whole: {some(missed, 3)}.")
+    return schema.Setting(
+        key=digest(cohort.fingerprint, cohort.size, study.split, study.folds, study.seed),
+        dataset=cohort.name,
+        fingerprint=cohort.fingerprint,
+        size=cohort.size,
+        split=study.split,
+        folds=study.folds,
+        seed=study.seed,
+        images=len(cohort.files),
+        subjects=None if cohort.subject_names is None else len(set(cohort.subject_names)),
+        demo=cohort.demo,
+        notes=notes,
+        files=cohort.files,
+        subject_names=cohort.subject_names,
+    )
+
+
 class Recorder:
     def __init__(self, study: Study, cohort: Cohort, hardware: Hardware, executor: Executor) -> None:
         self._study, self._cohort, self._hardware, self._executor = study, cohort, hardware, executor
-        self._setting_key = digest(cohort.fingerprint, cohort.size, study.split, study.folds, study.seed)
-
-    def setting(self, decode: Step) -> schema.Setting:
-        study, cohort = self._study, self._cohort
-        notes = list(cohort.notes)
-        decoded = self._executor.result(decode).meta
-        if decoded["bits"] < 16:
-            notes.append(f"The 16-bit files use {decoded['bits']} bits at most, and were scaled as such.")
-        if missed := [cohort.files[row] for row in decoded["uncropped"]]:
-            notes.append(f"No face was found in {len(missed)} images, which are used whole: {some(missed, 3)}.")
-        return schema.Setting(
-            key=self._setting_key,
-            dataset=cohort.name,
-            fingerprint=cohort.fingerprint,
-            size=cohort.size,
-            split=study.split,
-            folds=study.folds,
-            seed=study.seed,
-            images=len(cohort.files),
-            subjects=None if cohort.subject_names is None else len(set(cohort.subject_names)),
-            demo=cohort.demo,
-            notes=notes,
-            files=cohort.files,
-            subject_names=cohort.subject_names,
-        )
+        self._setting_key = setting_of(study, cohort).key
 
     def evaluation(self, planned: Evaluation, run_id: int, command: str | None) -> schema.Evaluation:
         victims = planned.victims
@@ -58,7 +59,7 @@ class Recorder:
             self._executor.result(step).meta["content"] if self._executor.done(step) else step.key
             for step in planned.releases
         ]
-        galleries = [len(lineup.gallery) for lineup in victims.lineups if lineup.fixed is None]
+        galleries = [lineup.width for lineup in victims.lineups if lineup.fixed is None]
         ok = self._statuses(planned)
         outcomes = {cell.attack.label: self._executor.outcomes[cell.score.key] for cell in planned.cells}
         return schema.Evaluation(

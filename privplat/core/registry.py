@@ -39,13 +39,18 @@ class Registry:
         sources.look_again()
         self.problems: list[str] = []
         self.origins: dict[type[Plugin], str] = {}
+        self.folders = [_existing(folder) for folder in folders]
+        self.modules: dict[str, Path] = {}
+        """Those made of the folders' files, by name."""
         self._manager = pluggy.PluginManager("privplat")
         self._manager.add_hookspecs(hooks)
         for entry in sorted(importlib.metadata.entry_points(group="privplat"), key=lambda entry: entry.value):
             self._register(entry.value, entry.load)
-        for folder in folders:
+        for folder in self.folders:
             for path in _plugin_files(folder):
-                self._register(str(path), partial(_execute, path))
+                name = "privplat_folder_" + re.sub(r"\W", "_", str(path))  # So that it shadows no other module.
+                self.modules[name] = path
+                self._register(str(path), partial(execute, path, name))
         for kind, base in KINDS.items():
             for hook in getattr(self._manager.hook, f"privplat_{kind}s").get_hookimpls():
                 self._collect(hook, base)
@@ -155,10 +160,13 @@ def of_type(plugins: Iterable[Plugin], base: Callable[..., P]) -> list[P]:
     return checked
 
 
-def _plugin_files(folder: Path) -> list[Path]:
+def _existing(folder: Path) -> Path:
     if not folder.is_dir():
         raise InputError(f"the plugins folder {folder} does not exist")
-    folder = folder.resolve()
+    return folder.resolve()
+
+
+def _plugin_files(folder: Path) -> list[Path]:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # So that a plugin can import a file beside it.
     files = {path.name: path for path in folder.glob("*.py")}
@@ -166,9 +174,8 @@ def _plugin_files(folder: Path) -> list[Path]:
     return [path for name, path in sorted(files.items()) if not name.startswith(("_", "."))]
 
 
-def _execute(path: Path) -> ModuleType:
-    """Run a file's present text, under a name that shadows no other module."""
-    name = "privplat_folder_" + re.sub(r"\W", "_", str(path))
+def execute(path: Path, name: str) -> ModuleType:
+    """Run a file's present text, as the module of this name."""
     module_spec = importlib.util.spec_from_file_location(name, path)
     assert module_spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(module_spec)

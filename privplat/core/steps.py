@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privplat.core import checks, state
+from privplat.core import checks, memory, state
 from privplat.core.context import Context
 from privplat.core.data import BATCH, Absent, Array, Examples, Rows, Target
 from privplat.core.interfaces import Defense, Model
@@ -17,6 +17,10 @@ from privplat.errors import ContractError
 from privplat.storage.artifacts import Artifact
 
 Saved = Mapping[str, Artifact | None]
+
+
+def release_batch(device: torch.device) -> int:
+    return 8 * BATCH if device.type == "cuda" else BATCH
 
 
 @dataclass(frozen=True)
@@ -108,17 +112,23 @@ def release(
     own = replace(context)
     defense = stage.restore(own, fitted, models)
     ok = source.arrays["ok"][np.searchsorted(source.arrays["rows"], rows)]
+    size = memory.fitting(release_batch(context.device))
 
     def release_from(start: int) -> Array:
-        batch = rows[start : start + BATCH]
+        batch = rows[start : start + size]
         own.progress = lambda share: context.progress((start + share * len(batch)) / len(rows))
         extra = {name: rows_of(context, output, batch)[:] for name, output in features.items()}
-        values, batch_ok = released_by(defense, rows_of(context, source, batch)[:], extra, noise[start : start + BATCH])
-        ok[start : start + BATCH] &= batch_ok
+        values, batch_ok = released_by(defense, rows_of(context, source, batch)[:], extra, noise[start : start + size])
+        ok[start : start + size] &= batch_ok
         return values
 
-    values = gather(map(release_from, context.track(range(0, len(rows), BATCH))), len(rows))
+    values = gather(map(release_from, context.track(range(0, len(rows), size))), len(rows))
     return _release(rows, values, ok)
+
+
+def join(context: Context, chunks: Sequence[Artifact]) -> Artifact:
+    rows, ok = (np.concatenate([chunk.arrays[name] for chunk in chunks]) for name in ("rows", "ok"))
+    return _release(rows, gather((chunk.arrays["values"] for chunk in chunks), len(rows)), ok)
 
 
 def ready_made(context: Context, values: Array) -> Artifact:
@@ -130,7 +140,7 @@ def gather(batches: Iterable[Array], count: int) -> Array:
     result, filled = None, 0
     for batch in batches:
         if result is None:
-            result = np.empty((count, *batch.shape[1:]), batch.dtype)
+            result = memory.blank((count, *batch.shape[1:]), batch.dtype)
         if batch.shape[1:] != result.shape[1:]:
             raise ContractError(f"its rows change shape between batches: {result.shape[1:]}, then {batch.shape[1:]}")
         result[filled : filled + len(batch)] = batch

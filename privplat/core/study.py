@@ -14,6 +14,7 @@ from privplat.core.verdicts import DEFAULT_TOLERANCE
 from privplat.errors import InputError, unknown
 
 MAX_SIZE = 512
+MAX_WORKERS = 256
 
 
 def _listed(value: Any) -> Any:
@@ -72,6 +73,8 @@ class Study(pydantic.BaseModel):
     max_leak: float | None = Field(None, ge=0, le=1)
     plugins_dir: Annotated[list[Path], BeforeValidator(_listed)] = []
     store: Path | None = None
+    workers: int = Field(1, ge=1, le=MAX_WORKERS)
+    scheduler: str | None = Field(None, min_length=1)
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
@@ -106,6 +109,8 @@ def make_study(file: Path | None, options: Mapping[str, Any]) -> Study:
         raise InputError(explain(error)) from None
     for name in {name.strip().casefold() for name in study.hide} & {name.strip().casefold() for name in study.keep}:
         raise InputError(f"{name} is both hidden and kept")
+    if study.workers > 1 and study.scheduler:
+        raise InputError("choose one of --workers, which starts workers here, and --scheduler, which has its own")
     if not study.defense:
         raise InputError("name at least one defense, such as --defense none. `privplat plugins` lists them")
     return study

@@ -35,8 +35,8 @@ class Pixels:
     """The squared errors of the guess and of the mean image, on whole images and then on their fine detail."""
 
     def blind_guess(self, target: Target, truth: Array) -> Array:
-        total = torch.stack([batch.double().sum(0) for batch in Rows(truth).batches()]).sum(0, keepdim=True)
-        return (total / len(truth)).float().numpy()
+        total = sum(batch.double().sum(0, keepdim=True).numpy() for batch in Rows(truth).batches())
+        return np.asarray(total / len(truth), np.float32)
 
     def assess(self, guess: Tensor, blind: Tensor, truth: Tensor, subjects: Array) -> tuple[Array, list[Contest]]:
         guess, truth = guess - blind, truth - blind

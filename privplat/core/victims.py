@@ -57,7 +57,7 @@ def _lined_up(sides: Sides, cohort: Cohort) -> Sides:
         usable = len(lineup.probes) > 0 and len(lineup.gallery) > 1
     else:
         lineup = fixed_lineup(sides.score, cohort.pairs)
-        usable = len(np.unique(lineup.pairs(cohort.subjects[lineup.rows]).same)) == 2
+        usable = len(lineup.probes) > 0 and len(np.unique(lineup.pairs(cohort.subjects[lineup.rows]).same)) == 2
     if not usable:
         raise InputError("identity needs, among each fold's victims, two images of one person and one of another")
     return Sides(sides.learn, lineup.rows, lineup)

@@ -1,16 +1,22 @@
 """The cache of step results: one folder for each key, holding .npy arrays and JSON. Nothing is pickled."""
 
+import hashlib
 import json
 import shutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-from privplat.errors import PrivplatError
+from privplat.errors import PrivplatError, unwritable
+
+Origin = dict[str, Any]
+"""How an entry was made. `inputs` is a checksum of what it was made from, and `content` one of what it holds."""
 
 
 @dataclass
@@ -23,19 +29,21 @@ class Cache:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def origin(self, key: str) -> dict[str, Any] | None:
-        """When and where an entry was computed, or None if it is missing or a file of it has the wrong length."""
-        folder = self._folder(key)
+    def origin(self, key: str) -> Origin | None:
+        """None if the entry is missing, or if any byte of it has changed."""
+        folder = self._path(key)
         try:
-            index = json.loads((folder / "index.json").read_bytes())
-            sizes = [(folder / f"{number}.npy").stat().st_size for number in range(len(index["arrays"]))]
-            return index["origin"] if sizes == index["sizes"] else None
-        except (OSError, ValueError, KeyError):
+            text = (folder / "index.json").read_bytes()
+            if (folder / "checksum").read_text() != xxhash.xxh3_128_hexdigest(text):
+                return None
+            index = json.loads(text)
+            return index["origin"] if _content(folder, index) == index["origin"]["content"] else None
+        except (OSError, ValueError):
             return None
 
     def read(self, key: str) -> Artifact:
         """Arrays are mapped read-only, so they cost no memory until they are used."""
-        folder = self._folder(key)
+        folder = self._path(key)
         try:
             index = json.loads((folder / "index.json").read_bytes())
             arrays = {
@@ -43,29 +51,80 @@ class Cache:
                 for number, name in enumerate(index["arrays"])
             }
         except (OSError, ValueError) as error:
-            raise PrivplatError(f"the cache entry {folder} cannot be read ({error}). Delete it and run again") from None
+            raise PrivplatError(f"the cache entry {folder} cannot be read ({error}). Run again to remake it") from None
         return Artifact(arrays, index["meta"])
 
-    def write(self, key: str, artifact: Artifact, origin: dict[str, Any]) -> None:
-        """An entry appears whole or not at all."""
-        folder = self._folder(key)
+    def write(self, key: str, artifact: Artifact, origin: Origin) -> Origin:
+        """An entry appears whole or not at all. Returns the origin of the one that stands, perhaps another run's."""
+        folder = self._path(key)
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".writing-") as scratch:
-                draft = Path(scratch, key)
-                draft.mkdir(mode=0o700)
-                sizes = []
+                (draft := Path(scratch, key)).mkdir(mode=0o700)
                 for number, array in enumerate(artifact.arrays.values()):
                     np.save(draft / f"{number}.npy", array, allow_pickle=False)
-                    sizes.append((draft / f"{number}.npy").stat().st_size)
-                index = {"arrays": list(artifact.arrays), "sizes": sizes, "meta": artifact.meta, "origin": origin}
-                (draft / "index.json").write_text(json.dumps(index))
-                if folder.exists() and self.origin(key) is None:
-                    shutil.rmtree(folder)
+                index = {"arrays": list(artifact.arrays), "meta": artifact.meta}
+                origin = origin | {"content": _content(draft, index)}
+                (draft / "index.json").write_bytes(text := json.dumps(index | {"origin": origin}).encode())
+                (draft / "checksum").write_text(xxhash.xxh3_128_hexdigest(text))
+                if folder.exists():
+                    if rival := self._made_from(key, origin["inputs"]):
+                        return rival
+                    folder.rename(Path(scratch, "replaced"))
                 draft.rename(folder)
+            if alias := origin.get("alias"):
+                self._path(alias).parent.mkdir(exist_ok=True)
+                self._path(alias).write_text(key)
         except OSError as error:
-            if self.origin(key) is None:  # Otherwise another run wrote the same entry first.
-                raise PrivplatError(f"cannot write to the cache in {self.root}: {error}") from None
+            if rival := self._made_from(key, origin["inputs"]):
+                return rival
+            raise unwritable(self.root, error) from None
+        return origin
 
-    def _folder(self, key: str) -> Path:
+    def find(self, alias: str) -> tuple[Artifact, Origin] | None:
+        """The latest entry whose origin gave this second key."""
+        key = self._pointed_to(self._path(alias))
+        origin = self.origin(key) if key else None
+        return (self.read(key), origin) if origin and origin.get("alias") == alias else None
+
+    def sweep(self, keep: Collection[str] = ()) -> None:
+        """Delete every other entry, and whatever a killed run left half-written."""
+        for path in list(self.root.glob("*/*")):
+            if path.is_dir() and path.name not in keep:
+                shutil.rmtree(path)
+            elif path.is_file() and self._pointed_to(path) not in keep:
+                path.unlink()
+
+    def size(self, keys: Collection[str] | None = None) -> int:
+        """In bytes: of these entries, or of everything."""
+        folders = [self.root] if keys is None else map(self._path, keys)
+        return sum(_bytes(file) for folder in folders for file in folder.rglob("*") if file.is_file())
+
+    def _made_from(self, key: str, inputs: str) -> Origin | None:
+        origin = self.origin(key)
+        return origin if origin and origin["inputs"] == inputs else None
+
+    def _pointed_to(self, pointer: Path) -> str:
+        try:
+            key = pointer.read_text()
+        except (OSError, ValueError):
+            return ""
+        return key if key.isalnum() else ""
+
+    def _path(self, key: str) -> Path:
         return self.root / key[:2] / key
+
+
+def _content(folder: Path, index: dict[str, Any]) -> str:
+    total = xxhash.xxh3_128(json.dumps([index["arrays"], index["meta"]]).encode())
+    for number in range(len(index["arrays"])):
+        with (folder / f"{number}.npy").open("rb") as file:
+            hashlib.file_digest(file, lambda: total)
+    return total.hexdigest()
+
+
+def _bytes(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:  # A run has just renamed it.
+        return 0

@@ -41,10 +41,8 @@ def comparable(first: schema.Evaluation, second: schema.Evaluation) -> bool:
 
 
 def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str, Any]:
-    setting, rows = first.setting, first.victims[:, 0]
-    subjects = rows if setting.subject_names is None else np.array(setting.subject_names)[rows]
-    scorer = Scorer(first.kind, subjects, first.worth, setting.seed)
-    ours, theirs = _attackers(first), _attackers(second)
+    setting, paired = first.setting, scorer(first)
+    ours, theirs = attackers(first), attackers(second)
     flags = []
     if first.tuned_for != second.tuned_for:
         flags += [f"{one.defense} was fitted to {one.tuned_for}" for one in (first, second) if one.tuned_for]
@@ -52,7 +50,7 @@ def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str,
         if failed := [attempt.attack for attempt in one.attempts if attempt.error]:
             flags.append(f"{some(failed, 3)} did not finish on {one.defense}, which may score too low")
         unfit = {label for label, reason in other.unfit.items() if not reason}
-        if only := sorted(_attackers(one).keys() - _attackers(other).keys() - unfit):
+        if only := sorted(attackers(one).keys() - attackers(other).keys() - unfit):
             flags.append(f"{some(only, 3)} ran on {one.defense} only, so {other.defense} may score too low")
     return {
         "first": first.defense,
@@ -62,9 +60,9 @@ def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str,
         "role": first.role,
         "first_score": first.score,
         "second_score": second.score,
-        **_numbers(scorer.difference(list(ours.values()), list(theirs.values()))),
+        **_numbers(paired.difference(list(ours.values()), list(theirs.values()))),
         "attackers": [
-            {"attack": name} | _numbers(scorer.difference([ours[name]], [theirs[name]]))
+            {"attack": name} | _numbers(paired.difference([ours[name]], [theirs[name]]))
             for name in ours
             if name in theirs
         ],
@@ -73,7 +71,13 @@ def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str,
     }
 
 
-def _attackers(evaluation: schema.Evaluation) -> dict[str, Array]:
+def scorer(evaluation: schema.Evaluation) -> Scorer:
+    setting, rows = evaluation.setting, evaluation.victims[:, 0]
+    subjects = rows if setting.subject_names is None else np.array(setting.subject_names)[rows]
+    return Scorer(evaluation.kind, subjects, evaluation.worth, setting.seed)
+
+
+def attackers(evaluation: schema.Evaluation) -> dict[str, Array]:
     attempts = [one for one in evaluation.attempts if counts(one.knows, evaluation.role)]
     return {one.attack: one.values for one in attempts if one.values is not None}
 

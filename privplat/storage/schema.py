@@ -80,6 +80,16 @@ class Run(Base):
     step: Mapped[str] = mapped_column(default="")
 
 
+class Use(Base):
+    """The key of a setting, an evaluation or a step that a run had a part in. What no run uses can be deleted."""
+
+    __tablename__ = "uses"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+
+
 class Output(Base):
     """The SHA-256 of a photo that `protect` perturbed. A mark in the file itself would give it away."""
 

@@ -1,10 +1,13 @@
 """Opens a store, brings its schema up to date, and writes to it."""
 
+import errno
 import math
 import os
+import shutil
 import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -14,20 +17,26 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import Session
 
-from privplat.errors import InputError, PrivplatError
+from privplat.errors import InputError, PrivplatError, unwritable
 from privplat.storage import schema
 from privplat.storage.artifacts import Cache
 
 DATABASE = "results.sqlite"
-_LOCK_WAIT_SECONDS = 60
+LOCK = "in-use.lock"
+_LOCK_WAIT_SECONDS = 600
 
 R = TypeVar("R", bound=schema.Base)
 
 
 def store_path(given: str | Path | None) -> Path:
     return Path(os.path.expanduser(given or os.environ.get("PRIVPLAT_STORE") or ".privplat"))  # noqa: PTH111
+
+
+def cache_of(given: str | Path | None) -> Cache:
+    return Cache(store_path(given) / "cache")
 
 
 def has_store(given: str | Path | None) -> bool:
@@ -40,23 +49,20 @@ class Store:
     """A folder with the database, which holds all results, and a cache that can be deleted."""
 
     def __init__(self, path: str | Path | None = None, create: bool = False, read_only: bool = False) -> None:
+        """Even a reader repairs what a kill interrupted, and upgrades an older store."""
         self.path = store_path(path)
-        self.cache = Cache(self.path / "cache")
+        self.cache = cache_of(path)
+        self._database, self._read_only = self.path / DATABASE, False
         if create:
             self._create()
-        elif not (self.path / DATABASE).is_file():
+        elif not self._database.is_file():
             raise InputError(f"there is no store in {self.path}")
-        address = f"{(self.path / DATABASE).absolute().as_uri()}?mode={'ro' if read_only else 'rw'}"
-        # The rollback journal, not WAL, which fails on network file systems. Transactions begin by hand, below.
-        self._engine = sqlalchemy.create_engine(
-            "sqlite://",
-            creator=lambda: sqlite3.connect(address, _LOCK_WAIT_SECONDS, isolation_level=None, uri=True),
-            poolclass=sqlalchemy.NullPool,
-        )
+        self._engine = sqlalchemy.create_engine("sqlite://", creator=self._connect, poolclass=sqlalchemy.NullPool)
         try:
-            self._migrate(read_only)
+            self._migrate()
         except PrivplatError as error:
             raise InputError(str(error)) from None
+        self._read_only = read_only
 
     def __enter__(self) -> Self:
         return self
@@ -72,21 +78,56 @@ class Store:
                 session.execute(sqlalchemy.text("BEGIN IMMEDIATE" if write else "BEGIN"))
                 yield session
         except sqlalchemy.exc.DatabaseError as error:
-            if getattr(error.orig, "sqlite_errorname", "") == "SQLITE_READONLY_ROLLBACK":
-                raise PrivplatError(
-                    f"a run was killed as it wrote to {self.path}. `privplat results` repairs it"
-                ) from None
+            if getattr(error.orig, "sqlite_errorname", "") == "SQLITE_FULL":
+                raise unwritable(self.path, OSError(errno.ENOSPC, "full")) from None
             raise PrivplatError(f"the store's database {self.path / DATABASE} cannot be used: {error.orig}") from None
 
-    def start_run(self, study: dict[str, Any], device: str) -> int:
+    @contextmanager
+    def in_use(self, alone: bool = False) -> Iterator[None]:
+        """Runs share the store, and deleting needs it alone. The system frees the lock of a killed process."""
+        with ExitStack() as stack:
+            try:
+                if not (self.path / LOCK).exists():
+                    (self.path / LOCK).touch(mode=0o600)
+                lock = sqlite3.connect(self.path / LOCK, 1 if alone else _LOCK_WAIT_SECONDS, isolation_level=None)
+                stack.callback(lock.close)
+                lock.execute("PRAGMA journal_mode = OFF")
+                lock.execute("BEGIN EXCLUSIVE" if alone else "BEGIN")
+                lock.execute("SELECT * FROM sqlite_master").fetchall()
+            except OSError as error:
+                raise unwritable(self.path, error) from None
+            except sqlite3.Error as error:
+                busy = error.sqlite_errorname == "SQLITE_BUSY"
+                reason = "another command is using it. Try again when that has ended" if busy else error
+                raise PrivplatError(f"the store in {self.path} cannot be changed: {reason}") from None
+            yield
+
+    def start_run(self, study: dict[str, Any], device: str, setting: schema.Setting) -> int:
         with self.session(write=True) as session:
             session.add(run := schema.Run(started=_now(), heard=_now(), device=device, study=study))
+            if session.get(schema.Setting, setting.key) is None:
+                session.merge(setting)
+            session.flush()
+            _use(session, run.id, [setting.key])
         return run.id
 
-    def update_run(self, run_id: int, ended: bool = False, **progress: Any) -> None:
+    def use(self, run_id: int, keys: Iterable[str]) -> None:
+        """Note a run's steps before any is computed, so that even a killed run can be deleted with all that it made."""
+        with self.session(write=True) as session:
+            _use(session, run_id, keys)
+
+    def update_run(
+        self, run_id: int, steps: Iterable[schema.StepLog] = (), ended: bool = False, **progress: Any
+    ) -> None:
         values = progress | {"heard": _now(), "finished": _now() if ended else None}
         with self.session(write=True) as session:
+            session.add_all(steps)
             session.execute(sqlalchemy.update(schema.Run).filter_by(id=run_id).values(values))
+
+    def shrink(self) -> None:
+        """Rewrite the database without what was deleted, which frees its space and leaves no trace of it."""
+        with closing(self._connect()) as connection, suppress(sqlite3.OperationalError):  # Deleting zeroed it already.
+            connection.execute("VACUUM")
 
     def add_output(self, digest: str) -> None:
         with self.session(write=True) as session:
@@ -95,10 +136,6 @@ class Store:
     def has_output(self, digest: str) -> bool:
         with self.session() as session:
             return session.get(schema.Output, digest) is not None
-
-    def log_step(self, step: schema.StepLog) -> None:
-        with self.session(write=True) as session:
-            session.add(step)
 
     def save(
         self, setting: schema.Setting, new: schema.Evaluation, conclude: Callable[[schema.Evaluation], None]
@@ -109,6 +146,7 @@ class Store:
         """
         with self.session(write=True) as session:
             session.merge(setting)
+            _use(session, new.run_id, [new.key])
             stored = session.get(schema.Evaluation, new.key) or _copy(new)
             session.add(stored)
             for name in ("run_id", "target", "kept_alone", "artifacts"):
@@ -135,7 +173,15 @@ class Store:
         except OSError as error:
             raise InputError(f"cannot make a store in {self.path}: {error.strerror}") from None
 
-    def _migrate(self, read_only: bool) -> None:
+    def _connect(self) -> sqlite3.Connection:
+        # The rollback journal, not WAL, which fails on network file systems. Transactions begin by hand.
+        address = f"{self._database.absolute().as_uri()}?mode=rw"
+        connection = sqlite3.connect(address, _LOCK_WAIT_SECONDS, isolation_level=None, uri=True)
+        connection.execute(f"PRAGMA query_only = {self._read_only}")
+        connection.execute("PRAGMA secure_delete = ON")
+        return connection
+
+    def _migrate(self) -> None:
         config = migration_config()
         scripts = ScriptDirectory.from_config(config)
         with self.session() as session:
@@ -144,11 +190,17 @@ class Store:
             return
         if revision is not None and revision not in {script.revision for script in scripts.walk_revisions()}:
             raise InputError(f"the store in {self.path} was written by a newer privplat. Upgrade to open it")
-        if read_only:
-            raise InputError(f"the store in {self.path} is of an older version. `privplat results` upgrades it")
+        if not (os.access(self._database, os.W_OK) and os.access(self.path, os.W_OK)):
+            self._copy = tempfile.TemporaryDirectory()  # An archived store opens too, through an upgraded copy.
+            self._database = Path(shutil.copyfile(self._database, Path(self._copy.name, DATABASE)))
         with self.session(write=True) as session:
             config.attributes["connection"] = session.connection()
             command.upgrade(config, "head")
+
+
+def _use(session: Session, run_id: int, keys: Iterable[str]) -> None:
+    if rows := [{"run_id": run_id, "key": key} for key in keys]:
+        session.execute(insert(schema.Use).on_conflict_do_nothing(), rows)
 
 
 def migration_config() -> Config:

@@ -15,7 +15,9 @@ from torch.fx.experimental.optimization import fuse
 from privplat.core.context import Context
 from privplat.core.data import Rows
 from privplat.errors import InputError, describe
-from privplat.toolkit.training import one_cycle
+from privplat.toolkit.batches import each, fitting, on_host
+from privplat.toolkit.replaying import adamw, replayed, scale_rates
+from privplat.toolkit.training import finite, one_cycle
 
 BATCH = 32
 FEWEST_STEPS = 40  # Small data gets more epochs: batch norm's statistics need about this many steps to settle.
@@ -100,38 +102,47 @@ def fine_tune(
     context: Context,
     extra: tuple[Tensor, ...] = (),
     augment: Callable[[Tensor], Tensor] = lambda batch: batch,
+    replay: bool = False,
 ) -> None:
-    """Train all layers, and the `extra` parameters, on `loss(outputs, rows)`. The backbone is left frozen."""
+    """Train all layers, and the `extra` parameters, on `loss(outputs, rows)`. The backbone is left frozen.
+
+    With `replay`, `loss` and `augment` promise what `replayed` asks of a step.
+    """
     _placed(backbone, context.device).train()
-    batches = math.ceil(len(images) / BATCH)
+    batches = math.ceil(len(images) / fitting(BATCH, least=4))
     epochs = max(epochs, math.ceil(FEWEST_STEPS / batches))
     # Transformers come apart at the rate that suits networks with batch norm.
     rate = 3e-3 if any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()) else 5e-5
-    groups: list[dict[str, Any]] = [{"params": list(backbone.parameters())}, {"params": list(extra), "lr": 1e-2}]
-    optimiser = torch.optim.AdamW(groups, rate, weight_decay=0.01, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, one_cycle(epochs * batches))
-    fast = pays_in_bf16(backbone, context)
-    order = [rows for _ in range(epochs) for rows in torch.randperm(len(images)).tensor_split(batches)]
-    losses = []
-    for rows in context.track(order):
-        with torch.autocast(context.device.type, torch.bfloat16, enabled=fast):
-            outputs = backbone(augment(images[rows]))
-        value = loss(outputs, rows.to(context.device))
+    groups = [{"params": list(backbone.parameters()), "lr": rate}, {"params": list(extra), "lr": 1e-2}]
+    optimiser, factor = adamw(groups, 0.01, context.device), one_cycle(epochs * batches)
+    fast, latest = pays_in_bf16(backbone, context), torch.zeros((), device=context.device)
+
+    def step(rows: Tensor) -> None:
+        batch = augment(images[rows])
+        with torch.autocast(context.device.type, torch.bfloat16, fast, cache_enabled=False):
+            outputs = backbone(batch)
+        value = loss(outputs, rows)
         optimiser.zero_grad()
         value.backward()
         optimiser.step()
-        schedule.step()
-        losses.append(value.detach())
-    for epoch in torch.stack(losses).view(epochs, batches).mean(1).tolist():
-        if not math.isfinite(epoch):
-            raise ArithmeticError("training diverged")
+        latest.copy_(value.detach())
+
+    run = replayed(step, context.device) if replay and images.resident else step
+    orders = torch.stack([torch.randperm(len(images)) for _ in range(epochs)]).to(context.device)
+    losses = []
+    for number, rows in enumerate(context.track([rows for order in orders for rows in order.tensor_split(batches)])):
+        scale_rates(optimiser, factor(number))
+        run(rows)
+        losses.append(latest.clone())
+    for epoch in finite(torch.stack(losses).view(epochs, batches).mean(1)):
         context.record("loss", epoch)
+    optimiser.zero_grad()
     backbone.eval().requires_grad_(False)
 
 
 @torch.no_grad()
 def outputs_of(function: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
-    return torch.cat([function(batch) for batch in rows.batches(BATCH)])
+    return each(function, rows, size=BATCH if on_host(rows.device) else 8 * BATCH)
 
 
 def _placed(backbone: Backbone, device: torch.device) -> Backbone:

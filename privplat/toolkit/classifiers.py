@@ -15,6 +15,8 @@ from torch import Tensor
 
 from privplat.core.data import Array, Task
 from privplat.core.interfaces import Attack
+from privplat.core.memory import taken
+from privplat.toolkit.batches import each
 from privplat.toolkit.linear import Scaler, subject_folds
 
 SEARCH_FOLDS = 3
@@ -34,9 +36,8 @@ class GridSearched(Attack):
 
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
         """For the attacker's data, and for the victims."""
-        own = task.learn_release[:]
-        scale = Scaler(own)
-        return scale(own), scale(task.victims[:])
+        scale = Scaler(task.learn_release)
+        return each(scale, task.learn_release), each(scale, task.victims)
 
     def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Callable[[Array], Array]:
         """A change of features that depends on the settings, learned from the training part of each search."""
@@ -53,13 +54,15 @@ class GridSearched(Attack):
     def _search(self, features: Array, labels: Array, subjects: Array, classes: int) -> dict[str, Any]:
         candidates = list(ParameterGrid(dict(self.grid)))
         masks = subject_folds(subjects, SEARCH_FOLDS, self.context.seed)
+        parts = [(taken(features, ~held), taken(features, held)) for held in masks]
         weights = compute_sample_weight("balanced", labels)
 
-        def merit(settings: dict[str, Any], held: Array) -> float:
-            scores = self._scores(settings, features[~held], labels[~held], features[held], classes, final=False)
+        def merit(settings: dict[str, Any], number: int, held: Array) -> float:
+            own, unseen = parts[number]
+            scores = self._scores(settings, own, labels[~held], unseen, classes, final=False)
             return float(weights[held] @ (scores.argmax(axis=1) == labels[held]))
 
-        trials = (delayed(merit)(settings, held) for settings in candidates for held in masks)
+        trials = (delayed(merit)(settings, *mask) for settings in candidates for mask in enumerate(masks))
         merits = Parallel(torch.get_num_threads(), require="sharedmem")(trials)
         return candidates[int(np.reshape(merits, (len(candidates), len(masks))).sum(axis=1).argmax())]
 

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from privplat.core.data import Array
-from privplat.toolkit.principal import principal_axes
+from privplat.toolkit.batches import Data, batches, blank_tensor, each, mean_of
+from privplat.toolkit.principal import EXACT_ROWS
 
 PENALTIES = [10 ** (exponent / 2) for exponent in range(-18, 7)]
 """Relative to the mean eigenvalue of the features. They reach low, since a leak can lie in a faint direction."""
@@ -20,11 +21,21 @@ def subject_folds(subjects: Array, folds: int, seed: int) -> list[Array]:
     return [fold == number for number in np.unique(fold)] if len(subjects) > 1 else []
 
 
-def group_means(values: Tensor, groups: Array) -> Tensor:
+def means_by_group(values: Data, groups: Array) -> tuple[Tensor, Tensor]:
+    """Each group's mean row, in the groups' sorted order, and each row's place among those."""
+    first = values[:1]
+    _, index, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    places = torch.as_tensor(index, device=first.device)
+    sums = blank_tensor((len(counts), *first.shape[1:]), first.dtype, first.device)
+    for batch, place in zip(batches(values), batches(places), strict=True):
+        sums.index_add_(0, place, batch)
+    return sums.div_(first.new_tensor(counts).view(-1, *[1] * (first.ndim - 1))), places
+
+
+def group_means(values: Data, groups: Array) -> Tensor:
     """Each row replaced by the mean of its group's rows."""
-    index = torch.as_tensor(np.unique(groups, return_inverse=True)[1], device=values.device)
-    sums = values.new_zeros(int(index.max()) + 1, *values.shape[1:]).index_add_(0, index, values)
-    return (sums / index.bincount().view(-1, *[1] * (values.ndim - 1)))[index]
+    means, places = means_by_group(values, groups)
+    return each(means.__getitem__, places)
 
 
 class Scaler:
@@ -34,57 +45,83 @@ class Scaler:
     scale, which keeps the noise of a black border small.
     """
 
-    def __init__(self, values: Tensor) -> None:
-        flat = values.flatten(1).double()
-        self.mean, variance = flat.mean(0), flat.var(0, correction=0)
-        lowest, highest = flat.amin(0), flat.amax(0)
-        if values.ndim == 2:
+    def __init__(self, values: Data) -> None:
+        self.mean = mean_of(lambda batch: batch.flatten(1), values)
+        variance = mean_of(lambda batch: (batch.flatten(1) - self.mean).square_(), values)
+        if len(values.shape) == 2:
+            ends = torch.cat([torch.stack(batch.aminmax(dim=0)) for batch in batches(values, 1024)]).double()
+            lowest, highest = ends.aminmax(dim=0)
             # A coordinate that barely moved in the attacker's data must not swamp the others when it does move.
             self.lowest, self.highest = lowest - (highest - lowest), highest + (highest - lowest)
         else:
-            variance, self.lowest, self.highest = variance.mean(), torch.zeros_like(lowest), torch.ones_like(highest)
+            variance, self.lowest = variance.mean(), torch.zeros_like(self.mean)
+            self.highest = self.lowest + 1
         self.scale = torch.where(variance > 0, variance.sqrt(), 1)
 
     def __call__(self, values: Tensor) -> Tensor:
         return (values.flatten(1).double().clamp(self.lowest, self.highest) - self.mean) / self.scale
 
 
-def row_space(matrix: Tensor) -> Tensor:
-    """An orthonormal basis [D, r] of a matrix's rows. Linear models lose nothing by working in it."""
-    return principal_axes(matrix, len(matrix))[0]
-
-
 class Ridge:
-    """Ridge regression from features [N, D] to outputs [N, P], with the penalty chosen on held-out subjects.
+    """Ridge regression from features [N, D] to outputs [N, ...], with the penalty chosen on held-out subjects.
 
     Predicting the mean is among the choices, so features that say nothing cost nothing.
     """
 
-    def __init__(self, features: Tensor, outputs: Tensor, held_out: list[Tensor]) -> None:
-        outputs = outputs.double()
-        self.feature_mean, self.output_mean = features.mean(0), outputs.mean(0)
-        features, outputs = features - self.feature_mean, outputs - self.output_mean
-        unit = features.square().sum().item() / min(features.shape) or 1.0
+    def __init__(self, features: Tensor, outputs: Data, held_out: list[Tensor]) -> None:
+        self.feature_mean, self.output_mean = features.mean(0), mean_of(lambda batch: batch.flatten(1), outputs)
+        features = each(lambda batch: batch - self.feature_mean, features)
+        gram = features.T @ features
+        unit = gram.trace().item() / min(features.shape) or 1.0
         penalties = features.new_tensor([*PENALTIES, torch.inf]) * unit
 
-        # Errors keep their size in the outputs' row space, which is at most N wide.
-        narrow = outputs @ row_space(outputs)
-        errors = torch.zeros_like(penalties)
+        errors, narrow = torch.zeros_like(penalties), self._narrowed(outputs)
+        cross = features.T @ narrow
         for mask in held_out:
-            errors += _held_out_errors(features[~mask], narrow[~mask], features[mask], narrow[mask], penalties)
+            errors += _held_out_errors(gram, cross, len(features), features[mask], narrow[mask], penalties)
         best = int(errors.argmin()) if held_out else -1
-        self.error = errors[best].item() / outputs.numel()
+        self.error = max(0.0, errors[best].item()) / len(outputs) / len(self.output_mean)
         """The mean squared error on held-out subjects."""
         self.penalty = penalties[best].item()
-        left, singular, right = torch.linalg.svd(features, full_matrices=False)
-        self.weights = (right.T * (singular / (singular**2 + self.penalty))) @ (left.T @ outputs)
+        energy, axes = torch.linalg.eigh(gram)
+        inverse = (axes / (energy.clamp(min=0) + self.penalty)) @ axes.T
+        self.weights = blank_tensor((len(gram), len(self.output_mean)), torch.float64, gram.device)
+        for x, y in zip(batches(features, 256), batches(outputs, 256), strict=True):
+            self.weights.addmm_((x @ inverse).T, self._centred(y))
 
     def __call__(self, features: Tensor) -> Tensor:
         return ((features - self.feature_mean) @ self.weights + self.output_mean).float()
 
+    def _centred(self, outputs: Tensor) -> Tensor:
+        return outputs.flatten(1) - self.output_mean
 
-def _held_out_errors(x: Tensor, y: Tensor, held_x: Tensor, held_y: Tensor, penalties: Tensor) -> Tensor:
-    left, singular, right = torch.linalg.svd(x - x.mean(0), full_matrices=False)
-    rotated, projected, wanted = (held_x - x.mean(0)) @ right.T, left.T @ (y - y.mean(0)), held_y - y.mean(0)
-    shrinkage = singular / (singular**2 + penalties[:, None])
-    return torch.stack([((rotated * factors) @ projected - wanted).square().sum() for factors in shrinkage])
+    def _narrowed(self, outputs: Data) -> Tensor:
+        """Fewer columns in which errors keep their size: exactly for few rows, and to a few percent for many."""
+        width, device = len(self.output_mean), self.output_mean.device
+        if width <= min(len(outputs), EXACT_ROWS):
+            return each(self._centred, outputs)
+        if len(outputs) <= EXACT_ROWS:
+            centred = each(self._centred, outputs)
+            energy, vectors = torch.linalg.eigh(centred @ centred.T)
+            return vectors * energy.clamp(min=0).sqrt()
+        draws = np.random.default_rng(0)
+        places = torch.as_tensor(draws.permutation(width) % EXACT_ROWS, device=device)
+        signs = torch.as_tensor(draws.choice([-1.0, 1.0], width), device=device)
+
+        def folded(batch: Tensor) -> Tensor:
+            return signs.new_zeros(len(batch), EXACT_ROWS).index_add_(1, places, signs * self._centred(batch))
+
+        return each(folded, outputs)
+
+
+def _held_out_errors(gram: Tensor, cross: Tensor, count: int, x: Tensor, y: Tensor, penalties: Tensor) -> Tensor:
+    """For each penalty: the squared error on the rows `x` and `y` of a fit to the others. All `count` sum to zero."""
+    rest = count - len(x)
+    x_mean, y_mean = -x.sum(0) / rest, -y.sum(0) / rest
+    energy, axes = torch.linalg.eigh(gram - x.T @ x - rest * x_mean.outer(x_mean))
+    projected = axes.T @ (cross - x.T @ y - rest * x_mean.outer(y_mean))
+    rotated, wanted = (x - x_mean) @ axes, y - y_mean
+    factors = (energy > 1e-13 * energy[-1]) / (energy.clamp(min=0) + penalties[:, None])
+    # The square of rotated * factors @ projected - wanted, multiplied out, costs little more for all than for one.
+    square, product = (rotated.T @ rotated) * (projected @ projected.T), ((rotated.T @ wanted) * projected).sum(1)
+    return ((factors @ square) * factors).sum(1) - 2 * factors @ product + wanted.square().sum()

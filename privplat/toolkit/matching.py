@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from privplat.core.data import Rows, Task
+from privplat.core.data import Array, Rows, Task
 from privplat.core.interfaces import Attack
-from privplat.core.pairs import gallery_lineup
+from privplat.core.pairs import Lineup, gallery_lineup
 
 
 class Matcher(Attack):
@@ -24,6 +24,8 @@ class Matcher(Attack):
     trial_images: ClassVar[int] = 160
 
     gallery: Literal["both", "original", "released"] = "both"
+
+    _prepared, _sign = False, 1
 
     @abstractmethod
     def embed(self, rows: Rows) -> Tensor:
@@ -39,12 +41,22 @@ class Matcher(Attack):
     def released_gallery(self) -> bool:
         return self.gallery == "released"
 
-    def guess(self, task: Task) -> Tensor:
-        assert task.gallery is not None
+    def prepare(self, task: Task) -> None:
+        """Learn from the attacker's own data. It is called once, before the first lineup."""
         auc, error = self.trial(task, task.learn_release if self.released_gallery() else task.learn.images)
         # A defense that makes people look least like themselves has not hidden them.
-        sign = -1 if auc + 2 * error < 0.5 else 1
-        return sign * self.similarity(self.embed(task.victims), self.embed(task.gallery))
+        self._sign = -1 if auc + 2 * error < 0.5 else 1
+
+    def sides(self, task: Task) -> tuple[Rows, Rows]:
+        """The probes and the gallery, as they are to be embedded."""
+        assert task.gallery is not None
+        return task.victims, task.gallery
+
+    def guess(self, task: Task) -> Tensor:
+        if not self._prepared:
+            self.prepare(task)
+            self._prepared = True
+        return self._sign * self.similarity(*map(self.embed, self.sides(task)))
 
     def trial(self, task: Task, gallery: Rows) -> tuple[float, float]:
         """The AUC on some of the attacker's own subjects, and its standard error."""
@@ -58,6 +70,11 @@ class Matcher(Attack):
         probes = self.embed(task.learn_release.take(np.sort(lineup.probes)))
         with torch.no_grad():
             scores = self.similarity(probes, self.embed(gallery.take(np.sort(lineup.gallery))))
-        values = lineup.pairs(subjects[lineup.rows]).auc(scores.cpu().numpy().ravel())
+        values = lineup.pairs(subjects[lineup.rows]).auc(_cells(scores.cpu().numpy(), lineup))
         by_subject = np.bincount(subjects[lineup.rows], values - values.mean())
         return float(values.mean()), float(np.linalg.norm(by_subject) / len(values))
+
+
+def _cells(matrix: Array, lineup: Lineup) -> Array:
+    """The lineup's pairs, out of all sorted probes by the whole sorted gallery."""
+    return np.take_along_axis(matrix, np.searchsorted(np.sort(lineup.gallery), lineup.columns()), 1).ravel()

@@ -1,19 +1,24 @@
 """The training loop for squared error: data stays on the device, channels-last, in the context's precision."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from privplat.core.context import Context
+from privplat.toolkit.batches import fitting, joined
+from privplat.toolkit.replaying import adamw, replayed, scale_rates
 
 WARM_UP = 0.15
 
 
-def stack(batches: Iterable[Tensor], context: Context) -> Tensor:
-    """Join batches into one tensor in the type that training uses."""
-    return torch.cat([batch.to(context.dtype) for batch in batches])
+def stack(batches: Iterable[Tensor], context: Context, count: int | None = None) -> Tensor:
+    """Join batches into one tensor in the type that training uses. Told their `count` of rows, it holds none twice."""
+    parts = (batch.to(context.dtype) for batch in batches)
+    return torch.cat(list(parts)) if count is None else joined(parts, count)
 
 
 def one_cycle(steps: int) -> Callable[[int], float]:
@@ -37,39 +42,65 @@ class Trainer:
         batch: int,
         rate: float,
         decay: float = 0.0,
+        replay: bool = False,
     ) -> None:
+        """With `replay`, the network promises what `replayed` asks of a step."""
         self.network = network.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=decay, fused=True)
-        self._inputs, self._targets, self._context, self._batch = inputs, targets, context, batch
-        self.steps_per_epoch = math.ceil(len(inputs[0]) / batch)
+        self.optimiser = adamw([{"params": network.parameters(), "lr": rate}], decay, context.device)
+        self._inputs, self._targets, self._context, self._batch = inputs, targets, context, fitting(batch)
+        self.steps_per_epoch = math.ceil(len(inputs[0]) / self._batch)
+        self._total = torch.zeros((), device=context.device)
+        # Not a bound method: that cycle would hold the data on the GPU until the next garbage collection.
+        step = partial(_step, self.network, self.optimiser, inputs, targets, self._total, context)
+        self._step = replayed(step, context.device) if replay else step
 
     def train(self, epochs: int) -> None:
         """A fixed number of epochs on a one-cycle schedule."""
-        schedule = torch.optim.lr_scheduler.LambdaLR(self.optimiser, one_cycle(epochs * self.steps_per_epoch))
-        for _ in self._context.track(range(epochs)):
-            self._context.record("loss", self.epoch(schedule.step))
+        factors = map(one_cycle(epochs * self.steps_per_epoch), itertools.count())
+        losses = [self._pass(factors) for _ in self._context.track(range(epochs))]
+        for loss in finite(torch.stack(losses)):
+            self._context.record("loss", loss)
 
-    def epoch(self, after_step: Callable[[], None] = lambda: None) -> float:
-        """One pass over the data. Returns its mean squared error."""
-        total = torch.zeros((), device=self._context.device)
-        for rows in torch.randperm(len(self._inputs[0])).to(self._context.device).split(self._batch):
-            inputs = [_take(tensor, rows) for tensor in self._inputs]
-            targets = inputs if self._targets is self._inputs else [_take(tensor, rows) for tensor in self._targets]
-            with self._context.autocast():
-                outputs = self.network(*inputs)
-            outputs = [outputs] if isinstance(outputs, Tensor) else outputs
-            # The gradient of half the squared error is the error itself, so the loss needs no graph of its own.
-            errors = [output.detach().sub_(target) for output, target in zip(outputs, targets, strict=True)]
-            self.optimiser.zero_grad()
-            torch.autograd.backward(outputs, errors)
-            self.optimiser.step()
-            after_step()
-            for error in errors:
-                total += error.mul_(error).sum()
-        loss = total.item() / sum(target.numel() for target in self._targets)
-        if not math.isfinite(loss):
-            raise ArithmeticError("training diverged")
-        return loss
+    def epoch(self, factor: float = 1) -> float:
+        """One pass over the data, at this share of the learning rate. Returns its mean squared error."""
+        return finite(self._pass(itertools.repeat(factor))[None])[0]
+
+    def _pass(self, factors: Iterator[float]) -> Tensor:
+        self._total.zero_()
+        order = torch.randperm(len(self._inputs[0])).to(self._context.device, non_blocking=True)
+        for rows in order.split(self._batch):
+            scale_rates(self.optimiser, next(factors))
+            self._step(rows)
+        return self._total / sum(target.numel() for target in self._targets)
+
+
+def finite(losses: Tensor) -> list[float]:
+    if not all(map(math.isfinite, values := losses.tolist())):
+        raise ArithmeticError("training diverged")
+    return values
+
+
+def _step(
+    network: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    all_inputs: Sequence[Tensor],
+    all_targets: Sequence[Tensor],
+    total: Tensor,
+    context: Context,
+    rows: Tensor,
+) -> None:
+    inputs = [_take(tensor, rows) for tensor in all_inputs]
+    targets = inputs if all_targets is all_inputs else [_take(tensor, rows) for tensor in all_targets]
+    with context.autocast():
+        outputs = network(*inputs)
+    outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+    # The gradient of half the squared error is the error itself, so the loss needs no graph of its own.
+    errors = [output.detach().sub_(target) for output, target in zip(outputs, targets, strict=True)]
+    optimiser.zero_grad()
+    torch.autograd.backward(outputs, errors)
+    optimiser.step()
+    for error in errors:
+        total += error.mul_(error).sum()
 
 
 def _take(tensor: Tensor, rows: Tensor) -> Tensor:

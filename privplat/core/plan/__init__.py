@@ -74,7 +74,9 @@ class Planner:
             name, defended = "a planted signal", []
             for one, side in zip(planned.defended, planned.sides, strict=True):
                 arguments = {"truth": aim.truth(side), "of_subjects": target.kind == "identity"}
-                step = build.step(f"plant {target.name}", planting.plant, arguments, {"released": one.release}, "plant")
+                step = build.step(
+                    f"plant {target.name}", planting.plant, arguments, {"released": one.release}, "plant", by_row=True
+                )
                 defended.append(replace(one, label="the control", releases=[step]))
         else:
             text, name = CONTROLS[kind]

@@ -17,22 +17,25 @@ from privplat.core.sources import code_of
 
 class Builder:
     def __init__(self, seed: int, cohort: Cohort, registry: Registry, hardware: Hardware) -> None:
-        self.seed, self.cohort, self.registry, self._hardware = seed, cohort, registry, hardware
+        self.seed, self.cohort, self.registry, self.hardware = seed, cohort, registry, hardware
         self.originals = self.decode(cohort.size)
 
     def decode(self, size: int) -> Step:
         cohort = self.cohort
         if cohort.images is None:
-            return Step(f"list {cohort.name}", decoding.nothing, {"count": len(cohort.files)})
+            return Step(f"list {cohort.name}", decoding.nothing, {"count": len(cohort.files)}, by_row=True)
         return Step(
             f"decode {cohort.name}" + ("" if size == cohort.size else f" at {size} px"),
             decoding.decode,
             {"sources": cohort.images, "size": size, "crop": cohort.crop},
             keyed_by=[cohort.images_key, size, cohort.crop and code_of(cohort.crop)],
+            by_row=True,
         )
 
-    def step(self, label: str, function: Any, arguments: dict[str, Any], inputs: dict[str, Any], *seed: Any) -> Step:
-        return Step(label, function, arguments, inputs, derive_seed(self.seed, *seed), self._hardware)
+    def step(
+        self, label: str, function: Any, arguments: dict[str, Any], inputs: dict[str, Any], *seed: Any, **traits: Any
+    ) -> Step:
+        return Step(label, function, arguments, inputs, derive_seed(self.seed, *seed), self.hardware, **traits)
 
     def role(self, rows: Array, labels: Mapping[str, Array]) -> steps.Role:
         """`labels` cover every row of the dataset."""
@@ -45,7 +48,15 @@ class Builder:
     def fit_models(self, models: Mapping[str, Model], role: steps.Role, source: Step) -> dict[str, Step | None]:
         def fit(model: Model) -> Step:
             arguments = {"model": model, "role": as_read_by(model, role)}
-            return self.step(f"fit {model.label}", steps.fit_model, arguments, {"source": source}, "model", role.rows)
+            return self.step(
+                f"fit {model.label}",
+                steps.fit_model,
+                arguments,
+                {"source": source},
+                "model",
+                role.rows,
+                reads=role.rows,
+            )
 
         return {name: fit(model) if model.learns() else None for name, model in models.items()}
 

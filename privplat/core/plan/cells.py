@@ -85,19 +85,24 @@ class Aim:
             if aim.kind not in other.targets:
                 raise InputError(f"{attack.label} builds on {other.label}, which does not fit {target.name}")
             earlier[name] = self._attack(Pairing(other, tuple(other.releases)), aim, defended, number, sides, depth + 1)
-        victims = sides.score if sides.lineup is None else sides.lineup.probes
-        gallery = sides.lineup.gallery if sides.lineup and target.kind == "identity" else None
+        whole = sides.score if sides.lineup is None else sides.lineup.probes
+        blocks = sides.lineup.blocks() if sides.lineup and target.kind == "identity" else [(whole, None)]
         arguments = {
             "attacker": attack,
             "uses": uses,
             "target": target,
             "role": role,
-            "victims": attacking.Targeted(victims, gallery, _pseudonyms(build.cohort.subjects[victims], attack)),
+            "victims": [
+                attacking.Targeted(victims, gallery, _pseudonyms(build.cohort.subjects[victims], attack))
+                for victims, gallery in blocks
+            ],
             "stages": defended.stages,
         }
         kinds, released = {"kinds": pairing.kinds}, {"released": defended.release}
         inputs = {
-            "fits": Step(f"look at the release of {defended.label}", attacking.require_kind, kinds, released),
+            "fits": Step(
+                f"look at the release of {defended.label}", attacking.require_kind, kinds, released, gate=True
+            ),
             "models": build.fit_models(uses, replace(role, hide=(target,)), build.originals),
             "originals": build.originals,
             "source": defended.source,
@@ -105,8 +110,9 @@ class Aim:
             "defense_states": defended.states,
             "earlier": earlier,
         }
+        reads = np.union1d(sides.learn, sides.score)
         label = f"{attack.label} on {target.name} of {defended.label}, fold {number + 1}"
-        return build.step(label, attacking.attack, arguments, inputs, "attack", attack.full_name(), number)
+        return build.step(label, attacking.attack, arguments, inputs, "attack", attack.full_name(), number, reads=reads)
 
     def _blind(self, sides: Sides) -> Step:
         labels = None if sides.labels is None else sides.labels[sides.learn]

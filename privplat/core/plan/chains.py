@@ -1,6 +1,7 @@
 """Plans the fitting and the releases of a chain of defenses."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,30 +43,43 @@ def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: 
         if defense.learns():
             arguments = {"stage": stage, "role": as_read_by(defense, role)}
             label = f"fit {name}, fold {number + 1}"
-            fitted = build.step(label, steps.fit_defense, arguments, inputs, "fit", position, number)
+            fitted = build.step(label, steps.fit_defense, arguments, inputs, "fit", position, number, reads=role.rows)
         # A release that owes nothing to the fold is made once, of every image.
         by_fold = by_fold or any([fitted, *models.values(), *feature_models.values()])
         rows: Array = np.arange(len(cohort.files))
         if by_fold and position == len(chain) - 1 and not members_too:
             rows = np.unique(np.concatenate([fold.hide.learn, fold.hide.score, fold.keep.learn, fold.keep.score]))
         if isinstance(defense, Stored):
-            source = Step(f"read {name}", steps.ready_made, {"values": cohort.stored[defense.label].values})
+            values = {"values": cohort.stored[defense.label].values}
+            source = Step(f"read {name}", steps.ready_made, values, by_row=True)
         else:
-            # Seeds that depend on the victims' own images are beyond an attacker who knows the study's seed.
-            noise = np.column_stack([np.full(len(rows), derive_seed(build.seed, "noise", position)), cohort.keys[rows]])
-            source = build.step(
-                f"release {name}" + (f", fold {number + 1}" if by_fold else ""),
-                steps.release,
-                {"stage": stage, "rows": rows, "noise": noise},
-                inputs | {"fitted": fitted},
-                *("release", position, number if by_fold else None, cohort.images_key),
-            )
+            label = f"release {name}" + (f", fold {number + 1}" if by_fold else "")
+            source = _release(build, label, stage, rows, inputs | {"fitted": fitted}, position, by_fold and number + 1)
         stages.append(stage)
         states.append({"fitted": fitted, "models": models, "features": feature_models})
         releases.append(source)
     return Defended(chain_label(chain), stages, states, originals, releases)
 
 
+def _release(
+    build: Builder, label: str, stage: steps.Stage, rows: Array, inputs: dict[str, Any], position: int, fold: int
+) -> Step:
+    def of(part: Array, label: str) -> Step:
+        # Seeds that depend on the victims' own images are beyond an attacker who knows the study's seed.
+        keys = build.cohort.keys[part]
+        noise = np.column_stack([np.full(len(part), derive_seed(build.seed, "noise", position)), keys])
+        arguments = {"stage": stage, "rows": part, "noise": noise}
+        seed = ("release", position, fold, keys)
+        return build.step(label, steps.release, arguments, inputs, *seed, by_row=True, reads=part)
+
+    size = steps.release_batch(build.hardware.device)
+    if not stage.defense.slow or len(rows) <= size:
+        return of(rows, label)
+    parts = np.split(rows, range(size, len(rows), size))
+    chunks = [of(part, f"{label}, chunk {n + 1} of {len(parts)}") for n, part in enumerate(parts)]
+    return Step(label, steps.join, {}, {"chunks": chunks}, by_row=True)
+
+
 def _apply(build: Builder, model: Model, source: Step, fitted: Step | None) -> Step:
     inputs = {"source": source, "fitted": fitted}
-    return build.step(f"apply {model.label}", steps.apply_model, {"model": model}, inputs, "apply")
+    return build.step(f"apply {model.label}", steps.apply_model, {"model": model}, inputs, "apply", by_row=True)

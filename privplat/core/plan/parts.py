@@ -86,3 +86,7 @@ class Control:
 
     name: str
     cells: list[Cell]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [cell.score for cell in self.cells]

@@ -1,6 +1,7 @@
 from torch import Tensor
 
 from privplat import Attack, Task, hookimpl
+from privplat.toolkit.batches import each
 
 
 class AsIs(Attack):
@@ -12,7 +13,7 @@ class AsIs(Attack):
     knows = "naive"
 
     def guess(self, task: Task) -> Tensor:
-        return task.victims[:]
+        return each(Tensor.detach, task.victims)
 
 
 @hookimpl

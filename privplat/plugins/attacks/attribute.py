@@ -7,12 +7,14 @@ import torch
 from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.svm import SVC
 from torch import Tensor
 
 from privplat import Attack, Task, hookimpl
+from privplat.toolkit.batches import each
 from privplat.toolkit.classifiers import GridSearched
-from privplat.toolkit.linear import Scaler, row_space
+from privplat.toolkit.kernels import GaussianSvm
+from privplat.toolkit.linear import Scaler
+from privplat.toolkit.principal import Span
 
 Array = NDArray[Any]
 Grid = Mapping[str, Sequence[Any]]
@@ -29,7 +31,7 @@ class Svm(GridSearched):
     grid: ClassVar[Grid] = {"C": [1, 10, 100], "reach": [1, 0.1]}
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return SVC(C=settings["C"], gamma=settings["reach"] / features)
+        return GaussianSvm(settings["C"], settings["reach"] / features, final)
 
 
 class Forest(GridSearched):
@@ -52,15 +54,15 @@ class Logistic(GridSearched):
     grid: ClassVar[Grid] = {"C": [1, 0.01, 100, 10_000, WHITENED]}
 
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
-        own = task.learn_release[:]
-        scale = Scaler(own)
-        own = scale(own)
-        basis = row_space(own) / own.shape[1] ** 0.5  # Rows of about unit length, whatever the release's width.
-        return own @ basis, torch.cat([scale(batch) @ basis for batch in task.victims.batches()])
+        span = Span(task.learn_release, Scaler(task.learn_release))
+        unit = len(span.axes) ** 0.5  # Rows of about unit length, whatever the release's width.
+        return span(task.learn_release).div_(unit), span(task.victims).div_(unit)
 
     def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Callable[[Array], Array]:
-        spread = features.std(axis=0) + 1e-30 if settings["C"] == WHITENED else 1
-        return lambda rows: rows / spread
+        if settings["C"] != WHITENED:
+            return lambda rows: rows
+        spread = torch.from_numpy(features).std(0, correction=0) + 1e-30
+        return lambda rows: each(lambda batch: batch / spread, torch.from_numpy(rows)).numpy()
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
         strength = 0.1 if settings["C"] == WHITENED else settings["C"]

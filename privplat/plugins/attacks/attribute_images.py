@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt
-from sklearn.svm import SVC
 from torch import Tensor
 
 from privplat import Attack, Model, NotApplicable, Target, Task, hookimpl
 from privplat.plugins.models.finetuned import RESNET, Classifier
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.classifiers import GridSearched
+from privplat.toolkit.kernels import GaussianSvm
 from privplat.toolkit.linear import Scaler
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
@@ -84,7 +84,7 @@ class Recalibrated(GridSearched):
         return scale(own), scale(victims)
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return SVC(C=settings["C"], gamma=settings["reach"] / features)
+        return GaussianSvm(settings["C"], settings["reach"] / features, final)
 
 
 class Informed(OnImages):

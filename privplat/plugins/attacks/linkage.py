@@ -13,7 +13,7 @@ from torch import Tensor
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.toolkit.linear import Scaler, group_means, subject_folds
 from privplat.toolkit.matching import Matcher
-from privplat.toolkit.principal import principal_axes
+from privplat.toolkit.principal import Span
 
 QUERIES = 8
 MOST_AXES = 1024
@@ -24,27 +24,28 @@ class Linkage(Matcher):
     trial_images = 2000
 
     @abstractmethod
-    def learn(self, releases: Tensor, subjects: NDArray[Any]) -> Iterator[None]:
+    def learn(self, releases: Rows, subjects: NDArray[Any]) -> Iterator[None]:
         """Learn with each of its settings in turn, pausing after each."""
 
-    def guess(self, task: Task) -> Tensor:
-        assert task.gallery is not None
-        gallery = task.gallery if self.released_gallery() else _queried(task, task.gallery)
+    def prepare(self, task: Task) -> None:
+        if task.victims.kind == "images" and not self.released_gallery():
+            raise NotApplicable
         subjects = task.learn.subjects
         held = subject_folds(subjects, 2, self.context.seed)[0]
         release = task.learn_release.take(held)
         trial = replace(task, learn=replace(task.learn, subjects=subjects[held]), learn_release=release)
-        merits = [self.trial(trial, release)[0] for _ in self.learn(task.learn_release[~held], subjects[~held])]
-        for merit, _ in zip(merits, self.learn(task.learn_release[:], subjects), strict=True):
+        merits = [self.trial(trial, release)[0] for _ in self.learn(task.learn_release.take(~held), subjects[~held])]
+        for merit, _ in zip(merits, self.learn(task.learn_release, subjects), strict=True):
             if merit == max(merits):
                 break
-        return self.similarity(self.embed(task.victims), self.embed(gallery))
+
+    def sides(self, task: Task) -> tuple[Rows, Rows]:
+        probes, gallery = super().sides(task)
+        return probes, gallery if self.released_gallery() else _queried(task, gallery)
 
 
 def _queried(task: Task, images: Rows) -> Rows:
     """Undefended images, passed through the defense. If that is random, several passes average its noise away."""
-    if task.victims.kind == "images":
-        raise NotApplicable
     passes = 1 if torch.equal(task.query(images[:2]), task.query(images[:2])) else QUERIES
     means = [torch.stack([task.query(batch) for _ in range(passes)]).mean(0) for batch in images.batches()]
     return Rows(torch.cat(means).cpu().numpy(), images.device)
@@ -59,11 +60,12 @@ class Cosine(Linkage):
     def embed(self, rows: Rows) -> Tensor:
         return rows[:].double() if self._axes is None else self._scale(rows[:]) @ self._axes
 
-    def learn(self, releases: Tensor, subjects: NDArray[Any]) -> Iterator[None]:
+    def learn(self, releases: Rows, subjects: NDArray[Any]) -> Iterator[None]:
         self._scale = Scaler(releases)
-        _, spread, axes = torch.linalg.svd(self._scale(releases), full_matrices=False)
+        span = Span(releases, self._scale)
+        spread, axes = span.spread, span.axes
         for power in (0, 0.5, 1, None):  # 0 standardises, and 1 whitens fully.
-            self._axes = None if power is None else axes.T / (spread + 1e-3 * spread[0] + 1e-12) ** power
+            self._axes = None if power is None else axes / (spread + 1e-3 * spread[0] + 1e-12) ** power
             yield
 
 
@@ -74,7 +76,7 @@ class Learned(Linkage):
     releases = ("images", "vectors")
 
     def embed(self, rows: Rows) -> Tensor:
-        return torch.cat([self._scale(batch) @ self._axes @ self._rotation for batch in rows.batches()])
+        return self._span(rows) @ self._rotation
 
     def similarity(self, probes: Tensor, gallery: Tensor) -> Tensor:
         """The log likelihood ratio of one person against two, or the cosine with the same weights."""
@@ -85,12 +87,10 @@ class Learned(Linkage):
         first, second = (side.square() @ (weights * between / (2 * between + 2)) for side in (probes, gallery))
         return (probes * weights) @ gallery.T - first[:, None] - second
 
-    def learn(self, releases: Tensor, subjects: NDArray[Any]) -> Iterator[None]:
-        self._scale = Scaler(releases)
-        scaled = self._scale(releases)
-        self._axes, spread = principal_axes(scaled, MOST_AXES)
-        vectors = scaled @ self._axes
-        deviations = vectors - group_means(vectors, subjects)
+    def learn(self, releases: Rows, subjects: NDArray[Any]) -> Iterator[None]:
+        self._span = Span(releases, Scaler(releases), MOST_AXES)
+        vectors, spread = self._span(releases), self._span.spread
+        deviations = group_means(vectors, subjects).sub_(vectors)
         within = deviations.T @ deviations / max(1, len(subjects) - len(set(subjects.tolist())))
         variances, directions = torch.linalg.eigh(within)
         for shrinkage in (0.3, 3, 0.03, 1e-6):

@@ -62,10 +62,10 @@ class Informed(Matcher):
     def embed(self, rows: Rows) -> Tensor:
         return outputs_of(self._embedder.apply, rows)
 
-    def guess(self, task: Task) -> Tensor:
+    def prepare(self, task: Task) -> None:
         self._embedder = Embedder(backbone=self.backbone, epochs=self.epochs).fresh(self.context)
         self._embedder.fit(replace(task.learn, images=task.learn_release))
-        return super().guess(task)
+        super().prepare(task)
 
 
 @hookimpl

@@ -14,10 +14,11 @@ from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.plugins.attacks.inversion.linear import LinearInverse
+from privplat.toolkit.batches import each, joined
 from privplat.toolkit.classifiers import GridSearched
 from privplat.toolkit.filters import resized
 from privplat.toolkit.linear import Scaler, group_means, subject_folds
-from privplat.toolkit.principal import principal_axes
+from privplat.toolkit.principal import Span, principal_axes
 
 SIDE = 32
 COMPONENTS, MOST_COMPONENTS = 64, 512
@@ -26,6 +27,15 @@ _TINY = 1e-12
 
 def _lengths(rows: Tensor) -> Tensor:
     return (rows.flatten(1).double().square().mean(1) + _TINY).log()
+
+
+def _distances(first: Tensor, second: Tensor) -> Tensor:
+    return _lengths(first - second)
+
+
+def _both(function: Callable[[Tensor], Tensor], sides: Sequence[Rows]) -> Tensor:
+    """For the attacker's rows and then the victims'."""
+    return joined((function(batch) for rows in sides for batch in rows.batches()), sum(map(len, sides)))
 
 
 class Threshold(Attack):
@@ -41,7 +51,7 @@ class Threshold(Attack):
     def guess(self, task: Task) -> Tensor:
         assert task.suspects is not None and task.pseudonyms is not None
         own, victims = (
-            _lengths(releases[:] - images[:] if releases.kind == "images" else releases[:])
+            each(_distances, releases, images) if releases.kind == "images" else each(_lengths, releases)
             for releases, images in ((task.learn_release, task.learn.images), (task.victims, task.suspects))
         )
         members = own.new_tensor(task.learn.labels["membership"])
@@ -63,11 +73,11 @@ class Learned(GridSearched):
         """The signals and then the release's principal components, each averaged over a person."""
         assert task.suspects is not None and task.pseudonyms is not None
         count = len(task.learn_release)
-        releases = torch.cat([task.learn_release[:], task.victims[:]])
-        scaled = Scaler(releases[:count])(releases)
-        axes, spread = principal_axes(scaled[:count], MOST_COMPONENTS if releases.ndim == 2 else COMPONENTS)
-        components = scaled @ axes
-        signals = [_lengths(scaled), _lengths(components / (spread + _TINY)), releases.flatten(1).amax(1).double()]
+        releases, scaled = _both(Tensor.detach, (task.learn_release, task.victims)), Scaler(task.learn_release)
+        span = Span(task.learn_release, scaled, MOST_COMPONENTS if releases.ndim == 2 else COMPONENTS)
+        components = span(releases)
+        signals = [each(lambda batch: _lengths(scaled(batch)), releases), _lengths(components / (span.spread + _TINY))]
+        signals.append(releases.flatten(1).amax(1).double())
         with suppress(NotApplicable):  # A table may have no images.
             signals += self._fit_to_images(task, releases, (task.learn.images, task.suspects))
         self._signals = len(signals)
@@ -88,33 +98,31 @@ class Learned(GridSearched):
 
     def _fit_to_images(self, task: Task, releases: Tensor, originals: Sequence[Rows]) -> list[Tensor]:
         """How well each release gives back its image and keeps still when that moves, and how hard the image is."""
-        images = torch.cat(
-            [resized(batch, min(SIDE, batch.shape[-1])) for rows in originals for batch in rows.batches()]
-        )
-        small = releases if releases.ndim == 2 else resized(releases, images.shape[-1])
+        images = _both(lambda batch: resized(batch, min(SIDE, batch.shape[-1])), originals)
+        small = releases if releases.ndim == 2 else each(lambda batch: resized(batch, images.shape[-1]), releases)
         subjects, count = task.learn.subjects, len(task.learn_release)
-        restored, typical = torch.zeros_like(images), torch.zeros_like(images)
+        restored, typical = (images.new_zeros(len(images), dtype=torch.float64) for _ in range(2))
         masks = subject_folds(subjects, 2, self.context.seed)
         # Each row is judged by one model that never saw it, so the attacker's rows look like the victims'.
         for number, held in enumerate(masks):
             learn = np.flatnonzero(~held)
             judged = np.concatenate([np.flatnonzero(held), count + np.arange(number, len(task.victims), len(masks))])
-            restored[judged] = LinearInverse(small[learn], images[learn], subjects[learn], self.context.seed)(
-                small[judged]
-            )
+            inverse = LinearInverse(small[learn], images[learn], subjects[learn], self.context.seed)
             mean = images[learn].mean(0)
             axes, _ = principal_axes((images[learn] - mean).flatten(1), COMPONENTS)
-            typical[judged] = mean + ((images[judged] - mean).flatten(1) @ axes @ axes.T).view(-1, *mean.shape)
-        signals = [_lengths(images - guess) for guess in (restored, typical, images[:count].mean(0))]
+            for part in np.array_split(judged, -(-len(judged) // 256)):
+                centred = (images[part] - mean).flatten(1)
+                restored[part] = _distances(images[part], inverse(small[part]))
+                typical[part] = _distances(centred, centred @ axes @ axes.T)
+        mean = images[:count].mean(0)
+        signals = [restored, typical, each(lambda batch: _distances(batch, mean), images)]
         if releases.ndim == 4:
-            signals.append(_lengths(releases - torch.cat([rows[:] for rows in originals])))
+            signals.append(each(_distances, releases, _both(Tensor.detach, originals)))
         try:
-            moved = torch.cat(
-                [task.query(batch.roll((1, 1), (2, 3))) for rows in originals for batch in rows.batches()]
-            )
+            moved = _both(lambda batch: task.query(batch.roll((1, 1), (2, 3))), originals)
         except NotApplicable:  # Stored vectors.
             return signals
-        return [*signals, _lengths(moved - releases)]
+        return [*signals, each(_distances, moved, releases)]
 
 
 @hookimpl

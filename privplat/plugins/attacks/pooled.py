@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from privplat import Attack, NotApplicable, Task, hookimpl
+from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.plugins.attacks.inversion.linear import LinearInverse
-from privplat.toolkit.linear import group_means
+from privplat.toolkit.batches import each
+from privplat.toolkit.linear import group_means, means_by_group
 
 Classifiers = Literal["all", "linear", "mlp", "informed"]
 Matchers = Literal["all", "learned", "informed"]
@@ -24,7 +24,10 @@ class Pooling(Attack):
     utility = False
 
     def groups(self, task: Task) -> NDArray[Any]:
-        if task.pseudonyms is None or np.bincount(task.pseudonyms).max() < 2:
+        assert task.pseudonyms is not None
+        # One lineup of several may have nobody to pool, so the attacker's own subjects have a say.
+        several = np.bincount(task.learn.subjects).max() - (task.gallery is not None) > 1
+        if np.bincount(task.pseudonyms).max() < 2 and not several:
             raise NotApplicable
         return task.pseudonyms
 
@@ -82,12 +85,17 @@ class PooledPixels(Pooling):
 
     def guess(self, task: Task) -> Tensor:
         groups, subjects = self.groups(task), task.learn.subjects
-        own, victims, images = task.learn_release[:], task.victims[:], task.learn.images[:]
-        blends = ((share, own.lerp(group_means(own, subjects), share)) for share in SHARES)
-        fits = ((share, LinearInverse(blend, images, subjects, self.context.seed)) for share, blend in blends)
+        own, images = task.learn_release, task.learn.images
+
+        def blended(share: float, rows: Rows, people: NDArray[Any]) -> Tensor:
+            means, places = means_by_group(rows, people)
+            return each(lambda batch, place: batch.lerp(means[place], share), rows, places)
+
+        fits = (
+            (one, LinearInverse(blended(one, own, subjects), images, subjects, self.context.seed)) for one in SHARES
+        )
         share, inverse = min(fits, key=lambda fit: fit[1].ridge.error)
-        blended = victims.lerp(group_means(victims, groups), share)
-        return torch.cat([inverse(batch).clamp(0, 1) for batch in blended.split(128)])
+        return inverse.guess(blended(share, task.victims, groups))
 
 
 def _agreement(labels: NDArray[Any], subjects: NDArray[Any]) -> float:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from privplat import Attack, Rows, Task, hookimpl
 from privplat.plugins.attacks.attribute_images import Naive, OwnModel, own_model
 from privplat.plugins.attacks.matcher import Trained
 from privplat.toolkit.backbones import outputs_of
+from privplat.toolkit.batches import each
 from privplat.toolkit.purifying import Purifier, Purifying
 
 TRIAL_IMAGES_OF_A_CLASS = 64
@@ -57,15 +57,19 @@ class PurifiedMatcher(Purifying, Trained):
 
     gallery: Literal["original"] = "original"
 
-    def guess(self, task: Task) -> Tensor:
-        def washed(purify: Purifier, rows: Rows) -> Rows:
-            return Rows(torch.cat([purify(batch) for batch in rows.batches()]).cpu().numpy(), rows.device)
-
+    def prepare(self, task: Task) -> None:
         def purified(purify: Purifier) -> Task:
-            return replace(task, learn_release=washed(purify, task.learn_release))
+            return replace(task, learn_release=_washed(purify, task.learn_release))
 
-        purify = self.purifier(lambda purify: self.trial(purified(purify), task.learn.images)[0])
-        return super().guess(replace(purified(purify), victims=washed(purify, task.victims)))
+        self._purify = self.purifier(lambda purify: self.trial(purified(purify), task.learn.images)[0])
+        super().prepare(purified(self._purify))
+
+    def sides(self, task: Task) -> tuple[Rows, Rows]:
+        return super().sides(replace(task, victims=_washed(self._purify, task.victims)))
+
+
+def _washed(purify: Purifier, rows: Rows) -> Rows:
+    return Rows(each(purify, rows).cpu().numpy(), rows.device)
 
 
 @hookimpl

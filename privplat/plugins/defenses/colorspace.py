@@ -85,10 +85,10 @@ class Colorspace(Defense):
         self.network = network = Autoencoder(len(views), data.images.shape[-1], self.code).to(self.context.device)
         network.standardise(views)
         patches = [
-            stack((network.prepare(number, batch) for batch in view.batches()), self.context)
+            stack((network.prepare(number, batch) for batch in view.batches()), self.context, len(view))
             for number, view in enumerate(views)
         ]
-        Trainer(network, patches, patches, self.context, self.batch, LEARNING_RATE).train(self.epochs)
+        Trainer(network, patches, patches, self.context, self.batch, LEARNING_RATE, replay=True).train(self.epochs)
 
     @torch.no_grad()
     def release(self, images: Tensor, **views: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from privplat import Defense, InputError, Model, Target, hookimpl
 from privplat.plugins.models.exported import Exported
 from privplat.plugins.models.onnx import Onnx
 from privplat.plugins.models.pretrained import Pretrained
+from privplat.toolkit.batches import each, on_host
 from privplat.toolkit.filters import resized
 
 BATCH = 16
@@ -47,7 +48,7 @@ class Encoder(Defense):
 
     @torch.no_grad()
     def release(self, images: Tensor) -> Tensor:
-        return torch.cat([self._encode(batch) for batch in images.split(BATCH)])
+        return each(self._encode, images, size=BATCH if on_host(images.device) else 8 * BATCH)
 
     def public(self) -> Mapping[str, Any]:
         """Whoever holds the embeddings is assumed to hold the model too."""

@@ -11,7 +11,8 @@ from pydantic import Field
 from torch import Tensor
 
 from privplat import Defense, Examples, InputError, hookimpl
-from privplat.toolkit.linear import group_means
+from privplat.toolkit.batches import each
+from privplat.toolkit.linear import means_by_group
 
 
 class KSame(Defense):
@@ -24,18 +25,17 @@ class KSame(Defense):
 
     def fit(self, data: Examples) -> None:
         # One mean image for each person, so that k photos of one person never pass for k people.
-        people = group_means(data.images[:], data.subjects)[np.unique(data.subjects, return_index=True)[1]]
+        people = means_by_group(data.images, data.subjects)[0]
         if len(people) < self.k:
             raise InputError(f"k is {self.k}, but the defender has only {len(people)} subjects")
-        distances = torch.cdist(people.flatten(1), people.flatten(1))
-        left, averages = torch.randperm(len(people)).to(people.device), []
-        while len(left):
-            size = self.k if len(left) >= 2 * self.k else len(left)
-            chosen = torch.zeros_like(left, dtype=torch.bool)
-            chosen[distances[left[0], left].argsort()[:size]] = True
-            averages.append(people[left[chosen]].mean(0))
-            left = left[~chosen]
-        self.averages = torch.stack(averages)
+        flat = people.flatten(1)
+        lengths = each(lambda batch: batch.square().sum(1), flat)
+        left, group, seeds = torch.randperm(len(people)).numpy(), np.zeros(len(people), int), len(people) // self.k
+        for number in range(1, seeds):  # Those who are left in the end form group 0.
+            distances = (lengths - 2 * flat @ flat[left[0]]).cpu().numpy()
+            nearest = distances[left].argsort(kind="stable")[: self.k]
+            group[left[nearest]], left = number, np.delete(left, nearest)
+        self.averages = means_by_group(people, group)[0]
 
     def release(self, images: Tensor) -> Tensor:
         return self.averages[torch.cdist(images.flatten(1).double(), self.averages.flatten(1).double()).argmin(1)]

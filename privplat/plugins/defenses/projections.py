@@ -8,7 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from privplat import Defense, Examples, hookimpl
-from privplat.toolkit.principal import principal_axes
+from privplat.toolkit.batches import mean_of
+from privplat.toolkit.principal import Span
 
 
 class Projection(Defense):
@@ -33,9 +34,8 @@ class Pca(Projection):
     name = "pca"
 
     def fit(self, data: Examples) -> None:
-        values = data.images[:]
-        self._centre = values.mean(0)
-        self._axes, _ = principal_axes((values - self._centre).flatten(1), self.dims)
+        self._centre = mean_of(Tensor.detach, data.images).float()
+        self._axes = Span(data.images, lambda batch: (batch - self._centre).flatten(1).double(), self.dims).axes.float()
 
 
 class RandomProjection(Projection):

@@ -55,7 +55,7 @@ class Classifier(FineTuned):
             return torch.stack(losses).sum() / len(rows)
 
         self._network = Backbone(self.backbone, sum(sizes), data.images.shape[-1], pretrained=True)
-        fine_tune(self._network, data.images, loss, self.epochs, self.context)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context, replay=True)
 
 
 class Embedder(FineTuned):
@@ -78,16 +78,16 @@ class Embedder(FineTuned):
             return F.cross_entropy(SCALE * (cosines - MARGIN * F.one_hot(labels[rows], len(centres))), labels[rows])
 
         self._network = Backbone(self.backbone, EMBEDDING, data.images.shape[-1], pretrained=True)
-        fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), _another_photo)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), _another_photo, replay=True)
 
 
 def _another_photo(images: Tensor) -> Tensor:
     """Mirrored or not, slightly moved and turned, and lit differently."""
-    count = len(images)
-    warp = torch.eye(2, 3) + 0.08 * (2 * torch.rand(count, 2, 3) - 1)
-    warp[:, 0] *= torch.randint(2, (count, 1)) * 2 - 1
-    grid = F.affine_grid(warp.to(images.device), list(images.shape), align_corners=False)
-    light = (0.8 + 0.4 * torch.rand(count, 1, 1, 1)).to(images.device)
+    count, device = len(images), images.device
+    warp = torch.eye(2, 3, device=device) + 0.08 * (2 * torch.rand(count, 2, 3, device=device) - 1)
+    warp[:, 0] *= torch.randint(2, (count, 1), device=device) * 2 - 1
+    grid = F.affine_grid(warp, list(images.shape), align_corners=False)
+    light = 0.8 + 0.4 * torch.rand(count, 1, 1, 1, device=device)
     return (F.grid_sample(images, grid, padding_mode="border", align_corners=False) * light).clamp(0, 1)
 
 

@@ -11,11 +11,10 @@ from torch import Tensor
 
 from privplat import Attack, Context, Task
 from privplat.plugins.attacks.inversion.linear import LinearInverse
+from privplat.toolkit.batches import Data, each, mean_of
 from privplat.toolkit.linear import Scaler, subject_folds
 from privplat.toolkit.networks import Decoder, Restorer, from_patches, to_patches
-from privplat.toolkit.training import Trainer, stack
-
-_BATCH = 128
+from privplat.toolkit.training import Trainer
 
 RATES = (4e-3, 1e-3)
 DECAY = 0.1
@@ -29,14 +28,17 @@ NEGLIGIBLE = 1e-9  # Far below the error of rounding to 8 bits.
 class NetworkInverse:
     """A decoder for vectors, or a U-Net for images. It learns what its starting point leaves out."""
 
-    def __init__(self, release: Tensor, images: Tensor, context: Context) -> None:
+    def __init__(self, release: Data, images: Data, context: Context) -> None:
         self.size, self.scale, self.start = images.shape[-1], Scaler(release), _starting_point(release, images)
-        self.network = Decoder(self.size, release.shape[1]) if release.ndim == 2 else Restorer()
-        missed = images - self.start(release)
-        self.unit = missed.square().mean().sqrt().clamp(min=1e-8)
-        inputs = stack(map(self._prepare, release.split(_BATCH)), context)
-        targets = stack((to_patches(batch / self.unit) for batch in missed.split(_BATCH)), context)
-        self.trainer = partial(Trainer, self.network, [inputs], [targets], context)
+        self.network = Decoder(self.size, release.shape[1]) if len(release.shape) == 2 else Restorer()
+
+        def missed(given: Tensor, true: Tensor) -> Tensor:
+            return true - self.start(given)
+
+        self.unit = mean_of(lambda *pair: missed(*pair).square(), release, images).mean().sqrt().clamp(min=1e-8).float()
+        inputs = each(lambda batch: self._prepare(batch).to(context.dtype), release)
+        targets = each(lambda *pair: to_patches(missed(*pair) / self.unit).to(context.dtype), release, images)
+        self.trainer = partial(Trainer, self.network, [inputs], [targets], context, replay=True)
 
     def _prepare(self, release: Tensor) -> Tensor:
         scaled = self.scale(release).float()
@@ -44,17 +46,16 @@ class NetworkInverse:
 
     @torch.no_grad()
     def __call__(self, release: Tensor) -> Tensor:
-        outputs = [self.network(self._prepare(batch)) for batch in release.split(_BATCH)]
-        return self.start(release) + from_patches(torch.cat(outputs), self.size) * self.unit
+        return self.start(release) + from_patches(self.network(self._prepare(release)), self.size) * self.unit
 
 
-def _starting_point(release: Tensor, images: Tensor) -> Callable[[Tensor], Tensor]:
+def _starting_point(release: Data, images: Data) -> Callable[[Tensor], Tensor]:
     """The mean image, plus as much of a released image as least squares lets through."""
-    mean = images.mean(0)
-    if release.ndim == 2:
+    mean, centre = (mean_of(Tensor.detach, data).float() for data in (images, release))
+    if len(release.shape) == 2:
         return lambda batch: mean.expand(len(batch), *mean.shape)
-    centre = release.mean(0)
-    gain = ((release - centre) * (images - mean)).mean() / (release - centre).square().mean().clamp(min=1e-12)
+    shared = mean_of(lambda given, true: (given - centre) * (true - mean), release, images).mean()
+    gain = (shared / mean_of(lambda given: (given - centre).square(), release).mean().clamp(min=1e-12)).float()
     return lambda batch: mean + gain * (batch - centre)
 
 
@@ -70,9 +71,9 @@ class PaperDecoder(Attack):
     batch: PositiveInt = 64
 
     def guess(self, task: Task) -> Tensor:
-        decoder = NetworkInverse(task.learn_release[:], task.learn.images[:], self.context)
+        decoder = NetworkInverse(task.learn_release, task.learn.images, self.context)
         decoder.trainer(self.batch, RATES[0]).train(self.epochs)
-        return torch.cat([decoder(batch).clamp(0, 1) for batch in task.victims.batches()])
+        return each(lambda batch: decoder(batch).clamp(0, 1), task.victims)
 
 
 class Strong(Attack):
@@ -86,24 +87,24 @@ class Strong(Attack):
     """Checks without progress before the learning rate is cut. After the last cut, training stops."""
 
     def guess(self, task: Task) -> Tensor:
-        release, images, subjects = task.learn_release[:], task.learn.images[:], task.learn.subjects
+        release, images, subjects = task.learn_release, task.learn.images, task.learn.subjects
         linear = LinearInverse(release, images, subjects, self.context.seed)
         masks = subject_folds(subjects, HELD_OUT_PARTS, self.context.seed)
         if not masks:
-            return torch.cat([linear(batch).clamp(0, 1) for batch in task.victims.batches()])
+            return linear.guess(task.victims)
 
-        held = torch.from_numpy(masks[0]).to(images.device)
-        held_release, held_images = release[held], images[held]
-        held_linear = LinearInverse(release[~held], images[~held], subjects[~masks[0]], self.context.seed)(held_release)
-        decoder = NetworkInverse(release[~held], images[~held], self.context)
-        self._converge(decoder, lambda: _error(decoder(held_release), held_images))
+        held, rest = masks[0], (release.take(~masks[0]), images.take(~masks[0]))
+        held_release, held_images = (each(Tensor.detach, rows.take(held)) for rows in (release, images))
+        held_linear = each(LinearInverse(*rest, subjects[~held], self.context.seed), held_release)
+        decoder = NetworkInverse(*rest, self.context)
+        self._converge(decoder, lambda: _error(decoder, held_images, held_release))
         # A share of 0 is among the choices, so the blend is never worse than `linear` on these subjects.
-        held_decoded = decoder(held_release)
-        errors = [_error(held_linear.lerp(held_decoded, share), held_images) for share in SHARES]
+        held_decoded = each(decoder, held_release)
+        errors = [_error(partial(torch.lerp, weight=share), held_images, held_linear, held_decoded) for share in SHARES]
         for error in errors:
             self.context.record("held-out mse by the decoder's share", error)
         share = SHARES[errors.index(min(errors))]
-        return torch.cat([linear(batch).lerp(decoder(batch), share).clamp(0, 1) for batch in task.victims.batches()])
+        return each(lambda batch: linear(batch).lerp(decoder(batch), share).clamp(0, 1), task.victims)
 
     def _converge(self, decoder: NetworkInverse, held_out_error: Callable[[], float]) -> None:
         """Train, and leave the decoder as it was at its best check."""
@@ -111,11 +112,10 @@ class Strong(Attack):
         epochs = math.ceil(STEPS_BETWEEN_CHECKS / trainer.steps_per_epoch)
         best, state = held_out_error(), copy.deepcopy(decoder.network.state_dict())
         for rate in self.context.track(RATES):
-            trainer.optimiser.param_groups[0]["lr"] = rate
             stale = 0
             while stale < self.patience and best > NEGLIGIBLE:
                 for _ in range(epochs):
-                    trainer.epoch()
+                    trainer.epoch(rate / RATES[0])
                 self.context.record("held-out mse", error := held_out_error())
                 stale = 0 if error < best * (1 - PROGRESS) else stale + 1
                 if error < best:
@@ -123,5 +123,5 @@ class Strong(Attack):
             decoder.network.load_state_dict(state)
 
 
-def _error(guess: Tensor, truth: Tensor) -> float:
-    return (guess.clamp(0, 1) - truth).square().mean().item()
+def _error(guess: Callable[..., Tensor], truth: Data, *inputs: Data) -> float:
+    return mean_of(lambda true, *given: (guess(*given).clamp(0, 1) - true).square(), truth, *inputs).mean().item()

@@ -1,8 +1,11 @@
-import torch
+from collections.abc import Callable
+
 from torch import Tensor
 
 from privplat import Attack, Task
+from privplat.toolkit.batches import each
 from privplat.toolkit.linear import Scaler
+from privplat.toolkit.principal import EXACT_ROWS, Span
 
 
 class Nearest(Attack):
@@ -14,8 +17,9 @@ class Nearest(Attack):
     specialist = True
 
     def guess(self, task: Task) -> Tensor:
-        own = task.learn_release[:]
-        scale = Scaler(own)
-        own = scale(own)
-        nearest = [torch.cdist(scale(batch), own).argmin(1) for batch in task.victims.batches()]
-        return task.learn.images[torch.cat(nearest)]
+        reduce: Callable[[Tensor], Tensor] = Scaler(task.learn_release)
+        if task.victims.kind == "images" and len(task.learn_release) > EXACT_ROWS:
+            reduce = Span(task.learn_release, reduce)
+        own = each(reduce, task.learn_release)
+        lengths = each(lambda batch: batch.square().sum(1), own)
+        return each(lambda batch: task.learn.images[(lengths - 2 * reduce(batch) @ own.T).argmin(1)], task.victims)

@@ -12,6 +12,7 @@ from torch import Tensor
 from privplat import Attack, NotApplicable, Task
 from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.backbones import outputs_of
+from privplat.toolkit.batches import batches, each, fitting, joined, on_host
 from privplat.toolkit.linear import Ridge, Scaler, subject_folds
 from privplat.toolkit.principal import principal_axes
 
@@ -60,28 +61,29 @@ class Optimise(Attack):
 
     def guess(self, task: Task) -> Tensor:
         encode = _differentiable(task)
-        release, images, subjects = task.learn_release[:], task.learn.images[:], task.learn.subjects
-        masks = [torch.from_numpy(mask).to(images.device) for mask in subject_folds(subjects, 5, self.context.seed)]
-        linear = LinearInverse(release, images, subjects, self.context.seed)
-        starts = torch.cat([linear(batch).clamp(0, 1) for batch in task.victims.batches()])
+        release, images, subjects = task.learn_release, task.learn.images, task.learn.subjects
+        masks = subject_folds(subjects, 5, self.context.seed)
+        starts = LinearInverse(release, images, subjects, self.context.seed).guess(task.victims)
         if not masks:
             return starts
 
-        rest, held = ~masks[0], torch.from_numpy(np.random.permutation(masks[0].nonzero().cpu()[:, 0].numpy())[:BATCH])
-        trial = LinearInverse(release[rest], images[rest], subjects[rest.cpu().numpy()], self.context.seed)
-        held_starts = trial(release[held]).clamp(0, 1)
-        mismatch = _mismatch(encode, outputs_of(encode, task.learn.images), release, masks)
-        reach = (held_starts - images[held]).flatten(1).norm(dim=1).mean().item()
-        axes, spread = principal_axes((images[rest] - trial(release[rest])).flatten(1), COMPONENTS)
+        rest, held = (release.take(~masks[0]), images.take(~masks[0])), np.random.permutation(masks[0].nonzero()[0])
+        trial = LinearInverse(*rest, subjects[~masks[0]], self.context.seed)
+        held_release, held_images = (rows[held[: fitting(BATCH)]] for rows in (release, images))
+        held_starts = trial.guess(held_release)
+        folds = [torch.from_numpy(mask).to(images.device) for mask in masks]
+        mismatch = _mismatch(encode, outputs_of(encode, images), release[:], folds)
+        reach = (held_starts - held_images).flatten(1).norm(dim=1).mean().item()
+        axes, spread = principal_axes(each(lambda given, true: (true - trial(given)).flatten(1), *rest), COMPONENTS)
 
         def like_the_errors(gradient: Tensor) -> Tensor:
             return ((gradient.flatten(1) @ axes * spread**2) @ axes.T).view_as(gradient)
 
-        best, plan = (1 - WORTHWHILE) * (held_starts - images[held]).square().mean().item(), None
+        best, plan = (1 - WORTHWHILE) * (held_starts - held_images).square().mean().item(), None
         for shape in (like_the_errors, torch.clone):
             descent, errors = Descent(mismatch, shape, reach), []
-            for guess in islice(descent(held_starts, release[held]), self.steps):
-                errors.append((guess - images[held]).square().mean().item())
+            for guess in islice(descent(held_starts, held_release), self.steps):
+                errors.append((guess - held_images).square().mean().item())
                 self.context.record("held-out mse", errors[-1])
                 if len(errors) > PATIENCE and min(errors) > (1 - WORTHWHILE) * min(errors[:-PATIENCE]):
                     break
@@ -90,8 +92,9 @@ class Optimise(Attack):
         if plan is None:
             return starts
         descent, last = plan
-        batches = list(zip(starts.split(BATCH), task.victims[:].split(BATCH), strict=True))
-        return torch.cat([next(islice(descent(*batch), last, None)) for batch in self.context.track(batches)])
+        size = BATCH if on_host(images.device) else 8 * BATCH
+        parts = self.context.track(list(zip(batches(starts, size), batches(task.victims, size), strict=True)))
+        return joined((next(islice(descent(*part), last, None)) for part in parts), len(starts))
 
 
 def _differentiable(task: Task) -> Function:
@@ -103,6 +106,8 @@ def _differentiable(task: Task) -> Function:
     try:
         with torch.enable_grad():
             torch.autograd.grad(encode(images.requires_grad_()).sum(), images)
+    except torch.OutOfMemoryError:
+        raise
     except (RuntimeError, TypeError):
         raise NotApplicable("the encoder gives no gradients. A torch.export file of it would") from None
     return lambda batch: encode(batch).flatten(1)

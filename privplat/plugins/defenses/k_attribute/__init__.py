@@ -31,8 +31,9 @@ from privplat.plugins.defenses.k_attribute.search import Models, Search
 from privplat.plugins.models.exported import Exported
 from privplat.plugins.models.facenet import FaceNet
 from privplat.plugins.models.finetuned import RESNET, Classifier, Embedder, FineTuned
+from privplat.toolkit.batches import fitting, on_host
 
-BATCH = {"cpu": 16, "cuda": 128}
+BATCH = {"cpu": 16, "cuda": 1024}
 
 
 class Off(Defense):
@@ -146,7 +147,7 @@ class KAttribute(Perturbing):
     steps: PositiveInt = 300
 
     def release(self, images: Tensor) -> Release:
-        search = Search(self.goal(), self._steering, self.steps, self.drift, BATCH[self.context.device.type])
+        search = Search(self.goal(), self._steering, self.steps, self.drift, fitting(BATCH[self.context.device.type]))
         with torch.enable_grad():
             return Release(*search((images * 255).round() / 255, self.context.progress))
 
@@ -162,7 +163,7 @@ class Paper(Perturbing):
         images, goal, classify = (images * 255).round() / 255, self.goal(), self.models["classifier"].apply
         embed = self.models["embedder"].apply if "embedder" in self.models else None
         perturbed, met = [], []
-        for batch in images.split(2 * BATCH[self.context.device.type]):
+        for batch in images.split(fitting(32 if on_host(images.device) else 256)):
             with torch.enable_grad():
                 perturbed.append(published.optimise(batch, goal, classify, embed, self.steps, self.context.progress))
             with torch.no_grad():

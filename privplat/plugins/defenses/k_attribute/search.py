@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from privplat.plugins.defenses.k_attribute.goal import Goal, Network, identity_distance
+from privplat.toolkit.batches import on_host
 
 OVERSHOOT = 0.15  # The slack that steps aim for, so that they cross the boundary rather than approach it.
 STRIDE = 0.5  # Of the linearised distance.
@@ -14,6 +15,7 @@ LONGEST_STEP = 0.15  # In L2. Further than this, a network's gradient says littl
 SHRINK, FADE = 0.4, 0.8
 MOMENTUM, EASY_STEPS = 0.7, 6
 IDENTITY_WEIGHT = 10  # Makes embedding distances comparable to log scores.
+BLIND_STEPS = 4  # On a GPU, between two looks at who has finished.
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,10 @@ class _Walkers:
     drifted: Tensor
     """Whether the identity was ever found too far off. Until then it needs no gradient."""
     age: Tensor
+    finished: Tensor
+    met: Tensor
 
-    def __getitem__(self, rows: Tensor) -> "_Walkers":
+    def __getitem__(self, rows: Tensor | slice) -> "_Walkers":
         return _Walkers(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def joined(self, other: "_Walkers") -> "_Walkers":
@@ -68,9 +72,10 @@ class Search:
         waiting = self._start(images)
         walkers, entered = waiting[waiting.index[: self.batch]], min(self.batch, len(images))
         while len(walkers.index):
-            current, finished, met = self._advance(walkers)
-            if finished.any():
-                result[walkers.index[finished]], ok[walkers.index[finished]] = current[finished], met[finished]
+            walkers = self._walk(walkers)
+            if (finished := walkers.finished).any():
+                over = walkers[finished]
+                result[over.index], ok[over.index] = over.images(), over.met
                 newcomers = waiting.index[entered : entered + int(finished.sum())]
                 walkers, entered = walkers[~finished].joined(waiting[newcomers]), entered + len(newcomers)
                 progress((entered - len(walkers.index)) / len(images))
@@ -83,29 +88,38 @@ class Search:
         identity = images.new_zeros(len(images), 0) if embed is None else torch.cat([embed(b) for b in batches])
         zeros = images.new_zeros(()).expand_as(images)
         index = torch.arange(len(images), device=images.device)
-        return _Walkers(
-            index, (images * 255).round(), answers, identity, zeros, zeros, 0.0 * answers, index < 0, 0 * index
-        )
+        levels, no = (images * 255).round(), index < 0
+        return _Walkers(index, levels, answers, identity, zeros, zeros, 0.0 * answers, no, 0 * index, no, no)
 
-    def _advance(self, walkers: _Walkers) -> tuple[Tensor, Tensor, Tensor]:
-        """Judge the present images and take one step. Returns those images, which are finished, and which succeeded."""
+    def _walk(self, walkers: _Walkers) -> _Walkers:
+        index = walkers.index
+        if on_host(index.device):
+            self._advance(walkers)
+            return walkers
+        # cuDNN plans anew for each batch size, so batches are padded to a few sizes.
+        size = min(self.batch, max(32, 1 << (len(index) - 1).bit_length()))
+        padded = walkers[torch.arange(size, device=index.device) % len(index)]
+        for _ in range(BLIND_STEPS):
+            self._advance(padded)
+        return padded[: len(index)]
+
+    def _advance(self, walkers: _Walkers) -> None:
+        """Judge the present images, and take one step from those that are not finished."""
         current = walkers.images().requires_grad_()
-        steered = self.goal.slack(self.models.classify(current), walkers.answers)
-        room = torch.full_like(steered[:, 0], OVERSHOOT)
-        if walkers.drifted.any():
-            room[walkers.drifted] = self._room(current[walkers.drifted], walkers.identity[walkers.drifted])
+        steered = self.goal.slack(logits := self.models.classify(current), walkers.answers)
+        idle = torch.full_like(steered[:, 0], OVERSHOOT)
+        room = _among(walkers.drifted, self._room, idle, current, walkers.identity)
 
         with torch.no_grad():
-            hopeful = ((steered + walkers.bias).amin(1) > 0) & (room > 0)
-            finished, met = walkers.age >= self.steps, torch.zeros_like(hopeful)
-            if (judged := hopeful | finished).any():
-                logits = self.models.judge(current[judged])
-                exact = self.goal.slack(logits, walkers.answers[judged])
-                near = self._room(current[judged], walkers.identity[judged]) > 0
-                met[judged] = self.goal.met(logits, walkers.answers[judged]) & near
-                finished[judged] |= (exact.amin(1) > 0) & near
-                walkers.bias[judged] = exact - steered[judged]
-                walkers.drifted = walkers.drifted.masked_scatter(judged, walkers.drifted[judged] | ~near)
+            hopeful, spent = ((steered + walkers.bias).amin(1) > 0) & (room > 0), walkers.age >= self.steps
+            judged = (hopeful | spent) & ~walkers.finished
+            logits = _among(judged, self.models.judge, logits.float(), current)
+            exact = self.goal.slack(logits, walkers.answers)
+            near = _among(judged, self._room, idle, current, walkers.identity) > 0
+            walkers.met = walkers.met.where(~judged, self.goal.met(logits, walkers.answers) & near)
+            walkers.finished = walkers.finished | judged & (spent | (exact.amin(1) > 0) & near)
+            walkers.bias = walkers.bias.where(~judged[:, None], exact - steered)
+            walkers.drifted = walkers.drifted | ~near
 
         # One backward pass serves all the goals, each weighted by what it lacks: the gradient of a squared hinge.
         slack = torch.column_stack([steered + walkers.bias, room])
@@ -113,7 +127,6 @@ class Search:
         weights = lacking / lacking.norm(dim=1, keepdim=True).clamp(min=1e-12)
         (gradient,) = torch.autograd.grad((weights * slack).sum(), current)
         self._step(walkers, gradient / 255, (weights * lacking).sum(1))
-        return current.detach(), finished, met
 
     def _room(self, images: Tensor, identity: Tensor) -> Tensor:
         """[N]: positive while a kept identity is within its allowed drift."""
@@ -136,5 +149,13 @@ class Search:
         walkers.velocity = momentum * walkers.velocity + distance * direction
         idle = walkers.offset - direction * (direction * walkers.offset).sum((1, 2, 3), keepdim=True)
         moved = walkers.offset + walkers.velocity - SHRINK * FADE**age * idle
-        walkers.offset = moved.clamp(-walkers.levels, 255 - walkers.levels)
+        moved = moved.clamp(-walkers.levels, 255 - walkers.levels)
+        walkers.offset = walkers.offset.where(walkers.finished.view(-1, 1, 1, 1), moved)
         walkers.age = walkers.age + 1
+
+
+def _among(mask: Tensor, function: Callable[..., Tensor], others: Tensor, *inputs: Tensor) -> Tensor:
+    """The function's result for the masked rows. A GPU works on all rows, since picking some needs the host."""
+    if not on_host(mask.device):
+        return function(*inputs).where(mask.view(-1, *[1] * (others.ndim - 1)), others)
+    return others.index_put((mask,), function(*(one[mask] for one in inputs)).to(others)) if mask.any() else others

@@ -1,0 +1,126 @@
+"""What a store holds, and deleting parts of it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from privplat.errors import InputError, some, unknown, unwritable
+from privplat.storage import comparison
+from privplat.storage.schema import Evaluation, Run, Setting, StepLog, Use
+from privplat.storage.store import DATABASE, Store
+
+
+def overview(path: str | Path | None) -> dict[str, Any]:
+    """Sizes are in bytes. A dataset's is that of the cache entries that its runs use."""
+    with Store(path, read_only=True) as store:
+        with store.session() as session:
+            runs = session.execute(select(Run.id, Run.started, Run.finished, Run.stopped, Run.study)).all()
+            datasets = _runs_by_dataset(session)
+            used = {name: _used_by(session, numbers) for name, numbers in datasets.items()}
+        names = {number: name for name, numbers in datasets.items() for number in numbers}
+        return {
+            "path": str(store.path),
+            "database": (store.path / DATABASE).stat().st_size,
+            "cache": store.cache.size(),
+            "datasets": [
+                {"dataset": name, "runs": sorted(numbers), "cache": store.cache.size(used[name])}
+                for name, numbers in datasets.items()
+            ],
+            "runs": [
+                {"run": run.id, "dataset": names.get(run.id), "defenses": run.study["defense"], "started": run.started}
+                | {"ended": run.stopped or ("finished" if run.finished else None)}
+                for run in runs
+            ],
+        }
+
+
+def drop_cache(path: str | Path | None) -> int:
+    """Returns the bytes freed."""
+    with _alone(path) as store:
+        size = store.cache.size()
+        store.cache.sweep()
+    return size
+
+
+def runs_named(path: str | Path | None, runs: Collection[int], datasets: Collection[str]) -> list[int]:
+    """These runs, and all runs on these datasets."""
+    if not runs and not datasets:
+        raise InputError("say what to delete, with --run or --dataset. `privplat store` lists them")
+    with Store(path, read_only=True) as store, store.session() as session:
+        by_dataset, known = _runs_by_dataset(session), set(session.scalars(select(Run.id)))
+    if strangers := sorted(set(runs) - known):
+        raise InputError(f"the store has no run {some(strangers)}. `privplat store` lists its runs")
+    for name in set(datasets) - by_dataset.keys():
+        raise unknown("stored dataset", name, by_dataset)
+    return sorted(set(runs).union(*(by_dataset[name] for name in datasets)))
+
+
+def delete_runs(path: str | Path | None, runs: Collection[int]) -> dict[str, int]:
+    """With all that no other run uses. Counts the `evaluations` that went, those `reduced`, and the `bytes`."""
+    with _alone(path) as store:
+        before = store.cache.size() + (store.path / DATABASE).stat().st_size
+        with store.session() as session:
+            kept = _used_by(session, set(session.scalars(select(Run.id))) - set(runs))
+        # The images go first: if this is interrupted, the runs are still listed and can be deleted again.
+        store.cache.sweep(kept)
+        with store.session(write=True) as session:
+            touched = select(Evaluation).where(Evaluation.key.in_(select(Use.key).where(Use.run_id.in_(runs))))
+            evaluations = session.scalars(touched).all()
+            session.execute(delete(Use).where(Use.run_id.in_(runs)))
+            gone = [one for one in evaluations if one.key not in kept]
+            reduced = sum(_reduce(session, one, kept) for one in evaluations if one.key in kept)
+            for evaluation in gone:
+                session.delete(evaluation)
+            session.flush()
+            session.execute(delete(StepLog).where(StepLog.run_id.in_(runs)))
+            session.execute(delete(Run).where(Run.id.in_(runs)))
+            session.execute(delete(Setting).where(Setting.key.not_in(select(Use.key))))
+        store.shrink()
+        after = store.cache.size() + (store.path / DATABASE).stat().st_size
+    return {"evaluations": len(gone), "reduced": reduced, "bytes": before - after}
+
+
+@contextmanager
+def _alone(path: str | Path | None) -> Iterator[Store]:
+    with Store(path) as store, store.in_use(alone=True):
+        try:
+            yield store
+        except OSError as error:
+            raise unwritable(store.path, error) from None
+
+
+def _runs_by_dataset(session: Session) -> dict[str, set[int]]:
+    runs = defaultdict(set)
+    for name, number in session.execute(select(Setting.dataset, Use.run_id).join(Use, Use.key == Setting.key)):
+        runs[name].add(number)
+    return dict(runs)
+
+
+def _used_by(session: Session, runs: Collection[int]) -> set[str]:
+    return set(session.scalars(select(Use.key).where(Use.run_id.in_(runs))))
+
+
+def _reduce(session: Session, evaluation: Evaluation, kept: Collection[str]) -> bool:
+    """Leave an evaluation what other runs added to it. Fewer attackers can show a leak, but never rule one out."""
+    evaluation.run_id = session.scalars(select(func.max(Use.run_id)).where(Use.key == evaluation.key)).one()
+    lost = [attempt.attack for attempt in evaluation.attempts if attempt.step_key not in kept]
+    evaluation.attempts = [attempt for attempt in evaluation.attempts if attempt.step_key in kept]
+    for attempt in evaluation.attempts:
+        attempt.results = [result for result in attempt.results if result.step_key in kept]
+    if not lost:
+        return False
+    best = comparison.scorer(evaluation).strongest(comparison.attackers(evaluation))
+    evaluation.attack, evaluation.score, evaluation.low, evaluation.high = best.attack, best.score, best.low, best.high
+    evaluation.missing = [*evaluation.missing, *lost]
+    evaluation.detail = evaluation.subjects_needed = None
+    evaluation.flags = [*evaluation.flags, f"{some(lost, 3)} went with a deleted run, so the score may be too low"]
+    if evaluation.verdict is not None and (best.low or 0) > evaluation.tolerance:
+        evaluation.verdict, evaluation.reason = "leak", f"the score is at least {best.low:.3f}"
+    elif evaluation.verdict is not None:
+        evaluation.verdict, evaluation.reason = "inconclusive", "some attacks were deleted: run the study again"
+    return True
