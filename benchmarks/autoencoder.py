@@ -9,6 +9,7 @@ given its images converted and scaled for free, and ours is timed over the whole
 import argparse
 import statistics
 import time
+from unittest import mock
 
 import numpy as np
 import torch
@@ -56,19 +57,13 @@ def final_loss(network, scaled, device):
     return statistics.mean(F.mse_loss(out, view).item() for out, view in pairs)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--dataset", default="phantom:subjects=400")
-    parser.add_argument("--spaces", default="rgb-hsv")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-
+def race(dataset, spaces, repeats):
     device = choose_device("auto")
     precision = choose_precision("auto", device)
     registry = Registry()
-    cohort = load_cohort(Study(dataset=options.dataset), registry)
+    cohort = load_cohort(Study(dataset=dataset), registry)
     images = Rows(decode(Context(), cohort.images, 64).arrays["values"])
-    defense = Colorspace(spaces=options.spaces)
+    defense = Colorspace(spaces=spaces)
     converted = {key: registry.one("model", name).apply(images[:]) for key, name in defense.features().items()}
     views = {key: Rows(view.numpy(), device) for key, view in converted.items()}
     scaled = [(v - v.mean((0, 2, 3), keepdim=True)) / v.std((0, 2, 3), keepdim=True) for v in converted.values()]
@@ -79,8 +74,12 @@ def main():
         return fitted.network
 
     loops = {"plain fp32": lambda: plain_loop(defense, views, scaled, device), f"privplat {precision}": ours}
+    if device.type == "cuda":
+        loops["no CUDA graphs"] = mock.patch("privplat.toolkit.training.replayed", lambda step, device: step)(ours)
+        for loop in loops.values():
+            loop()  # cuDNN plans each shape once in a process.
     runs = {name: [] for name in loops}
-    for seed in range(options.repeats):
+    for seed in range(repeats):
         for name, loop in loops.items():
             torch.manual_seed(seed)
             start = time.perf_counter()
@@ -93,11 +92,15 @@ def main():
     for name, rows in runs.items():
         seconds, losses = np.transpose(rows)
         print(
-            f"{name:14} {np.median(seconds):6.1f} s   loss {losses.mean():.4f} ({losses.min():.4f}-{losses.max():.4f})"
+            f"{name:14} {np.median(seconds):6.2f} s   loss {losses.mean():.4f} ({losses.min():.4f}-{losses.max():.4f})"
         )
-    plain, fast = (np.array(rows)[:, 0] for rows in runs.values())
+    plain, fast, *_ = (np.array(rows)[:, 0] for rows in runs.values())
     print(f"speed-up {np.median(plain / fast):.2f}x ({(plain / fast).min():.2f}-{(plain / fast).max():.2f})")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--dataset", default="phantom:subjects=400")
+    parser.add_argument("--spaces", default="rgb-hsv")
+    parser.add_argument("--repeats", type=int, default=3)
+    race(**vars(parser.parse_args()))

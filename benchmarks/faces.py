@@ -5,6 +5,8 @@ import time
 
 import numpy as np
 import torch
+from art.attacks.evasion import CarliniL2Method
+from art.estimators.classification import PyTorchClassifier
 
 from privplat import Context, Examples, Rows
 from privplat.core import state
@@ -21,15 +23,25 @@ def parser(description, faces):
     options.add_argument("--dataset", required=True, help="CelebA, or any dataset with a label to hide")
     options.add_argument("--hide", default="Male")
     options.add_argument("--limit", type=int, default=3000, help="images, of which a third train the classifier")
+    options.add_argument("--size", type=int)
     options.add_argument("--faces", type=int, default=faces)
     return options
 
 
+def art_attack(bench, batch):
+    classes, shape = len(bench.data.hide[0].classes), tuple(bench.faces.shape[1:])
+    kind, loss = "gpu" if bench.context.device.type == "cuda" else "cpu", torch.nn.CrossEntropyLoss()
+    estimator = PyTorchClassifier(bench.classifier.network, loss, shape, classes, clip_values=(0, 1), device_type=kind)
+    attack = CarliniL2Method(estimator, batch_size=batch, verbose=False)
+    return lambda images, answers: torch.from_numpy(attack.generate(images.cpu().numpy()))
+
+
 class Bench:
-    def __init__(self, options):
+    def __init__(self, options, classifier=None):
+        classifier = classifier or Classifier()
         device = choose_device("auto")
         self.context = Context(device=device, precision=choose_precision("auto", device))
-        study = Study(dataset=options.dataset, hide=options.hide, limit=options.limit, folds=1)
+        study = Study(dataset=options.dataset, hide=options.hide, limit=options.limit, size=options.size, folds=1)
         cohort = load_cohort(study, Registry())
         (fold,) = cohort.folds(study)
 
@@ -40,8 +52,8 @@ class Bench:
         labels = {name: column[fold.fit] for name, column in cohort.labels.items()}
         self.data = Examples(images(fold.fit), cohort.subjects[fold.fit], labels, tuple(cohort.hide))
         with seeded(0, device):
-            saved = state.fit(Classifier().fresh(self.context), self.data)
-        self.classifier = state.restore(Classifier(), saved, self.context)
+            saved = state.fit(classifier.fresh(self.context), self.data)
+        self.classifier = state.restore(classifier, saved, self.context)
         self.faces = images(fold.hide.score[: options.faces])[:]
         self.answers = self.classifier.apply(self.faces).argmax(1)
         print(f"{self.classifier.backbone}, {cohort.size} px, {device_name(device)}, {torch.get_num_threads()} threads")
@@ -53,9 +65,9 @@ class Bench:
         fitted = state.restore(defense, saved, self.context, models=models)
         return lambda images, answers: fitted.release(images).values
 
-    def race(self, name, method):
+    def race(self, name, method, count=None):
         """Print and return images a second, the share still flipped at 8 bits, and the median L2 before rounding."""
-        faces, answers = self.faces, self.answers
+        faces, answers = self.faces[:count], self.answers[:count]
         start = time.perf_counter()
         perturbed = method(faces.clone(), answers).detach().cpu()
         speed = len(faces) / (time.perf_counter() - start)

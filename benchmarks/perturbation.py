@@ -10,9 +10,7 @@ fooled, before any rounding.
 import foolbox
 import torch
 import torchattacks
-from art.attacks.evasion import CarliniL2Method
-from art.estimators.classification import PyTorchClassifier
-from faces import Bench, parser
+from faces import Bench, art_attack, parser
 
 from privplat.plugins.defenses.k_attribute import KAttribute, Paper
 
@@ -26,17 +24,12 @@ def in_batches(attack):
 def libraries(bench):
     network, device = bench.classifier.network, bench.context.device
     wrapped = foolbox.PyTorchModel(network, bounds=(0, 1), device=device)
-    classes = len(bench.data.hide[0].classes)
-    shape, loss = tuple(bench.faces.shape[1:]), torch.nn.CrossEntropyLoss()
-    kind = "gpu" if device.type == "cuda" else "cpu"
-    estimator = PyTorchClassifier(network, loss, shape, classes, clip_values=(0, 1), device_type=kind)
-    art = CarliniL2Method(estimator, batch_size=BATCH, verbose=False)
     carlini, ddn = foolbox.attacks.L2CarliniWagnerAttack(binary_search_steps=5, steps=100), foolbox.attacks.DDNAttack()
     return {
         "torchattacks CW": in_batches(torchattacks.CW(network)),
         "Foolbox DDN": in_batches(lambda images, answers: ddn.run(wrapped, images, answers)),
         "Foolbox C&W, 5 x 100 steps": in_batches(lambda images, answers: carlini.run(wrapped, images, answers)),
-        "ART C&W": lambda images, answers: torch.from_numpy(art.generate(images.cpu().numpy())),
+        "ART C&W": art_attack(bench, BATCH),
     }
 
 

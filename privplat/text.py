@@ -10,6 +10,8 @@ DETAILS = {"pixels": "on fine detail", "label": "by the rank of the true class"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SPLITS = {
     "roles": "of subject-disjoint roles",
+    "development": "of subject-disjoint roles, without the reserved subjects",
+    "final": "with the reserved subjects as victims",
     "pairs": "of subject-disjoint roles, with the dataset's fixed pairs",
     "cv-images": "by image",
     "cv-subjects": "by subject",

@@ -260,7 +260,7 @@ def test_names_stay_text_and_the_store_stays_as_it_is(visit, filled, page):
 
 def test_the_store_is_opened_read_only(filled):
     with pytest.raises(PrivplatError, match="readonly"):
-        Store(filled, read_only=True).start_run({}, "cpu")
+        Store(filled, read_only=True).add_output("0")
     assert len(Reader(filled).runs(10)) == 3
 
 

@@ -44,7 +44,9 @@ app = typer.Typer(
 
 @app.command()
 def run(
-    study: Annotated[Path | None, Argument(metavar="[STUDY.toml]", help="Options as a file.")] = None,
+    study: Annotated[
+        Path | None, Argument(metavar="[STUDY]", help="Options as a TOML file, or retina or faces.")
+    ] = None,
     defense: Annotated[list[str] | None, Option(metavar="D", help="Such as colorspace:rgb-hsv. Repeatable.")] = None,
     attack: Annotated[list[str] | None, Option(metavar="A", help="Repeatable. Default: all that fit.")] = None,
     metric: Annotated[list[str] | None, Option(metavar="M", help="Repeatable. Default: all that fit.")] = None,
@@ -53,10 +55,15 @@ def run(
     folders: Folders = None,
     hide: Hide = None,
     keep: Keep = None,
+    unseen: Annotated[
+        list[str] | None, Option(metavar="T", help="Measured as if kept, but no defense is told.")
+    ] = None,
     size: Size = None,
     limit: Limit = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 3.")] = None,
-    split: Annotated[str | None, Option(metavar="HOW", help="roles (default), pairs, cv-images, cv-subjects.")] = None,
+    split: Annotated[
+        str | None, Option(metavar="HOW", help="roles (default), development, final, pairs, cv-images, cv-subjects.")
+    ] = None,
     seed: Seed = None,
     device: Device = None,
     precision: Precision = None,

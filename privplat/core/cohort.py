@@ -46,6 +46,8 @@ class Cohort:
     """The ready-made releases, by their defense's label."""
     hide: list[Target] = field(default_factory=list)
     keep: list[Target] = field(default_factory=list)
+    unseen: list[Target] = field(default_factory=list)
+    """Measured as the kept targets are, but no defense is told of them."""
     labels: dict[str, Array] = field(default_factory=dict)
 
     def draws(self, target: Target) -> bool:
@@ -53,7 +55,9 @@ class Cohort:
         return target.kind == "membership" and target.name not in self.labels
 
     def folds(self, study: Study) -> list[splits.Fold]:
-        if study.split == "roles":
+        if study.split == "final":
+            return splits.final(self.subjects, splits.reserved(self.subject_names or self.files), study.seed)
+        if study.split in ("roles", "development"):
             return splits.roles(self.subjects, study.folds, study.seed)
         if self.pairs is not None:
             return splits.roles(splits.linked(self.subjects, self.pairs), study.folds, study.seed)
@@ -82,7 +86,16 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
     # Sorted, so that the order of a table's rows changes nothing.
     rows = sorted(np.flatnonzero(complete).tolist(), key=lambda row: listing.files[row])
     people = [str(subject) for subject in (listing.files if listing.subjects is None else listing.subjects)]
+    if study.named:
+        rows = sorted(wanted := study.named.rows(listing), key=lambda row: listing.files[row])
+        if not complete[wanted].all():
+            raise InputError(f"{study.named.name} needs a stored vector for each of its images")
+    if study.split == "development":
+        reserved = splits.reserved(people)
+        rows = [row for row in rows if not reserved[row]]
     rows = _limited(rows, people, study.limit, study.seed) if study.split != "pairs" else _paired(listing, rows, study)
+    if not rows:
+        raise InputError("too few subjects: all of them are reserved for the split final")
     files, people = [str(listing.files[row]) for row in rows], [people[row] for row in rows]
     images = None if listing.images is None else [listing.images[row] for row in rows]
     columns = {name: [labels.clean_label(column[row]) for row in rows] for name, column in listing.labels.items()}
@@ -108,10 +121,14 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
     hide, keep = study.hide, study.keep
     if not hide and not keep:
         hide, keep = list(default_targets(listing, cohort.subjects, study.folds)), list(listing.keep)
-    cohort.hide, cohort.keep = (_targets(names, listing, columns, cohort.labels) for names in (hide, keep))
+    cohort.hide, cohort.keep, cohort.unseen = (
+        _targets(names, listing, columns, cohort.labels) for names in (hide, keep, study.unseen)
+    )
+    for name in {one.name.casefold() for one in cohort.hide + cohort.keep} & {t.name.casefold() for t in cohort.unseen}:
+        raise InputError(f"{name} is hidden or kept, so it cannot be --unseen too")
     if not cohort.hide and not cohort.keep:
         raise InputError(f"dataset {dataset.name} names no targets: give --hide or --keep")
-    if any(target.kind == "membership" for target in cohort.keep):
+    if any(target.kind == "membership" for target in cohort.keep + cohort.unseen):
         raise InputError("membership can be hidden, but not kept")
     return cohort
 

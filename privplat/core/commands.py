@@ -14,8 +14,11 @@ def command(study: Study, chain: Chain, registry: Registry) -> str | None:
     if any(isinstance(one, Plugin) and type(one) not in registry.origins for one in given):
         return None
     words, defaults = ["privplat", "run", "--defense", chain_label(chain)], Study.model_validate({}).as_json()
+    if study.named:
+        words.insert(2, study.named.name)
+        defaults |= study.named.fixed | {"split": "final", "folds": 1 if study.split == "final" else defaults["folds"]}
     for name, value in study.as_json().items():
-        if name not in ("defense", "store", "workers", "scheduler") and value != defaults[name]:
+        if name not in ("defense", "store", "workers", "scheduler", "named") and value != defaults[name]:
             for item in value if isinstance(value, list) else [value]:
                 words += [f"--{name.replace('_', '-')}", str(item)]
     return shlex.join(words)

@@ -5,7 +5,6 @@ import io
 import warnings
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageCms
@@ -137,6 +136,8 @@ def _upright(pixels: Array, image: Image.Image) -> Array:
 
 
 def _read_deep(path: Path, bits: int, image: Image.Image) -> Array:
+    import imagecodecs  # Slow to load, and rarely needed.
+
     data = path.read_bytes()
     pixels = imagecodecs.png_decode(data) if data.startswith(b"\x89PNG") else imagecodecs.tiff_decode(data)
     if pixels.ndim == 3 and pixels.shape[2] > 4:

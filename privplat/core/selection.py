@@ -58,6 +58,7 @@ class Selection:
             raise InputError(f"{late.label} is a ready-made release, so it must come first in its chain")
         self.chains = _once_each(chains)
         self._named = [of_type(self._create("attack", [choice]), Attack) for choice in study.attack]
+        self._fixed = study.named and of_type(self._create("attack", study.named.suite), Attack)
         self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))
 
     def _create(self, kind: str, choices: Iterable[str | Plugin]) -> list[Plugin]:
@@ -95,20 +96,23 @@ class Selection:
         if self._named and role == "hide":
             return pairings
         covered = {kind for pairing in pairings if counts(pairing.attack.knows, role) for kind in pairing.kinds}
-        for attack in self.suite(target, role):
+        for attack in _suited(self._fixed, target, role) if self._fixed else self.suite(target, role):
             if kinds := tuple(kind for kind in attack.releases if kind not in covered):
                 pairings.append(Pairing(attack, kinds))
         return pairings
 
     def suite(self, target: Target, role: str) -> list[Attack]:
-        """What runs where no attack is named."""
-        attacks = of_type(self._registry.defaults("attack"), Attack)
-        return _members([attack for attack in attacks if _wanted(attack, target, role)], target)
+        """What a verdict waits for. It runs where no attack is named, unless a named study has its own list."""
+        return _suited(of_type(self._registry.defaults("attack"), Attack), target, role)
 
     def metrics(self, target: Target) -> list[Metric]:
         """The named metrics that fit the target, or all that fit if no named one does."""
         named = [metric for metric in self._metrics if target.kind in metric.targets]
         return named or [m for m in of_type(self._registry.defaults("metric"), Metric) if target.kind in m.targets]
+
+
+def _suited(attacks: Iterable[Attack], target: Target, role: str) -> list[Attack]:
+    return _members([attack for attack in attacks if _wanted(attack, target, role)], target)
 
 
 def _wanted(attack: Attack, target: Target, role: str) -> bool:

@@ -1,5 +1,7 @@
 """Who fits the defense, who teaches the attacker, and who is attacked."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,7 +42,24 @@ def roles(subjects: Array, folds: int, seed: int) -> list[Fold]:
     folds train on each other. Fewer than three folds run the first rotations of three.
     """
     count = max(folds, 3)
-    group = _groups(subjects, count, seed)
+    return _rotated(subjects, _groups(subjects, count, seed), count, folds, seed)
+
+
+def reserved(names: Sequence[str]) -> Array:
+    """True for a third of all subjects. Only a subject's name decides, so no seed or limit lets one into tuning."""
+    return np.array([int(hashlib.sha256(name.encode()).hexdigest(), 16) % 3 == 0 for name in names])
+
+
+def final(subjects: Array, victims: Array, seed: int) -> list[Fold]:
+    """One fold. The other subjects are halved between the attacker and the defense."""
+    if len(np.unique(subjects[victims])) < FEWEST_IN_ROLE:
+        raise InputError(f"too few subjects: the split final needs at least {FEWEST_IN_ROLE} that are reserved")
+    group = np.zeros(len(subjects), np.int64)
+    group[~victims] = 1 + _groups(subjects[~victims], 2, seed)
+    return _rotated(subjects, group, 3, 1, seed)
+
+
+def _rotated(subjects: Array, group: Array, count: int, folds: int, seed: int) -> list[Fold]:
     generator = np.random.default_rng(seed)
     result, teaches = [], _halves(subjects, group, seed)
     for fold in range(folds):

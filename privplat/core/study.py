@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
+from privplat.core import named
+from privplat.core.named import NamedStudy
 from privplat.core.plugin import Plugin, expanded, explain
 from privplat.core.verdicts import DEFAULT_TOLERANCE
 from privplat.errors import InputError, unknown
@@ -49,6 +51,7 @@ def _device(value: Any) -> Any:
 
 Named = Annotated[Any, BeforeValidator(_name_or_plugin)]
 Plugins = Annotated[list[Named], BeforeValidator(_listed)]
+Split = Literal["roles", "development", "final", "pairs", "cv-images", "cv-subjects"]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
@@ -63,9 +66,10 @@ class Study(pydantic.BaseModel):
     folders: str | None = None
     hide: Names = []
     keep: Names = []
+    unseen: Names = []
     size: int | None = Field(None, ge=16, le=MAX_SIZE)
     limit: int | None = Field(None, ge=1)
-    split: Annotated[Literal["roles", "pairs", "cv-images", "cv-subjects"], BeforeValidator(_lower)] = "roles"
+    split: Annotated[Split, BeforeValidator(_lower)] = "roles"
     folds: int = Field(3, ge=1, le=100)
     seed: int = Field(0, ge=0, lt=2**32)
     device: Annotated[str, BeforeValidator(_device)] = "auto"
@@ -73,6 +77,7 @@ class Study(pydantic.BaseModel):
     max_leak: float | None = Field(None, ge=0, le=1)
     plugins_dir: Annotated[list[Path], BeforeValidator(_listed)] = []
     store: Path | None = None
+    named: NamedStudy | None = None
     workers: int = Field(1, ge=1, le=MAX_WORKERS)
     scheduler: str | None = Field(None, min_length=1)
 
@@ -100,9 +105,14 @@ def _shown(choice: Any) -> str:
 
 
 def make_study(file: Path | None, options: Mapping[str, Any]) -> Study:
-    """The study in `file`, if any, with each option that is not None put in place of the file's."""
-    values = _read(file) if file is not None else {}
-    values |= _by_field({key: value for key, value in options.items() if value is not None})
+    """The study that `file` holds or names, if any, with each option that is not None put in place of its own."""
+    given = _by_field({key: value for key, value in options.items() if value is not None})
+    if file is not None and not file.is_file() and str(file).lower() in named.names():
+        values = named.options_of(str(file).lower(), given) | given
+    else:
+        values = (_read(file) if file is not None else {}) | given
+    if _lower(values.get("split")) == "final" and values.setdefault("folds", 1) != 1:
+        raise InputError("the split final scores the reserved subjects once: leave out --folds")
     try:
         study = Study(**values)
     except pydantic.ValidationError as error:
@@ -122,8 +132,8 @@ def _by_field(values: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         name = key.lower().replace("-", "_")
         name = name if name in Study.model_fields else name.removesuffix("s")
-        if name not in Study.model_fields:
-            raise unknown("option", key, Study.model_fields)
+        if name not in (options := Study.model_fields.keys() - {"named"}):
+            raise unknown("option", key, options)
         if name in result:
             raise InputError(f"the option {name} is given twice")
         result[name] = value
@@ -134,7 +144,8 @@ def _read(file: Path) -> dict[str, Any]:
     try:
         values = _by_field(tomllib.loads(file.read_text(encoding="utf-8-sig")))
     except (OSError, ValueError, InputError) as error:
-        raise InputError(f"the study {file} cannot be read: {error}") from None
+        ours = "" if file.suffix else f". The built-in studies are {' and '.join(named.names())}"
+        raise InputError(f"the study {file} cannot be read: {error}{ours}") from None
 
     def beside(path: Any) -> Any:
         return file.parent / expanded(path) if isinstance(path, str) else path

@@ -48,13 +48,17 @@ class Backbone(nn.Module):
         self.side = max(size, SMALLEST_SIDE)
         try:
             sizing: dict[str, Any] = {"img_size": self.side} if fixed else {}
-            self.network = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
+            self.network: Any = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
         except Exception as error:
             raise InputError(
                 f"the weights of {name} cannot be loaded ({describe(error)}). They come from huggingface.co: run once "
                 "with access to it, or copy timm's entry in the Hugging Face cache from a machine that has"
             ) from None
         config: Any = self.network.pretrained_cfg
+        if outputs not in (0, config.get("num_classes")):
+            # timm starts a narrow last layer of some families so large that the first epochs go on undoing it.
+            for weight in (one.data for one in self.network.get_classifier().parameters() if one.ndim > 1):
+                weight /= max(1, weight.abs().max().item() * weight.shape[1] ** 0.5)
         self.register_buffer("mean", torch.tensor(config["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(config["std"]).view(3, 1, 1))
 

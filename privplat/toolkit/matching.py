@@ -56,6 +56,9 @@ class Matcher(Attack):
         if not self._prepared:
             self.prepare(task)
             self._prepared = True
+        return self.match(task)
+
+    def match(self, task: Task) -> Tensor:
         return self._sign * self.similarity(*map(self.embed, self.sides(task)))
 
     def trial(self, task: Task, gallery: Rows) -> tuple[float, float]:

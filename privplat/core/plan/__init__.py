@@ -33,10 +33,11 @@ class Planner:
 
     def evaluations(self, selection: Selection) -> list[Evaluation]:
         build, cohort = self._build, self._build.cohort
-        selection.require_fit(cohort.hide + cohort.keep)
+        selection.require_fit(cohort.hide + cohort.keep + cohort.unseen)
         goals = [(target, "hide") for target in cohort.hide] + [(target, "keep") for target in cohort.keep]
-        aims = [(Aim(build, t, [sides_for(t, fold, role, cohort) for fold in self.folds]), role) for t, role in goals]
         tuned_for = ", ".join(f"{role} {target.name}" for target, role in goals)
+        goals += [(target, "keep") for target in cohort.unseen]
+        aims = [(Aim(build, t, [sides_for(t, fold, role, cohort) for fold in self.folds]), role) for t, role in goals]
         evaluations = []
         for chain in selection.chains:
             usual = defend(build, chain, self.folds)

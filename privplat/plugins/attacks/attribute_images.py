@@ -4,17 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch import Tensor
 
 from privplat import Attack, Model, NotApplicable, Target, Task, hookimpl
-from privplat.plugins.models.finetuned import RESNET, Classifier
+from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.classifiers import GridSearched
 from privplat.toolkit.kernels import GaussianSvm
 from privplat.toolkit.linear import Scaler
+from privplat.toolkit.principal import Span
 
-MOBILENET = "mobilenetv3_small_100.lamb_in1k"
+COMPONENTS = 256
 
 
 def own_model(task: Task) -> Callable[[Tensor], Tensor]:
@@ -101,6 +103,27 @@ class Informed(OnImages):
         return outputs_of(classifier.apply, task.victims).softmax(1)
 
 
+class Components(GridSearched):
+    """An SVM on the releases' first principal components: it finds what a generator of pictures was given."""
+
+    variant = "components"
+    releases = ("images",)
+    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"count": [16, 64, COMPONENTS], "C": [0.3, 3]}
+
+    def features(self, task: Task) -> tuple[Tensor, Tensor]:
+        span = Span(task.learn_release, Scaler(task.learn_release), COMPONENTS)
+        spread = span.spread.clamp(min=1e-30)
+        return span(task.learn_release) / spread, span(task.victims) / spread
+
+    def transform(
+        self, settings: dict[str, Any], features: NDArray[Any], labels: NDArray[Any]
+    ) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        return lambda rows: rows[:, : settings["count"]]
+
+    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
+        return GaussianSvm(settings["C"], 1 / features, final)
+
+
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [OwnModel, Naive, Recalibrated, Informed]
+    return [OwnModel, Naive, Recalibrated, Informed, Components]

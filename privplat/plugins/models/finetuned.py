@@ -1,22 +1,25 @@
 """Pretrained backbones, fine-tuned on one role's images."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from privplat import Examples, InputError, Model, hookimpl
 from privplat.toolkit.backbones import Backbone, fine_tune
 
 RESNET = "resnet18.a1_in1k"
+MOBILENET = "mobilenetv3_small_100.lamb_in1k"
 EMBEDDING = 128
 MARGIN, SCALE = 0.2, 16
 
 
 class FineTuned(Model):
+    pretrained: ClassVar[bool] = True
+
     backbone: str = RESNET
 
     _network: Backbone
@@ -54,8 +57,23 @@ class Classifier(FineTuned):
             losses = [F.cross_entropy(z, y[rows], w, ignore_index=-1, reduction="sum") for z, y, w in heads]
             return torch.stack(losses).sum() / len(rows)
 
-        self._network = Backbone(self.backbone, sum(sizes), data.images.shape[-1], pretrained=True)
-        fine_tune(self._network, data.images, loss, self.epochs, self.context, replay=True)
+        self._network = Backbone(self.backbone, sum(sizes), data.images.shape[-1], self.pretrained)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context, augment=self.augment, replay=True)
+
+    def augment(self, images: Tensor) -> Tensor:
+        return images
+
+
+class Hardened(Classifier):
+    """A classifier trained on moved and noisy images, whose gradients point at what other models see too."""
+
+    name = "hardened"
+
+    noise: NonNegativeFloat = 0.05
+
+    def augment(self, images: Tensor) -> Tensor:
+        levels = 2 * self.noise * torch.rand_like(images[:, :1, :1, :1])
+        return (_another_photo(images) + levels * torch.randn_like(images)).clamp(0, 1)
 
 
 class Embedder(FineTuned):
@@ -77,7 +95,7 @@ class Embedder(FineTuned):
             cosines = F.normalize(embeddings) @ F.normalize(centres).T
             return F.cross_entropy(SCALE * (cosines - MARGIN * F.one_hot(labels[rows], len(centres))), labels[rows])
 
-        self._network = Backbone(self.backbone, EMBEDDING, data.images.shape[-1], pretrained=True)
+        self._network = Backbone(self.backbone, EMBEDDING, data.images.shape[-1], self.pretrained)
         fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), _another_photo, replay=True)
 
 
@@ -93,4 +111,4 @@ def _another_photo(images: Tensor) -> Tensor:
 
 @hookimpl
 def privplat_models() -> list[type[Model]]:
-    return [Classifier, Embedder]
+    return [Classifier, Hardened, Embedder]

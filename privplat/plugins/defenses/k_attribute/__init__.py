@@ -27,6 +27,7 @@ from privplat import (
 )
 from privplat.plugins.defenses.k_attribute import photos, published
 from privplat.plugins.defenses.k_attribute.goal import Attribute, Goal, Network, identity_distance
+from privplat.plugins.defenses.k_attribute.robust import Robust
 from privplat.plugins.defenses.k_attribute.search import Models, Search
 from privplat.plugins.models.exported import Exported
 from privplat.plugins.models.facenet import FaceNet
@@ -173,4 +174,4 @@ class Paper(Perturbing):
 
 @hookimpl
 def privplat_defenses() -> list[type[Defense]]:
-    return [KAttribute, Paper, Off]
+    return [KAttribute, Paper, Off, Robust]

@@ -1,0 +1,125 @@
+"""A perturbation that carries over to unseen classifiers and survives saving. A retrained one sees through it."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from privplat import Defense, Examples, InputError, Model, Target
+from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier, FineTuned, Hardened
+from privplat.toolkit.batches import each, on_host
+from privplat.toolkit.compressing import SoftJpeg
+from privplat.toolkit.similarity import ssim
+
+ENSEMBLE = ((RESNET, 0.0), (RESNET, 0.1), (MOBILENET, 0.05))
+"""Each member's backbone, and the noise that it is trained under."""
+QUALITIES, SCALES, SHIFTS = (75, 50, 90), (1, 0.75, 1, 0.5, 0.875), (0, 1, -1, 2, 0, -2, 1)
+RATE, LARGEST_CHANGE = 4 / 255, 32 / 255
+KEPT_MARGIN = 3.0
+BISECTIONS = 8
+
+
+class Robust(Defense):
+    """Push each hidden label to a class drawn at random, for an ensemble and through JPEG and resizing."""
+
+    name = "k-attribute"
+    variant = "robust"
+    slow = True
+
+    ssim: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """Every released image keeps at least this SSIM with its original."""
+    steps: PositiveInt = 40
+    epochs: PositiveInt = Classifier.epochs
+
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
+        if not any(target.kind == "label" for target in hide):
+            raise InputError("it suppresses attributes, so the study must hide a label column")
+        return {
+            str(number): Hardened(backbone=backbone, noise=noise, epochs=self.epochs)
+            for number, (backbone, noise) in enumerate(ENSEMBLE)
+        }
+
+    def fit(self, data: Examples) -> None:
+        targets = [target for target in data.hide + data.keep if target.kind == "label"]
+        self.classes = {target.name: len(target.classes) for target in targets}
+        self.hidden = sum(target in data.hide for target in targets)
+
+    def release(self, images: Tensor) -> Tensor:
+        originals = (images * 255).round() / 255
+        # The coin ignores the true class, and half of all images are pushed further the way that they already lean.
+        coins = self.context.noise(images.new_zeros(len(images), sum(self.classes.values())))
+        return each(self._perturbed, originals, coins, size=16 if on_host(images.device) else 256)
+
+    def public(self) -> Mapping[str, Any]:
+        def head(number: int, images: Tensor) -> Tensor:
+            return self._heads(self._judge(images))[number]
+
+        return {"classifiers": {name: partial(head, number) for number, name in enumerate(self.classes)}}
+
+    def _judge(self, images: Tensor) -> Tensor:
+        return torch.stack([model.apply(images) for model in self.models.values()]).mean(0)
+
+    def _heads(self, logits: Tensor) -> tuple[Tensor, ...]:
+        return logits.split(list(self.classes.values()), 1)
+
+    @cached_property
+    def _steering(self) -> list[Callable[[Tensor], Tensor]]:
+        return [model.network.quick(self.context) for model in self.models.values() if isinstance(model, FineTuned)]
+
+    @cached_property
+    def _savers(self) -> list[SoftJpeg]:
+        return [SoftJpeg(quality, self.context.device) for quality in QUALITIES]
+
+    @torch.enable_grad()
+    def _perturbed(self, images: Tensor, coins: Tensor) -> Tensor:
+        """Adam on the ensemble's lead, with a price on lost SSIM that moves until the budget is just spent."""
+        answers = [*self._heads(coins)[: self.hidden], *self._heads(self._judge(images).detach())[self.hidden :]]
+        wanted = [scores.argmax(1, keepdim=True) for scores in answers]
+        change, price = torch.zeros_like(images, requires_grad=True), images.new_full([len(images)], 3.0)
+        adam = torch.optim.Adam([change], RATE, betas=(0.8, 0.99))
+        # The views go round in a fixed order, so that an image's release does not depend on its batch.
+        views = zip(*map(itertools.cycle, (self._savers, SCALES, SHIFTS)), strict=False)
+        for step, (save, scale, shift) in zip(range(self.steps), views, strict=False):
+            seen = _rescaled(save(images + change), scale).roll((shift, -shift), (2, 3))
+            lead = torch.stack([self._lead(classify(seen), wanted) for classify in self._steering]).mean(0)
+            spent = (1 - ssim(images + change, images)) / (1 - self.ssim)
+            adam.zero_grad()
+            (price * spent - lead).sum().backward()
+            adam.param_groups[0]["lr"] = RATE * (0.55 + 0.45 * math.cos(math.pi * step / self.steps))
+            adam.step()
+            with torch.no_grad():
+                change.copy_((images + change.clamp(-LARGEST_CHANGE, LARGEST_CHANGE)).clamp(0, 1) - images)
+                price = price * (0.5 * (spent - 1).clamp(-1, 1)).exp()
+        return self._within_budget(images, change.detach())
+
+    def _lead(self, logits: Tensor, wanted: Sequence[Tensor]) -> Tensor:
+        """[N]. A hidden label's counts without bound, since only a wide lead carries over to other models."""
+        leads = [
+            head.gather(1, one)[:, 0] - head.scatter(1, one, -torch.inf).amax(1)
+            for head, one in zip(self._heads(logits), wanted, strict=True)
+        ]
+        kept = [lead.clamp(max=KEPT_MARGIN) for lead in leads[self.hidden :]]
+        return torch.stack([*leads[: self.hidden], *kept]).sum(0)
+
+    def _within_budget(self, images: Tensor, change: Tensor) -> Tensor:
+        """The largest share of the change whose 8-bit image keeps the SSIM."""
+        best, share = images, images.new_zeros(len(images), 1, 1, 1)
+        for halving in range(BISECTIONS):
+            trial = (share + 0.5**halving).clamp(max=1)
+            rounded = ((images + trial * change) * 255).round() / 255
+            fits = (ssim(rounded, images) >= self.ssim).view_as(share)
+            best, share = rounded.where(fits, best), trial.where(fits, share)
+        return best
+
+
+def _rescaled(images: Tensor, scale: float) -> Tensor:
+    if scale == 1:
+        return images
+    side = images.shape[-1]
+    return F.interpolate(F.interpolate(images, round(side * scale), mode="bilinear"), side, mode="bilinear")
