@@ -1,6 +1,8 @@
 """Work is repeated when, and only when, something that it depends on has changed."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -124,12 +126,81 @@ def test_data_is_known_by_content_not_by_place():
     assert len({report.summary[0]["fingerprint"] for report in (first, relabelled, repainted)}) == 3
 
 
-def test_a_truncated_entry_is_recomputed():
+def computed(store=".privplat"):
+    """The labels of the steps that the latest run computed."""
+    with closing(sqlite3.connect(f"{store}/results.sqlite")) as database:
+        return {
+            label for (label,) in database.execute("select label from steps where run_id = (select max(id) from runs)")
+        }
+
+
+@pytest.mark.parametrize("change", ["image", "label"])
+def test_one_changed_image_or_label_recomputes_the_folds_that_read_it_and_gives_a_fresh_stores_result(change):
+    study = {
+        "dataset": make_folder("data", 18),
+        "defense": ["pca:dims=2", "thumb"],
+        "hide": "tone",
+        "attack": "attribute:linear",
+    }
+    fold = privplat.per_image(evaluate(**study).results[0]).set_index("file").fold["img/0_0.png"]
+    scores, teaches, fits = ((fold - 1 - n) % 3 + 1 for n in range(3))
+    if change == "image":
+        Image.new("RGB", (16, 16)).save("data/img/0_0.png")
+        expected = {f"fit pca:dims=2, fold {fits}"} | {
+            f"attribute:linear on tone of pca:dims=2, fold {n}" for n in (1, 2, 3)
+        }
+        expected |= {f"attribute:linear on tone of thumb, fold {n}" for n in (scores, teaches)}
+    else:
+        Path("data/labels.csv").write_text(
+            Path("data/labels.csv").read_text().replace("0_0.png,s0,dark", "0_0.png,s0,light")
+        )
+        expected = {f"attribute:linear on tone of {defense}, fold {teaches}" for defense in study["defense"]}
+    again = evaluate(**study)
+    assert {one for one in computed() if one.startswith(("fit", "attribute")) and "control" not in one} == expected
+    assert numbers(again) == numbers(evaluate(store="fresh", **study))
+
+
+def test_moving_a_weights_file_recomputes_nothing():
+    write_plugin("mine", "dim", DIM.format(imports="", factor=1))
+    Path("gain.txt").write_text("1")
+    dim("dim:gain=gain.txt")
+    assert dim(f"dim:gain={shutil.move('gain.txt', 'mine')}").steps["computed"] == 0
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "lost", "score"])
+def test_a_damaged_entry_is_recomputed(damage):
     first = evaluate(defense="thumb", attack="inversion:linear")
-    largest = max(Path(".privplat/cache").rglob("*.npy"), key=lambda file: file.stat().st_size)
-    largest.write_bytes(largest.read_bytes()[:500])
+    file = max(Path(".privplat/cache").rglob("*.npy"), key=lambda file: file.stat().st_size)
+    if damage == "score":
+        file = next(one for one in Path(".privplat/cache").rglob("index.json") if "exposure" in one.read_text())
+    data = file.read_bytes()
+    file.unlink()
+    if damage != "lost":
+        flipped = data[:999] + bytes([data[min(999, len(data) - 1)] ^ 1]) + data[1000:]
+        file.write_bytes({"cut": data[:500], "flipped": flipped, "score": data.replace(b": 0.", b": 1.", 1)}[damage])
     again = evaluate(defense="thumb", attack="inversion:linear")
     assert (again.steps["computed"], numbers(again)) == (1, numbers(first))
+
+
+class Unsteady(Defense):
+    """As training on a GPU is."""
+
+    name = "unsteady"
+    drawn = 0.0
+
+    def fit(self, data):
+        self.gain = Unsteady.drawn
+
+    def release(self, images):
+        return images * self.gain
+
+
+def test_what_was_made_from_a_lost_entry_goes_too_if_that_comes_out_differently(monkeypatch):
+    study = {"defense": Unsteady, "attack": "inversion:linear", "folds": 1}
+    assert evaluate(**study).summary[0]["score"] < 0.01
+    next(one for one in Path(".privplat/cache").rglob("index.json") if "gain" in one.read_text()).unlink()
+    monkeypatch.setattr(Unsteady, "drawn", 1.0)
+    assert evaluate(**study).summary[0]["score"] > 0.99
 
 
 def test_keys_tell_arrays_apart_by_shape_and_type():

@@ -40,7 +40,7 @@ class Context:
             self.progress(done / len(items))
             yield item
 
-    def noise(self, like: torch.Tensor, law: Literal["normal", "laplace"] = "normal") -> torch.Tensor:
+    def noise(self, like: torch.Tensor, law: Literal["normal", "laplace", "gumbel"] = "normal") -> torch.Tensor:
         """Fresh noise of scale 1 for each image of a release.
 
         In a study it derives from the seed and the image, whatever the batch. Otherwise it comes from the operating

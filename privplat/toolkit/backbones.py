@@ -40,6 +40,7 @@ class Backbone(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    network: Any
 
     def __init__(self, name: str, outputs: int, size: int, pretrained: bool) -> None:
         super().__init__()
@@ -48,7 +49,7 @@ class Backbone(nn.Module):
         self.side = max(size, SMALLEST_SIDE)
         try:
             sizing: dict[str, Any] = {"img_size": self.side} if fixed else {}
-            self.network: Any = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
+            self.network = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
         except Exception as error:
             raise InputError(
                 f"the weights of {name} cannot be loaded ({describe(error)}). They come from huggingface.co: run once "

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import queue
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -76,10 +78,22 @@ def local(workers: int, device: torch.device, folder: Path) -> Iterator[Client]:
 def remote(address: str) -> Iterator[Client]:
     """`address` may also be a scheduler file, which is how a batch job tells its address."""
     where: dict[str, Any] = {"scheduler_file": address} if Path(address).is_file() else {"address": address}
+    answers: queue.SimpleQueue[Client | Exception] = queue.SimpleQueue()
+
+    def connect() -> None:
+        try:
+            answers.put(Client(**where, timeout=CONNECT_SECONDS, set_as_default=False))
+        except Exception as error:
+            answers.put(error)
+
+    # Dask waits for ever on a port that accepts and then says nothing, as its own dashboard's does.
+    threading.Thread(target=connect, daemon=True).start()
     try:
-        client = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:
-        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
+        client = answers.get(timeout=2 * CONNECT_SECONDS)
+    except queue.Empty:
+        client = TimeoutError("something else is listening there")
+    if isinstance(client, Exception):
+        raise InputError(f"no Dask scheduler answers at {address}: {client}")
     with client:
         yield client
 

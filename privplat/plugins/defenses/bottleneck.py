@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 from sklearn.linear_model import LogisticRegression
@@ -17,26 +18,19 @@ from privplat.toolkit.linear import subject_folds
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 STRENGTHS = (0.003, 0.01, 0.03, 0.3)
-SHARPNESS = 1.0
-DIAMETER = 2
-"""The largest L1 distance between two points of a simplex."""
-GRID = 16
-"""Steps for each unit of the noise's scale. Rounding to them drops the low bits, where floats betray what was added."""
 
 
-def clipped(logits: Tensor) -> Tensor:
-    """The nearest point of the probability simplex: a confident answer becomes a corner, and says nothing more."""
-    ordered = logits.sort(1, descending=True).values
-    cuts = (ordered.cumsum(1) - 1) / torch.arange(1, logits.shape[1] + 1, device=logits.device)
-    return (logits - cuts.amax(1, keepdim=True)).clamp(min=0)
+def clipped(scores: Tensor) -> Tensor:
+    """The winning class's corner of the unit cube. A confidence would tell patients of one grade apart."""
+    return F.one_hot(scores.argmax(1), scores.shape[1]).to(scores)
 
 
 class Bottleneck(Defense):
-    """A pretrained backbone's scores for the kept labels' classes, clipped, with Laplace noise: epsilon-private."""
+    """A pretrained backbone's answer for each kept label, clipped to one class and randomised: epsilon-private."""
 
     name = "bottleneck"
 
-    epsilon: PositiveFloat = 10.0
+    epsilon: PositiveFloat = 3.0
     backbone: str = DINOV2
     size: Annotated[int, Field(ge=16, le=1024)] = 252
 
@@ -64,16 +58,23 @@ class Bottleneck(Defense):
         self.widths, self.head = [head.shape[1] for head in heads], pooled.new_tensor(np.hstack(heads))
 
     def release(self, images: Tensor, pooled: Tensor) -> Tensor:
-        code, scale = self._code(pooled), DIAMETER * len(self.widths) / self.epsilon
-        return ((code / scale + self.context.noise(code, "laplace")) * GRID).round() * (scale / GRID)
+        """The largest coordinate after Gumbel noise of scale 1 / epsilon is the clean one e^epsilon times as often as
+        each other. Clipping again keeps just that, with none of the low bits in which floats betray their noise."""
+        logits = self._logits(pooled)
+        noise = self.context.noise(logits, "gumbel") * len(self.widths) / self.epsilon
+        parts = zip(logits.split(self.widths, 1), noise.split(self.widths, 1), strict=True)
+        return torch.cat([clipped(clipped(scores) + draws) for scores, draws in parts], 1)
 
     def public(self) -> Mapping[str, Any]:
-        """The guarantee needs no secret, so attackers get the code without its noise."""
-        return {"encoder": lambda images: self._code(self.models["backbone"].apply(images)).float()}
+        """The guarantee needs no secret, so attackers get the head's scores, before clipping and noise."""
+        return {"encoder": self._scores}
 
-    def _code(self, pooled: Tensor) -> Tensor:
-        logits = (pooled.double() - self.centre) / self.spread @ self.head[1:] + self.head[0]
-        return torch.cat([clipped(SHARPNESS * part) for part in logits.split(self.widths, 1)], 1)
+    def _scores(self, images: Tensor) -> Tensor:
+        logits = self._logits(self.models["backbone"].apply(images))
+        return torch.cat([part.softmax(1) for part in logits.split(self.widths, 1)], 1)
+
+    def _logits(self, pooled: Tensor) -> Tensor:
+        return ((pooled.double() - self.centre) / self.spread @ self.head[1:] + self.head[0]).float()
 
     def _head(self, features: NDArray[Any], labels: NDArray[Any], subjects: NDArray[Any]) -> NDArray[Any]:
         """[1 + D, classes that occur]: logistic regression, with its penalty chosen on held-out subjects."""
