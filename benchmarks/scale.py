@@ -31,7 +31,9 @@ def measure(dataset, images):
     with tempfile.TemporaryDirectory(dir=".") as store:
         options = ["--dataset", dataset, "--limit", str(images), "--store", store]
         start, peak = time.perf_counter(), 0
-        with subprocess.Popen([sys.executable, "-m", "privplat", "run", *STUDY, *options], stdout=sys.stderr) as process:
+        with subprocess.Popen(
+            [sys.executable, "-m", "privplat", "run", *STUDY, *options], stdout=sys.stderr
+        ) as process:
             while process.poll() is None:
                 peak = max(peak, private_megabytes(process))
                 time.sleep(0.05)

@@ -136,6 +136,13 @@ def report(
     return write(Path(out), store, dataset, images, None if export is None else Path(export))
 
 
+def leaderboard(out: str | Path, store: str | Path | None = None) -> list[Path]:
+    """Write the store's results on the named studies as a Markdown page with figures, and return the files written."""
+    from privplat.dashboard.leaderboard import write
+
+    return write(Path(out), store)
+
+
 def inspect(dataset: Any, *, every_image: bool = False, **options: Any) -> dict[str, Any]:
     """What is understood of a dataset, and the `problems` that would stop a run. Options are the verb's."""
     from privplat.core.study import make_study

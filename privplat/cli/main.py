@@ -166,6 +166,22 @@ def report(
 
 
 @app.command()
+def leaderboard(
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write a Markdown page, with its frontiers.")] = None,
+    store: Store = None,
+) -> None:
+    """Show the store's results on the named studies, retina and faces."""
+    from privplat.dashboard.leaderboard import standings
+
+    with working():
+        tables = [] if out else [standing.table() for standing in standings(store)]
+        if out:
+            render.message(f"wrote {out}, and {len(api.leaderboard(out, store)) - 1} figures beside it")
+    for table in tables:
+        render.table(table.title, table.header, table.plain(), table.notes)
+
+
+@app.command()
 def plugins(plugins_dir: PluginsDir = None, as_json: Json = False) -> None:
     """List the defenses, attacks, metrics, datasets and models, with their parameters."""
     with working():

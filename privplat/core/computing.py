@@ -87,6 +87,8 @@ def compute(job: Job, read: Callable[[str], Artifact], scratch: Path, progress: 
             return failure(describe(error))
         gc.collect()
         torch.cuda.empty_cache()
+    if time.perf_counter() - start > 1:
+        memory.tidy()
     outcome = Outcome(
         "computed",
         note=f"the GPU ran out of memory, so batches were {shrink} times smaller" if shrink > 1 else None,

@@ -162,6 +162,8 @@ def _batches(
         guesses = [Rows(np.broadcast_to(array, (len(members), *array.shape[1:])), context.device) for array in arrays]
         for start in range(0, len(members), size := memory.fitting(BATCH, least=16)):
             batch = members[start : start + size]
+            if start // size % 8 == 7:
+                memory.tidy()
             if victims.labels is None:
                 truth = images[victims.rows[batch]]
             else:

@@ -1,7 +1,9 @@
 """Keeps a step within its memory: large arrays lie in files, and batches shrink after a GPU ran out."""
 
+import ctypes
 import math
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,6 +54,12 @@ def stays_on(device: torch.device, size: int) -> bool:
     if on_host(device) or _room.get().shrink > 1:
         return False
     return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] // 4
+
+
+def tidy() -> None:
+    """Give freed memory back. glibc cannot reuse the gaps that large tensors leave between small ones that stay."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def blank(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:

@@ -4,10 +4,12 @@ import csv
 import html
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from privplat import text
+from privplat.errors import InputError
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -89,6 +91,10 @@ class Table:
         notes = [rf"\par{{\footnotesize {' '.join(note.split()).translate(table)}}}" for note in self.notes]
         return "\n".join([start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", *notes, ""])
 
+    def plain(self) -> list[list[str]]:
+        """The rows, as text for a terminal."""
+        return self._lines(str)[1:]
+
     def _lines(self, escape: Callable[[str], str]) -> list[list[str]]:
         return [
             [escape(" ".join(_unmarked(_shown(cell)).split())) for cell in row] for row in [self.header, *self.rows]
@@ -104,6 +110,19 @@ FORMATS: dict[str, tuple[str, Callable[[Table], str]]] = {
 
 def file_stem(title: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:80] or "privplat"
+
+
+def write_all(contents: Mapping[Path, str], private: Collection[Path] = ()) -> list[Path]:
+    for path, content in contents.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path in private:
+                path.touch()
+                path.chmod(0o600)
+            path.write_text(content, encoding="utf-8", newline="")
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return list(contents)
 
 
 def _shown(value: Cell) -> str:

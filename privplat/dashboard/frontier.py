@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from privplat.dashboard.board import UNDEFENDED, Board, Goal, one_release
@@ -47,9 +47,12 @@ class Axis:
             return None
         if self._numbers is None and not papers:
             return Reading(row["score"], row["low"], row["high"], row["attack"])
+        return self.among(name, lambda one: one["from_paper"] or not papers)
+
+    def among(self, name: str, chosen: Callable[[Row], bool]) -> Reading | None:
         readings = []
-        for one in row["attackers"]:
-            if one["score"] is not None and counts(one["knows"], row["role"]) and (one["from_paper"] or not papers):
+        for one in self.rows[name]["attackers"] if name in self.rows else ():
+            if one["score"] is not None and counts(one["knows"], self.goal.role) and chosen(one):
                 if self._numbers is None:
                     score, low, high = (max(0, one[key]) for key in ("score", "low", "high"))
                     readings.append(Reading(score, low, high, one["attack"]))

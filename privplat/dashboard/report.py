@@ -16,7 +16,7 @@ from privplat.dashboard.board import Board
 from privplat.dashboard.charts import frontier as frontier_chart
 from privplat.dashboard.charts import matrix
 from privplat.dashboard.charts.style import Figure
-from privplat.dashboard.formats import FORMATS, Table, file_stem
+from privplat.dashboard.formats import FORMATS, Table, file_stem, write_all
 from privplat.dashboard.frontier import Axis, Frontier
 from privplat.errors import InputError, unknown
 from privplat.storage.reader import Reader
@@ -91,16 +91,7 @@ def write(
         for title, suffix, content in chapter.files():
             names = (folder / f"{file_stem(title)}{f'-{n}' * (n > 1)}.{suffix}" for n in range(1, len(contents) + 2))
             contents[next(path for path in names if path not in contents)] = content
-    for path, content in contents.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if images and path == out:
-                path.touch()
-                path.chmod(0o600)
-            path.write_text(content, encoding="utf-8", newline="")
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
-    return list(contents)
+    return write_all(contents, private=[out] if images else [])
 
 
 def _boards(store: str | Path | None, dataset: str | None) -> list[Board]:

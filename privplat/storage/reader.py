@@ -13,7 +13,7 @@ from privplat.errors import PrivplatError
 from privplat.storage import comparison, queries
 from privplat.storage.artifacts import Artifact
 from privplat.storage.queries import Row
-from privplat.storage.schema import Attempt, Evaluation, Result, Run, Setting, StepLog
+from privplat.storage.schema import Attempt, Evaluation, Result, Run, Setting, StepLog, Use
 from privplat.storage.store import Store
 
 _ATTACKER = ("id", "evaluation_key", "attack", "knows", "from_paper", "subjects", "score", "low", "high", "error")
@@ -28,6 +28,12 @@ class Reader:
         """Those that have results, the most recently run first."""
         query = _columns(Setting, "files", "subject_names").join(Evaluation).group_by(Setting.key)
         return self._rows(query.order_by(func.max(Evaluation.run_id).desc()))
+
+    def named_studies(self) -> dict[str, Row]:
+        """For each setting that one was run in: the latest run's."""
+        query = select(Setting.key, Run.study).join(Use, Use.key == Setting.key).join(Run).order_by(Run.id)
+        with self._store.session() as session:
+            return {key: study["named"] for key, study in session.execute(query) if study.get("named")}
 
     def evaluations(self, setting: str) -> list[Row]:
         """The current ones, each with its `attackers`."""

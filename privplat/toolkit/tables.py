@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import sys
 import zipfile
 import zlib
 from collections import Counter, defaultdict
@@ -108,7 +109,8 @@ def read_table(path: Path, required: Sequence[str | tuple[str, ...]], long_cells
 
 def read_words(path: Path) -> list[tuple[int, list[str]]]:
     """The number and the words of each line that has any."""
-    return [(number, words) for number, line in enumerate(_text(path).splitlines(), 1) if (words := line.split())]
+    lines = (list(map(sys.intern, line.split())) for line in _text(path).splitlines())  # CelebA has 8 million words.
+    return [(number, words) for number, words in enumerate(lines, 1) if words]
 
 
 def _text(path: Path) -> str:

@@ -1,0 +1,104 @@
+"""A store's results on the named studies, as one Markdown page with its figures."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from privplat.dashboard.board import Board, Goal, one_release
+from privplat.dashboard.charts import frontier as frontier_chart
+from privplat.dashboard.formats import Cell, Interval, Table, file_stem, write_all
+from privplat.dashboard.frontier import SCORE, Axis, Frontier
+from privplat.dashboard.tables import SCALE
+from privplat.errors import InputError
+from privplat.storage.queries import Row
+from privplat.storage.reader import Reader
+from privplat.storage.store import has_store, store_path
+
+INTRODUCTION = """# Leaderboard
+
+`privplat leaderboard` wrote this page from a store. A hidden target's column is the strongest attacker's score, unless
+it names others, and lower is better. For the rest, higher is better.
+"""
+
+
+class Standing:
+    """One named study, on one copy of its data and one split."""
+
+    def __init__(self, reader: Reader, setting: Row, study: Row) -> None:
+        self._board, self._study = Board(reader, setting), study
+        hidden, kept = ([f"{role} {name}" for name in study["fixed"][role]] for role in ("hide", "keep"))
+        # The store may also hold these defenses as another study fitted them, for other targets.
+        ours = [row for row in self._board.evaluations if row["tuned_for"] in (None, ", ".join(hidden + kept))]
+        self._board.evaluations = [row | {"name": row["defense"]} for row in ours]
+        self.title = f"{study['name']}, version {study['version']}"
+        self.title += ", development split" * (setting["split"] == "development")
+        self._axes = {column["title"]: self._axis(column) for column in study["columns"]}
+
+    def table(self) -> Table:
+        board, columns = self._board, self._study["columns"]
+        lines = [[name, *(self._cell(name, one) for one in columns), self._remarks(name)] for name in board.defenses]
+        lines.sort(key=lambda line: line[1].value if isinstance(line[1], Interval) else 2)
+        alone = {row["target"]: row["kept_alone"] for row in board.evaluations if row["kept_alone"]}
+        if alone:
+            scores = [alone.get(one["target"]) if "by" not in one else None for one in columns]
+            cells = [one and Interval(one["score"], one["low"], one["high"], 2) for one in scores]
+            lines.append([f"the true {' and '.join(next(iter(alone.values()))['labels'])} alone", *cells, ""])
+        first = board.reader.results(board.evaluations[0]["key"])
+        devices = "".join(sorted({f" On {row['device']}, trained in {row['precision']}." for row in first}))
+        return Table(self.title, ["defense", *self._axes, "remarks"], lines, [SCALE, board.caption + devices])
+
+    def figures(self) -> Iterator[tuple[str, str]]:
+        """Each frontier's title and SVG."""
+        for across, up in self._study["frontiers"]:
+            x, y = self._axes[across], self._axes[up]
+            if x and y and (frontier := Frontier(self._board, x, y)).points:
+                yield f"{up} against {across}", frontier_chart.draw(self._board, frontier).svg()
+
+    def _axis(self, column: Row) -> Axis | None:
+        goal = Goal("hide" if column["target"] in self._study["fixed"]["hide"] else "keep", column["target"])
+        measure = column.get("measure", SCORE)
+        return Axis(self._board, goal, measure) if measure == SCORE or measure in self._board.metrics(goal) else None
+
+    def _cell(self, name: str, column: Row) -> Cell:
+        """`by` chooses the papers' attackers, or those whose names hold that text."""
+        axis, by = self._axes[column["title"]], column.get("by")
+        if axis is None:
+            return None
+        if by in (None, "papers"):
+            reading = axis.reading(name, papers=bool(by))
+        else:
+            reading = axis.among(name, lambda one: by in one["attack"])
+        return reading and Interval(reading.value, reading.low, reading.high, 2)
+
+    def _remarks(self, name: str) -> str:
+        rows = self._board.of_defense(name)
+        hidden = [row for row in rows if row["role"] == "hide"]
+        whole = len(hidden) >= len(self._study["fixed"]["hide"]) and not any(row["missing"] for row in hidden)
+        remarks = ["only a part of the suite ran"] * (not whole or any(row["score"] is None for row in hidden))
+        remarks += ["of different versions"] * (not all(one_release(rows[0], row) for row in rows))
+        remarks += [f"{row['target']}: {row['verdict']}" for row in hidden if row["verdict"] not in ("leak", None)]
+        return "; ".join(remarks)
+
+
+def standings(store: str | Path | None) -> list[Standing]:
+    reader = Reader(store) if has_store(store) else None
+    studies = reader.named_studies() if reader else {}
+    settings = [one for one in reader.settings() if one["key"] in studies] if reader else []
+    if not reader or not settings:
+        raise InputError(
+            f"{store_path(store)} holds no result of a named study. Try: privplat run retina --dataset DEEPDRID "
+            "--defense pca"
+        )
+    return sorted((Standing(reader, one, studies[one["key"]]) for one in settings), key=lambda one: one.title)
+
+
+def write(out: Path, store: str | Path | None) -> list[Path]:
+    """Returns the files that it wrote: the page, and its figures beside it."""
+    if out.suffix.lower() != ".md":
+        raise InputError(f"{out}: the leaderboard is a .md file")
+    parts, contents = [INTRODUCTION], {out: ""}
+    for standing in standings(store):
+        parts += [f"## {standing.title}\n", standing.table().markdown()]
+        for title, svg in standing.figures():
+            contents[path := out.with_name(f"{file_stem(out.stem)}-{len(contents)}.svg")] = svg
+            parts.append(f"![{title}]({path.name})\n")
+    return write_all(contents | {out: "\n".join(parts)})
