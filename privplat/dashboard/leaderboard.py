@@ -67,7 +67,7 @@ class Standing:
             reading = axis.reading(name, papers=bool(by))
         else:
             reading = axis.among(name, lambda one: by in one["attack"])
-        return reading and Interval(reading.value, reading.low, reading.high, 2)
+        return Interval(reading.value, reading.low, reading.high, 2) if reading else None
 
     def _remarks(self, name: str) -> str:
         rows = self._board.of_defense(name)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
 
 from privplat import Defense, Examples, Rows, Target, hookimpl, unknown
+from privplat.toolkit.batches import mean_of
 from privplat.toolkit.networks import Decoder, Encoder, to_patches
 from privplat.toolkit.training import Trainer, stack
 
@@ -45,8 +46,8 @@ class Autoencoder(nn.Module):
     def standardise(self, views: Sequence[Rows]) -> None:
         """Give every channel unit variance, so that each weighs the same in the loss."""
         for number, view in enumerate(views):
-            sums = [torch.stack([batch.sum((0, 2, 3)), batch.square().sum((0, 2, 3))]) for batch in view.batches()]
-            mean, square = torch.stack(sums).sum(0)[..., None, None] / (len(view) * self.size**2)
+            moments = mean_of(lambda batch: torch.stack([batch.mean((2, 3)), batch.square().mean((2, 3))], 1), view)
+            mean, square = moments[..., None, None]
             self.mean[number] = mean
             self.deviation[number] = (square - mean**2).clamp(min=_SMALLEST_DEVIATION**2).sqrt()
 
