@@ -8,7 +8,16 @@ from privplat.core.registry import Registry
 REGISTRY = Registry()
 # These need weights or a defense with a classifier, or are slow to train. They have tests of their own.
 ELSEWHERE = ("facenet", "k-attribute", "own-model", "naive", "recalibrated", "informed", "trained")
-ELSEWHERE += ("purified", "purified-own-model", "restored", "pooled", "bottleneck", "obfuscator", "likelihood")
+ELSEWHERE += (
+    "purified",
+    "purified-own-model",
+    "restored",
+    "pooled",
+    "bottleneck",
+    "obfuscator",
+    "likelihood",
+    "discriminant",
+)
 BUILT_IN = [
     (kind, plugin)
     for kind in ("defense", "attack", "metric", "model")

@@ -7,7 +7,7 @@ from conftest import evaluate, row, scores, stored
 from scipy import linalg, stats
 from skimage.metrics import structural_similarity
 
-from privplat import Context, Examples, Rows, Target, testing
+from privplat import Attack, Context, Examples, Rows, Target, testing
 from privplat.core.context import seeded
 from privplat.plugins.defenses.bottleneck import Bottleneck
 from privplat.plugins.defenses.erase import Erase
@@ -164,6 +164,17 @@ def test_they_keep_the_contract(defense, options):
 def test_each_says_which_label_it_lacks(defense):
     (failure,) = evaluate(defense=defense, attack="inversion:linear").failures
     assert "a label column" in failure
+
+
+def test_a_matcher_practises_on_images_of_the_size_that_its_gallery_has():
+    class Sizes(Attack):
+        name, targets, specialist = "sizes", ("identity",), True
+
+        def guess(self, task):
+            assert task.learn.images.shape[-1] == task.gallery.shape[-1] == 32
+            return torch.zeros(len(task.victims), len(task.gallery))
+
+    assert evaluate(defense=f"encoder:{MOBILENET},size=32", attack=Sizes, hide="identity", folds=1).results
 
 
 def test_a_public_encoder_links_what_averaged_queries_cannot():

@@ -12,12 +12,13 @@ from privplat.core.fitted import obtain
 from privplat.core.graph import Hardware
 from privplat.core.registry import Registry
 from privplat.core.study import Study
+from privplat.plugins.attacks.inversion.decoders import PaperDecoder
 from privplat.plugins.defenses.colorspace import Colorspace
 from privplat.plugins.defenses.k_attribute.goal import Attribute, Goal
 from privplat.plugins.defenses.k_attribute.search import BLIND_STEPS, Models, Search
 from privplat.plugins.models.finetuned import Classifier, Embedder
 from privplat.progress import ProgressDisplay
-from privplat.toolkit.batches import each
+from privplat.toolkit.batches import each, fitting
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
 DEFENSES = [
@@ -129,12 +130,28 @@ class Hungry(Defense):
         return each(one, images)
 
 
+class Cramped(PaperDecoder):
+    epochs: int = 1
+
+    def guess(self, task):
+        if fitting(2) > 1:
+            raise torch.OutOfMemoryError
+        return super().guess(task)
+
+
 def test_batches_shrink_until_they_fit_and_the_result_is_the_same():
     report = evaluate(defense=[Hungry(most=1000), Hungry(), Hungry(most=0)], attack="as-is", metric="mse")
     roomy, shrunk = report.results
     assert roomy["value"] == shrunk["value"]
     assert report.warnings == ["release hungry: the GPU ran out of memory, so batches were 16 times smaller"]
     assert "out of GPU memory" in report.failures[0] and report.summary[2]["verdict"] == "inconclusive"
+
+
+def test_an_attacker_that_trained_in_smaller_batches_is_flagged_in_every_run_that_uses_it():
+    for _ in range(2):
+        (summary,) = evaluate(defense="constant", attack=Cramped, folds=1).summary
+        assert "inversion:decoder trained in smaller batches" in summary["reason"]
+        assert any("lack of GPU memory" in flag for flag in summary["flags"])
 
 
 @CUDA

@@ -65,6 +65,19 @@ def test_the_landmark_svm_is_as_good_as_libsvm_on_rings_with_a_rare_class(monkey
     assert ours > theirs - 0.02 > 0.85
 
 
+def test_a_label_in_one_coordinate_of_many_is_found_as_well_as_by_the_exact_attacker(monkeypatch):
+    rng = np.random.default_rng(0)
+    truth, vectors = rng.integers(2, size=2400), rng.normal(size=(2400, 600))
+    vectors[:, 7] += 3 * truth
+    study = stored(vectors, t=truth) | {"hide": "t", "size": None, "folds": 1, "metric": "accuracy"}
+    study["attack"] = ["attribute:linear", "attribute:discriminant"]
+    (exact,) = evaluate(store="exact", **study).summary[0]["attackers"]
+    monkeypatch.setattr(principal, "EXACT_ROWS", 64)
+    monkeypatch.setattr(principal, "EXACT_COLUMNS", 128)
+    large = evaluate(**study).summary[0]
+    assert large["attack"] == "attribute:discriminant" and large["score"] > exact["score"] - 0.03 > 0.5
+
+
 @given(st.lists(st.integers(0, 30), min_size=40, max_size=90), st.integers(2, 12))
 def test_every_probe_meets_its_own_person_once_in_a_gallery_of_bounded_size(subjects, most):
     subjects = np.array(subjects)

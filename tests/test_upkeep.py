@@ -67,6 +67,16 @@ def test_a_run_that_stored_no_result_is_deleted_with_its_images():
     assert not cached()
 
 
+def test_two_folders_of_one_name_are_told_apart_and_fitting_for_export_is_a_run():
+    evaluate(dataset=make_folder("a/images"), **QUICK)
+    before = cached()
+    privplat.export("pca.safetensors", defense="pca", dataset=make_folder("b/images", 14), size=16, progress=False)
+    with pytest.raises(privplat.InputError, match="a/images, b/images"):
+        privplat.delete(dataset="folder:images")
+    privplat.delete(dataset="b/images")
+    assert cached() == before and len(privplat.results()) == 3
+
+
 def test_dropping_the_cache_keeps_the_results_and_they_come_out_the_same_again():
     first = evaluate(store="s", **QUICK)
     assert cli("store", "--store", "s", "drop-cache").exit_code == 0

@@ -133,8 +133,11 @@ def dry_run(listed: Mapping[str, Sequence[str]]) -> None:
 
 def overview(found: Row) -> None:
     _say(f"{found['path']}: {size(found['database'])} of results, {size(found['cache'])} of cache\n")
-    datasets = [[one["dataset"], size(one["cache"]), some(one["runs"], 10)] for one in found["datasets"]]
-    table("Datasets", ["dataset", "cache", "runs"], datasets)
+    datasets = [
+        [one["dataset"], some(one["given_as"], 2), size(one["cache"]), some(one["runs"], 10)]
+        for one in found["datasets"]
+    ]
+    table("Datasets", ["dataset", "given as", "cache", "runs"], datasets)
     runs = [
         [str(run["run"]), run["started"], run["ended"] or "not ended", run["dataset"] or "", some(run["defenses"], 3)]
         for run in found["runs"]

@@ -32,7 +32,7 @@ def show(context: typer.Context, store: Store = None, as_json: Json = False) -> 
 def delete(
     context: typer.Context,
     run: Annotated[list[int] | None, Option(metavar="N", help="As `privplat store` numbers it. Repeatable.")] = None,
-    dataset: Annotated[list[str] | None, Option(metavar="NAME", help="All runs on it. Repeatable.")] = None,
+    dataset: Annotated[list[str] | None, Option(metavar="NAME|PATH", help="All runs on it. Repeatable.")] = None,
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
     store: Store = None,
 ) -> None:

@@ -58,7 +58,9 @@ def attack(
     shape = released.arrays["values"].shape[1:]
     plain = next(one for one in (originals, *releases) if one.arrays["values"].shape[1:] == shape)
     learn_release = rows_of(context, released, role.rows)
-    learn = role.examples(context, source if membership else originals)
+    # An attacker who puts suspects or a gallery through the encoder must practise on images of that size.
+    encodes = membership or (target.kind == "identity" and len(shape) == 1)
+    learn = role.examples(context, source if encodes else originals)
     learn_plain = learn.images if plain is originals else rows_of(context, plain, role.rows)
     access = _access(context, stages, defense_states, [source, *releases])
 

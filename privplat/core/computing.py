@@ -46,8 +46,8 @@ class Product:
     artifact: Artifact | None = None
 
     def cached(self, cache: Cache, key: str, lineage: Origin) -> Outcome:
-        """Write it, unless it failed. That a step does not apply is a result too."""
-        if self.outcome.error is not None:
+        """That a step does not apply is a result too. A failure may pass, and so may what an attacker says it lacks."""
+        if self.outcome.error is not None or (self.artifact is None and self.outcome.note):
             return self.outcome
         origin = {name: getattr(self.outcome, name) for name in _REMEMBERED} | lineage
         standing = cache.write(key, self.artifact or Artifact({}), origin)

@@ -20,6 +20,7 @@ from privplat.core.interfaces import Defense, Stored
 from privplat.core.plan.builder import Builder, stage_of
 from privplat.core.plan.chains import defend
 from privplat.core.plugin import expanded
+from privplat.core.pulse import Pulse
 from privplat.core.registry import Registry
 from privplat.core.selection import Chain, Selection, chain_label, chain_size
 from privplat.core.splits import Fold, Sides
@@ -27,7 +28,6 @@ from privplat.core.steps import Live, Stage
 from privplat.core.study import Study
 from privplat.errors import InputError, PrivplatError, describe, unknown
 from privplat.storage.artifacts import Artifact
-from privplat.storage.store import Store
 
 SUFFIX = ".safetensors"
 FORMAT = 1
@@ -156,9 +156,9 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
         raise InputError(f"{defended.label}: {describe(defended.release.arguments['error'])}")
     steps: list[Step] = []
     mapped(defended.states, steps.append)
-    watcher.planned(len(ancestry(steps)))
-    with Store(study.store, create=True) as store, store.in_use():
-        executor = Executor(store.cache, watcher)
+    keys = [step.key for step in ancestry(steps)]
+    with Pulse.of_new_run(study, cohort, hardware, watcher, keys) as pulse:
+        executor = Executor(pulse.store.cache, pulse)
         for step, outcome in executor.run(steps):
             if outcome.error:
                 raise (InputError if step.key == defended.source.key else PrivplatError)(outcome.error)

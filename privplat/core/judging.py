@@ -10,6 +10,7 @@ from privplat.core import flags, verdicts
 from privplat.core.cohort import Cohort
 from privplat.core.executor import Executor
 from privplat.core.exposure import Exposure
+from privplat.core.graph import ancestry
 from privplat.core.keys import derive_seed
 from privplat.core.plan import Planner
 from privplat.core.plan.parts import Control, Evaluation
@@ -63,6 +64,7 @@ class Judge:
         pictures = self._executor.result(duplicates).arrays["pictures"] if self._executor.done(duplicates) else None
         record.flags = [
             *flags.of_attacks(record, named, self._problems),
+            *self._cramped(planned),
             *flags.of_ladder(record, evidence),
             *flags.of_release(record, planned, self._cohort, self._executor.meta(planned.inspection)),
             *flags.of_data(planned, self._cohort),
@@ -111,6 +113,7 @@ class Judge:
             yield "the release could not be inspected"
         elif target.kind != "membership" and (count := self._executor.meta(planned.inspection)["unchanged"]):
             yield f"{count} victims' images are released unchanged"
+        yield from self._cramped(planned)
         if joined := self._cohort.stored.get(planned.chain[0].label):
             yield from joined.doubts
         if self._cohort.images is None and not self._study.hide:
@@ -118,6 +121,14 @@ class Judge:
         unknown = any(defense.trained_elsewhere for defense in planned.chain) or not planned.defended[0].learns()
         if self._cohort.draws(target) and unknown:
             yield "the defense was not trained here alone: say who trained it in a column called membership"
+
+    def _cramped(self, planned: Evaluation) -> Iterator[str]:
+        """Smaller batches change nothing but training, and only a step that trains has curves."""
+        released = {step.key for step in ancestry(planned.releases)}
+        for cell in planned.cells:
+            own = (self._executor.outcomes.get(s.key) for s in ancestry(cell.guesses) if s.key not in released)
+            if any(one and one.done and one.note and one.curves for one in own):
+                yield f"{cell.attack.label} trained in smaller batches for lack of GPU memory, and may be weaker for it"
 
     def _strongest(self, evidence: verdicts.Evidence) -> Strongest:
         return evidence.scorer.strongest({attacker.name: attacker.values for attacker in evidence.attackers})

@@ -1,10 +1,15 @@
 """Keeps a run's progress in the store, where the dashboard can follow it."""
 
 import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self
 
-from privplat.core.graph import Outcome, Step, Watcher
+from privplat.core.cohort import Cohort
+from privplat.core.graph import Hardware, Outcome, Step, Watcher
+from privplat.core.records import setting_of
+from privplat.core.study import Study
 from privplat.errors import PrivplatError, describe
 from privplat.storage import schema
 from privplat.storage.store import Store
@@ -16,10 +21,23 @@ class Pulse:
     """A watcher that passes everything on to another. Leaving it marks the run as finished, or as stopped."""
 
     def __init__(self, watcher: Watcher, store: Store, run_id: int) -> None:
-        self._watcher, self._store, self._run_id = watcher, store, run_id
+        self._watcher, self.store, self.run_id = watcher, store, run_id
         self._planned = self._done = 0
         self._label, self._written = "", -float("inf")
         self._logs: list[schema.StepLog] = []
+
+    @classmethod
+    @contextmanager
+    def of_new_run(
+        cls, study: Study, cohort: Cohort, hardware: Hardware, watcher: Watcher, keys: Collection[str]
+    ) -> Iterator[Self]:
+        """Opens the study's store, and enters a run that is to settle the steps with these keys."""
+        with Store(study.store, create=True) as store, store.in_use():
+            run_id = store.start_run(study.as_json(), hardware.name, setting_of(study, cohort))
+            store.use(run_id, keys)
+            with cls(watcher, store, run_id) as pulse:
+                pulse.planned(len(keys))
+                yield pulse
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +53,7 @@ class Pulse:
     def log(self, step: Step, outcome: Outcome) -> None:
         """Steps are written with the next beat: a transaction for each would cost more than the quick ones do."""
         logged = {name: getattr(outcome, name) for name in ("error", "trace", "seconds", "curves")}
-        self._logs.append(schema.StepLog(run_id=self._run_id, key=step.key, label=step.label, **logged))
+        self._logs.append(schema.StepLog(run_id=self.run_id, key=step.key, label=step.label, **logged))
         self._beat(step.label)
 
     def planned(self, steps: int) -> None:
@@ -67,5 +85,5 @@ class Pulse:
 
     def _write(self, **progress: Any) -> None:
         logs, self._logs = self._logs, []
-        self._store.update_run(self._run_id, logs, planned=self._planned, done=self._done, **progress)
+        self.store.update_run(self.run_id, logs, planned=self._planned, done=self._done, **progress)
         self._written = time.monotonic()

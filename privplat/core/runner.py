@@ -15,7 +15,6 @@ from privplat.core.records import Recorder, setting_of
 from privplat.core.study import Study
 from privplat.errors import InputError
 from privplat.storage import queries
-from privplat.storage.store import Store
 
 
 @dataclass
@@ -44,12 +43,9 @@ def run_study(study: Study, watcher: Watcher) -> Report:
         report = Report(warnings=prepared.warnings, max_leak=study.max_leak)
         work = [_keys(evaluation.steps) for evaluation in evaluations]
 
-        store = stack.enter_context(Store(study.store, create=True))
-        stack.enter_context(store.in_use())
-        run_id = store.start_run(study.as_json(), prepared.hardware.name, setting_of(study, cohort))
-        store.use(run_id, _keys([planner.duplicates]).union(*work))
-        pulse = stack.enter_context(Pulse(watcher, store, run_id))
-        pulse.planned(len(set().union(*work)))
+        keys = _keys([planner.duplicates]).union(*work)
+        pulse = stack.enter_context(Pulse.of_new_run(study, cohort, prepared.hardware, watcher, keys))
+        store, run_id = pulse.store, pulse.run_id
         executor = prepared.executor(store.cache, pulse, stack)
         recorder = Recorder(study, cohort, prepared.hardware, executor)
         judge = Judge(study, cohort, planner, executor, prepared.registry.problems)

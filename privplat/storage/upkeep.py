@@ -1,8 +1,8 @@
 """What a store holds, and deleting parts of it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +15,31 @@ from privplat.storage.schema import Evaluation, Run, Setting, StepLog, Use
 from privplat.storage.store import DATABASE, Store
 
 
+@dataclass
+class _Dataset:
+    name: str
+    places: set[str]
+    """What `--dataset` was in its runs."""
+    fingerprints: set[str]
+    runs: set[int]
+
+
 def overview(path: str | Path | None) -> dict[str, Any]:
     """Sizes are in bytes. A dataset's is that of the cache entries that its runs use."""
     with Store(path, read_only=True) as store:
         with store.session() as session:
             runs = session.execute(select(Run.id, Run.started, Run.finished, Run.stopped, Run.study)).all()
-            datasets = _runs_by_dataset(session)
-            used = {name: _used_by(session, numbers) for name, numbers in datasets.items()}
-        names = {number: name for name, numbers in datasets.items() for number in numbers}
+            datasets = _datasets(session)
+            used = [_used_by(session, dataset.runs) for dataset in datasets]
+        names = {number: dataset.name for dataset in datasets for number in dataset.runs}
         return {
             "path": str(store.path),
             "database": (store.path / DATABASE).stat().st_size,
             "cache": store.cache.size(),
             "datasets": [
-                {"dataset": name, "runs": sorted(numbers), "cache": store.cache.size(used[name])}
-                for name, numbers in datasets.items()
+                {"dataset": one.name, "given_as": sorted(one.places), "runs": sorted(one.runs)}
+                | {"cache": store.cache.size(keys)}
+                for one, keys in zip(datasets, used, strict=True)
             ],
             "runs": [
                 {"run": run.id, "dataset": names.get(run.id), "defenses": run.study["defense"], "started": run.started}
@@ -52,12 +62,19 @@ def runs_named(path: str | Path | None, runs: Collection[int], datasets: Collect
     if not runs and not datasets:
         raise InputError("say what to delete, with --run or --dataset. `privplat store` lists them")
     with Store(path, read_only=True) as store, store.session() as session:
-        by_dataset, known = _runs_by_dataset(session), set(session.scalars(select(Run.id)))
+        stored, known = _datasets(session), set(session.scalars(select(Run.id)))
     if strangers := sorted(set(runs) - known):
         raise InputError(f"the store has no run {some(strangers)}. `privplat store` lists its runs")
-    for name in set(datasets) - by_dataset.keys():
-        raise unknown("stored dataset", name, by_dataset)
-    return sorted(set(runs).union(*(by_dataset[name] for name in datasets)))
+    chosen = set(runs)
+    for name in datasets:
+        found = [one for one in stored if name in one.places] or [one for one in stored if name == one.name]
+        if not found:
+            raise unknown("stored dataset", name, {one.name for one in stored})
+        if len(found) > 1:
+            places = some([min(one.places) for one in found])
+            raise InputError(f"several datasets are called {name}. Name one by its path: {places}")
+        chosen |= found[0].runs
+    return sorted(chosen)
 
 
 def delete_runs(path: str | Path | None, runs: Collection[int]) -> dict[str, int]:
@@ -94,11 +111,18 @@ def _alone(path: str | Path | None) -> Iterator[Store]:
             raise unwritable(store.path, error) from None
 
 
-def _runs_by_dataset(session: Session) -> dict[str, set[int]]:
-    runs = defaultdict(set)
-    for name, number in session.execute(select(Setting.dataset, Use.run_id).join(Use, Use.key == Setting.key)):
-        runs[name].add(number)
-    return dict(runs)
+def _datasets(session: Session) -> list[_Dataset]:
+    """Folders of one name are one dataset only if they had the same path, or the same content."""
+    query = select(Setting.dataset, Setting.fingerprint, Run.id, Run.study).join(Use, Use.key == Setting.key).join(Run)
+    found: list[_Dataset] = []
+    for name, fingerprint, run, study in session.execute(query.order_by(Run.id)):
+        new = _Dataset(name, {str(study["dataset"])}, {fingerprint}, {run})
+        for old in [one for one in found if one.name == name]:
+            if old.places & new.places or fingerprint in old.fingerprints:
+                found.remove(old)
+                new = _Dataset(name, old.places | new.places, old.fingerprints | new.fingerprints, old.runs | new.runs)
+        found.append(new)
+    return found
 
 
 def _used_by(session: Session, runs: Collection[int]) -> set[str]:

@@ -11,6 +11,10 @@ EXACT_ROWS, EXACT_COLUMNS = 2048, 4096
 """Data that exceeds both is reduced to `EXACT_ROWS` directions first, since an exact answer would take cubic time."""
 
 
+def is_exact(rows: int, columns: int) -> bool:
+    return rows <= EXACT_ROWS or columns <= EXACT_COLUMNS
+
+
 def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Up to `count` unit axes [D, k] of rows [N, D], the widest first, and the standard deviation along each."""
     span = Span(centred, Tensor.double, count)

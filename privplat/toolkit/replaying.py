@@ -12,7 +12,7 @@ WARM_UP = 2
 
 
 def adamw(groups: Iterable[dict[str, Any]], decay: float, device: torch.device) -> torch.optim.AdamW:
-    """One that can be replayed. Each group has `params` and an `lr`, which only `scale_rates` may change."""
+    """One that can be replayed. Each group has `params` and an `lr`. A replay sees what `scale_rates` does to that."""
     cuda = device.type == "cuda"
     groups = [group | {"peak": group["lr"]} for group in groups]
     for group in groups if cuda else ():
@@ -57,6 +57,8 @@ def replayed(step: Callable[[Tensor], None], device: torch.device) -> Callable[[
 
 
 def _recorded(step: Callable[[Tensor], None], rows: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()  # Nothing can be freed while recording, and earlier graphs' memory is still cached.
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(capture_error_mode="thread_local")
     try:

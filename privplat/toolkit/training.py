@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import torch
@@ -57,20 +57,25 @@ class Trainer:
     def train(self, epochs: int) -> None:
         """A fixed number of epochs on a one-cycle schedule."""
         factors = map(one_cycle(epochs * self.steps_per_epoch), itertools.count())
-        losses = [self._pass(factors) for _ in self._context.track(range(epochs))]
+
+        def next_rate() -> None:
+            scale_rates(self.optimiser, next(factors))
+
+        next_rate()
+        losses = [self._pass(next_rate) for _ in self._context.track(range(epochs))]
         for loss in finite(torch.stack(losses)):
             self._context.record("loss", loss)
 
-    def epoch(self, factor: float = 1) -> float:
-        """One pass over the data, at this share of the learning rate. Returns its mean squared error."""
-        return finite(self._pass(itertools.repeat(factor))[None])[0]
+    def epoch(self, after_step: Callable[[], None] = lambda: None) -> float:
+        """One pass over the data. Returns its mean squared error."""
+        return finite(self._pass(after_step)[None])[0]
 
-    def _pass(self, factors: Iterator[float]) -> Tensor:
+    def _pass(self, after_step: Callable[[], None]) -> Tensor:
         self._total.zero_()
         order = torch.randperm(len(self._inputs[0])).to(self._context.device, non_blocking=True)
         for rows in order.split(self._batch):
-            scale_rates(self.optimiser, next(factors))
             self._step(rows)
+            after_step()
         return self._total / sum(target.numel() for target in self._targets)
 
 

@@ -14,6 +14,7 @@ from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.batches import Data, each, mean_of
 from privplat.toolkit.linear import Scaler, subject_folds
 from privplat.toolkit.networks import Decoder, Restorer, from_patches, to_patches
+from privplat.toolkit.replaying import scale_rates
 from privplat.toolkit.training import Trainer
 
 RATES = (4e-3, 1e-3)
@@ -112,10 +113,11 @@ class Strong(Attack):
         epochs = math.ceil(STEPS_BETWEEN_CHECKS / trainer.steps_per_epoch)
         best, state = held_out_error(), copy.deepcopy(decoder.network.state_dict())
         for rate in self.context.track(RATES):
+            scale_rates(trainer.optimiser, rate / RATES[0])
             stale = 0
             while stale < self.patience and best > NEGLIGIBLE:
                 for _ in range(epochs):
-                    trainer.epoch(rate / RATES[0])
+                    trainer.epoch()
                 self.context.record("held-out mse", error := held_out_error())
                 stale = 0 if error < best * (1 - PROGRESS) else stale + 1
                 if error < best:

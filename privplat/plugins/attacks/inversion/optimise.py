@@ -106,9 +106,9 @@ def _differentiable(task: Task) -> Function:
     try:
         with torch.enable_grad():
             torch.autograd.grad(encode(images.requires_grad_()).sum(), images)
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError) as error:
+        if isinstance(error, torch.OutOfMemoryError) or "alloc" in str(error).lower():
+            raise
         raise NotApplicable("the encoder gives no gradients. A torch.export file of it would") from None
     return lambda batch: encode(batch).flatten(1)
 

@@ -15,12 +15,16 @@ from privplat import Defense, Examples, InputError, Model, Target
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier, FineTuned, Hardened
 from privplat.toolkit.batches import each, on_host
 from privplat.toolkit.compressing import SoftJpeg
+from privplat.toolkit.filters import blur
 from privplat.toolkit.similarity import ssim
 
-ENSEMBLE = ((RESNET, 0.0), (RESNET, 0.1), (MOBILENET, 0.05))
+ENSEMBLE = ((RESNET, 0.05), (MOBILENET, 0.05))
 """Each member's backbone, and the noise that it is trained under."""
 QUALITIES, SCALES, SHIFTS = (75, 50, 90), (1, 0.75, 1, 0.5, 0.875), (0, 1, -1, 2, 0, -2, 1)
 RATE, LARGEST_CHANGE = 4 / 255, 32 / 255
+SMOOTHING = 1.0
+"""The blur of the networks' gradients, in pixels. What is finer differs between networks, and JPEG drops it."""
+FIRST_PRICE, PRICE_RATE = 3.0, 0.5
 KEPT_MARGIN = 3.0
 BISECTIONS = 8
 
@@ -34,7 +38,7 @@ class Robust(Defense):
 
     ssim: Annotated[float, Field(gt=0, lt=1)] = 0.9
     """Every released image keeps at least this SSIM with its original."""
-    steps: PositiveInt = 40
+    steps: PositiveInt = 30
     epochs: PositiveInt = Classifier.epochs
 
     def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
@@ -81,12 +85,15 @@ class Robust(Defense):
         """Adam on the ensemble's lead, with a price on lost SSIM that moves until the budget is just spent."""
         answers = [*self._heads(coins)[: self.hidden], *self._heads(self._judge(images).detach())[self.hidden :]]
         wanted = [scores.argmax(1, keepdim=True) for scores in answers]
-        change, price = torch.zeros_like(images, requires_grad=True), images.new_full([len(images)], 3.0)
+        change, price = torch.zeros_like(images, requires_grad=True), images.new_full([len(images)], FIRST_PRICE)
         adam = torch.optim.Adam([change], RATE, betas=(0.8, 0.99))
         # The views go round in a fixed order, so that an image's release does not depend on its batch.
         views = zip(*map(itertools.cycle, (self._savers, SCALES, SHIFTS)), strict=False)
         for step, (save, scale, shift) in zip(range(self.steps), views, strict=False):
-            seen = _rescaled(save(images + change), scale).roll((shift, -shift), (2, 3))
+            smooth = blur(change, SMOOTHING)
+            seen = _rescaled(save(images + change.detach() + (smooth - smooth.detach())), scale).roll(
+                (shift, -shift), (2, 3)
+            )
             lead = torch.stack([self._lead(classify(seen), wanted) for classify in self._steering]).mean(0)
             spent = (1 - ssim(images + change, images)) / (1 - self.ssim)
             adam.zero_grad()
@@ -95,7 +102,7 @@ class Robust(Defense):
             adam.step()
             with torch.no_grad():
                 change.copy_((images + change.clamp(-LARGEST_CHANGE, LARGEST_CHANGE)).clamp(0, 1) - images)
-                price = price * (0.5 * (spent - 1).clamp(-1, 1)).exp()
+                price = price * (PRICE_RATE * (spent - 1).clamp(-1, 1)).exp()
         return self._within_budget(images, change.detach())
 
     def _lead(self, logits: Tensor, wanted: Sequence[Tensor]) -> Tensor:
@@ -108,11 +115,13 @@ class Robust(Defense):
         return torch.stack([*leads[: self.hidden], *kept]).sum(0)
 
     def _within_budget(self, images: Tensor, change: Tensor) -> Tensor:
-        """The largest share of the change whose 8-bit image keeps the SSIM."""
+        """The largest multiple of the change, up to two, whose 8-bit image keeps the SSIM."""
         best, share = images, images.new_zeros(len(images), 1, 1, 1)
         for halving in range(BISECTIONS):
-            trial = (share + 0.5**halving).clamp(max=1)
-            rounded = ((images + trial * change) * 255).round() / 255
+            trial = share + 0.5**halving
+            rounded = (
+                (images + (trial * change).clamp(-LARGEST_CHANGE, LARGEST_CHANGE)).clamp(0, 1) * 255
+            ).round() / 255
             fits = (ssim(rounded, images) >= self.ssim).view_as(share)
             best, share = rounded.where(fits, best), trial.where(fits, share)
         return best

@@ -83,7 +83,7 @@ def train(
         # Zero when every attacker is as unsure as can be. Being wrong would only be a leak in reverse.
         sure = ((-attackers(sent).log_softmax(2).mean(2) - math.log(len(counts))) * weights[rows]).mean()
         defending.zero_grad()
-        (lost + strength * sure).backward()
+        (lost + strength * sure).backward(inputs=list(network.parameters()))
         defending.step()
         latest.index_copy_(0, rows, code.detach())
         totals.add_(torch.stack([lost, sure]).detach())
