@@ -136,11 +136,11 @@ def report(
     return write(Path(out), store, dataset, images, None if export is None else Path(export))
 
 
-def leaderboard(out: str | Path, store: str | Path | None = None) -> list[Path]:
-    """Write the store's results on the named studies as a Markdown page with figures, and return the files written."""
+def leaderboard(out: str | Path, *stores: str | Path) -> list[Path]:
+    """Write stores' results on the named studies as a Markdown page with figures, and return the files written."""
     from privplat.dashboard.leaderboard import write
 
-    return write(Path(out), store)
+    return write(Path(out), stores or [None])
 
 
 def inspect(dataset: Any, *, every_image: bool = False, **options: Any) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repe
     assert run.exit_code == 0 and "reserved subjects as victims" in run.stdout
     evaluate(defense="thumb", attack="inversion:linear")
     summary = privplat.summary().query("split == 'final'").set_index("target")
-    assert list(summary.index) == ["pixels", "identity", "eye", "grade", "quality"]
+    assert list(summary.index) == ["pixels", "identity", "grade", "quality"]
     assert summary.kept_alone["identity"]["labels"] == ["grade"] and summary.gallery["identity"] == 128
 
     assert cli("leaderboard", "--out", "docs/board.md").exit_code == 0

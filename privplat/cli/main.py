@@ -168,15 +168,15 @@ def report(
 @app.command()
 def leaderboard(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write a Markdown page, with its frontiers.")] = None,
-    store: Store = None,
+    store: Annotated[list[Path] | None, Option(metavar="DIR", help="Repeatable. Default: as for `run`.")] = None,
 ) -> None:
     """Show the store's results on the named studies, retina and faces."""
     from privplat.dashboard.leaderboard import standings
 
     with working():
-        tables = [] if out else [standing.table() for standing in standings(store)]
+        tables = [] if out else [standing.table() for standing in standings(store or [None])]
         if out:
-            render.message(f"wrote {out}, and {len(api.leaderboard(out, store)) - 1} figures beside it")
+            render.message(f"wrote {out}, and {len(api.leaderboard(out, *store or [])) - 1} figures beside it")
     for table in tables:
         render.table(table.title, table.header, table.plain(), table.notes)
 

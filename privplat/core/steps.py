@@ -63,16 +63,25 @@ class Live:
         self.context, parts = context, list(zip(stages, states, strict=True))
         self.defenses = [stage.restore(context, saved["fitted"], saved["models"]) for stage, saved in parts]
         self._features = [restore_models(context, stage.features, saved["features"]) for stage, saved in parts]
+        self._latest: dict[int, tuple[Tensor, dict[str, Tensor]]] = {}
 
     def release(self, values: Tensor, draws: np.random.Generator | None = None) -> tuple[Tensor, Array]:
         """With each image's status. Noise comes from `draws`, or else from the operating system."""
         ok = np.ones(len(values), bool)
-        for defense, features in zip(self.defenses, self._features, strict=True):
-            extra = {name: applied(model, values) for name, model in features.items()}
+        for position, defense in enumerate(self.defenses):
+            extra = {name: output.clone() for name, output in self._features_of(position, values).items()}
             noise = None if draws is None else draws.integers(2**63, size=(len(values), 2))
             stored, stage_ok = released_by(defense, values.clone(), extra, noise)
             values, ok = Rows(stored, self.context.device)[:], ok & stage_ok
         return values, ok
+
+    def _features_of(self, position: int, values: Tensor) -> dict[str, Tensor]:
+        """An attacker who averages a defense's noise away asks about the same images many times in a row."""
+        if not (models := self._features[position]):
+            return {}
+        if position not in self._latest or not torch.equal(self._latest[position][0], values):
+            self._latest[position] = values.clone(), {name: applied(model, values) for name, model in models.items()}
+        return self._latest[position][1]
 
 
 def fail(context: Context, error: Exception) -> Artifact:

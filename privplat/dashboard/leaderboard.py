@@ -1,6 +1,6 @@
 """A store's results on the named studies, as one Markdown page with its figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from privplat.dashboard.board import Board, Goal, one_release
@@ -15,7 +15,7 @@ from privplat.storage.store import has_store, store_path
 
 INTRODUCTION = """# Leaderboard
 
-`privplat leaderboard` wrote this page from a store. A hidden target's column is the strongest attacker's score, unless
+`privplat leaderboard` wrote this page from the store. A hidden target's column is the strongest attacker's score, unless
 it names others, and lower is better. For the rest, higher is better.
 """
 
@@ -79,24 +79,30 @@ class Standing:
         return "; ".join(remarks)
 
 
-def standings(store: str | Path | None) -> list[Standing]:
-    reader = Reader(store) if has_store(store) else None
-    studies = reader.named_studies() if reader else {}
-    settings = [one for one in reader.settings() if one["key"] in studies] if reader else []
-    if not reader or not settings:
-        raise InputError(
-            f"{store_path(store)} holds no result of a named study. Try: privplat run retina --dataset DEEPDRID "
-            "--defense pca"
+def standings(stores: Sequence[str | Path | None]) -> list[Standing]:
+    found = []
+    for store in stores:
+        studies = (reader := Reader(store)).named_studies() if has_store(store) else {}
+        ran = (
+            [Standing(reader, one, studies[one["key"]]) for one in reader.settings() if one["key"] in studies]
+            if studies
+            else []
         )
-    return sorted((Standing(reader, one, studies[one["key"]]) for one in settings), key=lambda one: one.title)
+        if not ran:
+            raise InputError(
+                f"{store_path(store)} holds no result of a named study. Try: privplat run retina --dataset DEEPDRID "
+                "--defense pca"
+            )
+        found += ran
+    return sorted(found, key=lambda one: one.title)
 
 
-def write(out: Path, store: str | Path | None) -> list[Path]:
+def write(out: Path, stores: Sequence[str | Path | None]) -> list[Path]:
     """Returns the files that it wrote: the page, and its figures beside it."""
     if out.suffix.lower() != ".md":
         raise InputError(f"{out}: the leaderboard is a .md file")
     parts, contents = [INTRODUCTION], {out: ""}
-    for standing in standings(store):
+    for standing in standings(stores):
         parts += [f"## {standing.title}\n", standing.table().markdown()]
         for title, svg in standing.figures():
             contents[path := out.with_name(f"{file_stem(out.stem)}-{len(contents)}.svg")] = svg
