@@ -43,6 +43,16 @@ def jpeg(images: Tensor, quality: int) -> Tensor:
     return torch.from_numpy(np.stack([saved(one) for one in pixels])).permute(0, 3, 1, 2).to(images) / 255
 
 
+def another_photo(images: Tensor, shift: float = 0.08, light: float = 0.2) -> Tensor:
+    """For training: mirrored or not, slightly moved and turned, and lit differently."""
+    count, device = len(images), images.device
+    warp = torch.eye(2, 3, device=device) + shift * (2 * torch.rand(count, 2, 3, device=device) - 1)
+    warp[:, 0] *= torch.randint(2, (count, 1), device=device) * 2 - 1
+    grid = F.affine_grid(warp, list(images.shape), align_corners=False)
+    gain = 1 - light + 2 * light * torch.rand(count, 1, 1, 1, device=device)
+    return (F.grid_sample(images, grid, padding_mode="border", align_corners=False) * gain).clamp(0, 1)
+
+
 def resized(images: Tensor, side: int) -> Tensor:
     if images.shape[2:] == (side, side):
         return images

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from privplat import Examples, InputError, Model, hookimpl
 from privplat.toolkit.backbones import Backbone, fine_tune
+from privplat.toolkit.filters import another_photo
 
 RESNET = "resnet18.a1_in1k"
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
@@ -73,7 +74,7 @@ class Hardened(Classifier):
 
     def augment(self, images: Tensor) -> Tensor:
         levels = 2 * self.noise * torch.rand_like(images[:, :1, :1, :1])
-        return (_another_photo(images) + levels * torch.randn_like(images)).clamp(0, 1)
+        return (another_photo(images) + levels * torch.randn_like(images)).clamp(0, 1)
 
 
 class Embedder(FineTuned):
@@ -96,17 +97,7 @@ class Embedder(FineTuned):
             return F.cross_entropy(SCALE * (cosines - MARGIN * F.one_hot(labels[rows], len(centres))), labels[rows])
 
         self._network = Backbone(self.backbone, EMBEDDING, data.images.shape[-1], self.pretrained)
-        fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), _another_photo, replay=True)
-
-
-def _another_photo(images: Tensor) -> Tensor:
-    """Mirrored or not, slightly moved and turned, and lit differently."""
-    count, device = len(images), images.device
-    warp = torch.eye(2, 3, device=device) + 0.08 * (2 * torch.rand(count, 2, 3, device=device) - 1)
-    warp[:, 0] *= torch.randint(2, (count, 1), device=device) * 2 - 1
-    grid = F.affine_grid(warp, list(images.shape), align_corners=False)
-    light = 0.8 + 0.4 * torch.rand(count, 1, 1, 1, device=device)
-    return (F.grid_sample(images, grid, padding_mode="border", align_corners=False) * light).clamp(0, 1)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), another_photo, replay=True)
 
 
 @hookimpl

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from privplat import Context, Rows
 from privplat.plugins.defenses.obfuscator.network import Redrawer
 from privplat.toolkit.batches import fitting, mean_of
+from privplat.toolkit.filters import another_photo
 from privplat.toolkit.replaying import adamw, replayed, scale_rates
 from privplat.toolkit.similarity import ssim
 from privplat.toolkit.training import finite, one_cycle
@@ -18,7 +19,6 @@ from privplat.toolkit.training import finite, one_cycle
 BATCH, RATE = 64, 2e-3
 ATTACKERS, WIDTH, ATTACK_BATCH, ATTACK_RATE, ATTACK_STEPS = 4, 128, 256, 3e-3, 3
 STEPS_BETWEEN_RESTARTS = 60
-JITTER = 0.05
 
 
 class Attackers(nn.Module):
@@ -75,7 +75,7 @@ def train(
         attacking.step()
 
     def step(rows: Tensor) -> None:
-        batch = _varied(images[rows])
+        batch = another_photo(images[rows], shift=0.05, light=0.15)  # Or it would treat each image as a special case.
         with context.autocast():
             code = network.encode(batch, logits[rows])
             drawn = network.draw(sent := noisy(code), logits[rows])
@@ -106,13 +106,3 @@ def train(
         for value in finite(curve):
             context.record(name, value)
     network.eval()
-
-
-def _varied(images: Tensor) -> Tensor:
-    """Slightly moved and lit differently, so that the network cannot treat each of its few images as a special case."""
-    count, device = len(images), images.device
-    warp = torch.eye(2, 3, device=device) + JITTER * (2 * torch.rand(count, 2, 3, device=device) - 1)
-    warp[:, 0] *= torch.randint(2, (count, 1), device=device) * 2 - 1
-    grid = F.affine_grid(warp, list(images.shape), align_corners=False)
-    light = 0.85 + 0.3 * torch.rand(count, 1, 1, 1, device=device)
-    return (F.grid_sample(images, grid, padding_mode="border", align_corners=False) * light).clamp(0, 1)
