@@ -7,6 +7,7 @@ given its images converted and scaled for free, and ours is timed over the whole
 """
 
 import argparse
+import os
 import statistics
 import time
 from unittest import mock
@@ -25,6 +26,10 @@ from privplat.core.study import Study
 from privplat.plugins.defenses.colorspace import LEARNING_RATE, Autoencoder, Colorspace
 from privplat.toolkit.networks import from_patches
 from privplat.toolkit.training import one_cycle
+
+
+def with_graphs(function):
+    return mock.patch.dict(os.environ, PRIVPLAT_CUDA_GRAPHS="1")(function)
 
 
 def reconstruct(network, scaled):
@@ -75,7 +80,7 @@ def race(dataset, spaces, repeats):
 
     loops = {"plain fp32": lambda: plain_loop(defense, views, scaled, device), f"privplat {precision}": ours}
     if device.type == "cuda":
-        loops["no CUDA graphs"] = mock.patch("privplat.toolkit.training.replayed", lambda step, device: step)(ours)
+        loops["CUDA graphs"] = with_graphs(ours)
         for loop in loops.values():
             loop()  # cuDNN plans each shape once in a process.
     runs = {name: [] for name in loops}
@@ -94,8 +99,10 @@ def race(dataset, spaces, repeats):
         print(
             f"{name:14} {np.median(seconds):6.2f} s   loss {losses.mean():.4f} ({losses.min():.4f}-{losses.max():.4f})"
         )
-    plain, fast, *_ = (np.array(rows)[:, 0] for rows in runs.values())
-    print(f"speed-up {np.median(plain / fast):.2f}x ({(plain / fast).min():.2f}-{(plain / fast).max():.2f})")
+    plain, *others = runs
+    for name in others:
+        ratios = np.array(runs[plain])[:, 0] / np.array(runs[name])[:, 0]
+        print(f"speed-up of {name}: {np.median(ratios):.2f}x ({ratios.min():.2f}-{ratios.max():.2f})")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import argparse
 import sys
 import tempfile
 import time
-from unittest import mock
 
 import autoencoder
 import torch
@@ -49,7 +48,14 @@ def scores(**options):
 
 
 def agreement():
-    cpu, gpu = scores(device="cpu", precision="fp32"), scores(device="cuda")
+    cpu, agrees = scores(device="cpu", precision="fp32"), []
+    for name, run in {"on the GPU": scores, "with CUDA graphs": autoencoder.with_graphs(scores)}.items():
+        print(name)
+        agrees.append(close(cpu, run(device="cuda")))
+    return all(agrees)
+
+
+def close(cpu, gpu):
     gaps = {kind: [] for kind in TOLERANCES}
     for key in cpu:
         trained = "colorspace" in key[0] or "decoder" in key[2]
@@ -66,10 +72,9 @@ def fine_tuning(bench):
         FromScratch(epochs=10).fresh(bench.context).fit(bench.data)
         return time.perf_counter() - start
 
-    replayed = seconds()
-    with mock.patch("privplat.toolkit.backbones.replayed", lambda step, device: step):
-        eager = seconds()
-    print(f"fine-tuning: {replayed:.1f} s, and {eager:.1f} s without CUDA graphs ({eager / replayed:.1f}x)")
+    seconds()  # cuDNN plans each shape once in a process.
+    eager, replayed = seconds(), autoencoder.with_graphs(seconds)()
+    print(f"fine-tuning: {eager:.1f} s, and {replayed:.1f} s with CUDA graphs ({eager / replayed:.1f}x)")
 
 
 def perturbation(bench):

@@ -31,9 +31,10 @@ SMALL = {"dataset": "phantom:subjects=18,photos=3", "folds": 1}
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=CUDA)])
+@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=CUDA), pytest.param("graphs", marks=CUDA)])
 def device(request, monkeypatch):
-    if request.param == "cuda":
+    if request.param != "stand-in":
+        monkeypatch.setenv("PRIVPLAT_CUDA_GRAPHS", str(int(request.param == "graphs")))
         yield "cuda"
         return
     monkeypatch.setattr("privplat.core.graph.choose_device", lambda name: DEVICE)

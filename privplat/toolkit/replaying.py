@@ -1,6 +1,10 @@
-"""Training steps as CUDA graphs. Our networks are so small that launching their kernels takes longer than they do."""
+"""Training steps as CUDA graphs. Our networks are so small that launching their kernels should take longer than they do.
+
+They are off unless PRIVPLAT_CUDA_GRAPHS=1, until benchmarks/gpu.py has shown on a GPU that they are right and pay.
+"""
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,9 +15,13 @@ from torch import Tensor
 WARM_UP = 2
 
 
+def _wanted(device: torch.device) -> bool:
+    return device.type == "cuda" and os.environ.get("PRIVPLAT_CUDA_GRAPHS") == "1"
+
+
 def adamw(groups: Iterable[dict[str, Any]], decay: float, device: torch.device) -> torch.optim.AdamW:
     """One that can be replayed. Each group has `params` and an `lr`. A replay sees what `scale_rates` does to that."""
-    cuda = device.type == "cuda"
+    cuda = _wanted(device)
     groups = [group | {"peak": group["lr"]} for group in groups]
     for group in groups if cuda else ():
         group["lr"] = torch.tensor(group["lr"], device=device)
@@ -29,11 +37,11 @@ def scale_rates(optimiser: torch.optim.Optimizer, factor: float) -> None:
 
 
 def replayed(step: Callable[[Tensor], None], device: torch.device) -> Callable[[Tensor], None]:
-    """On CUDA, `step(rows)` is recorded once for each length of `rows`. Elsewhere it is left as it is.
+    """With graphs, `step(rows)` is recorded once for each length of `rows`. Otherwise it is left as it is.
 
     It must launch the same kernels each time, never touch the host, and leave its results in tensors that exist.
     """
-    if device.type != "cuda":
+    if not _wanted(device):
         return step
     graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
     calls: Counter[int] = Counter()
