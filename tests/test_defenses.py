@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from conftest import evaluate, row, scores, stored
+from conftest import evaluate, scores, stored
 from scipy import linalg, stats
 from skimage.metrics import structural_similarity
 
@@ -177,9 +177,8 @@ def test_a_matcher_practises_on_images_of_the_size_that_its_gallery_has():
     assert evaluate(defense=f"encoder:{MOBILENET},size=32", attack=Sizes, hide="identity", folds=1).results
 
 
-def test_a_public_encoder_links_what_averaged_queries_cannot():
-    chain, attacks = "pca:dims=8+noise:sigma=4", ["matcher:likelihood", "matcher:learned,gallery=original"]
-    study = {"dataset": "phantom:subjects=150", "hide": "identity", "metric": "auc"}
-    found = scores(row(evaluate(defense=chain, attack=attacks, **study).summary, role="hide"))
-    assert found["matcher:likelihood"] > found["matcher:learned,gallery=original"] + 0.02
-    assert not evaluate(defense="thumb", attack="matcher:likelihood", **study).summary[0]["attackers"]
+def test_the_likelihood_matcher_links_as_far_as_the_noise_allows_and_needs_a_public_encoder():
+    study = {"dataset": "phantom:subjects=120", "hide": "identity", "metric": "auc", "folds": 1}
+    defenses = ["pca:dims=16+noise:sigma=0.02/100", "thumb"]
+    faint, loud, closed = evaluate(defense=defenses, attack="matcher:likelihood", **study).summary
+    assert faint["verdict"] == "leak" and loud["low"] < 0.05 and not closed["attackers"]

@@ -246,7 +246,8 @@ def test_kept_targets_are_measured_even_where_the_named_attack_does_not_fit(brie
     assert used == {
         ("none", "hide"): [],
         ("none", "keep"): [
-            *("attribute:linear", "attribute:naive", "attribute:recalibrated,of=naive", "attribute:informed")
+            *("attribute:linear", "attribute:naive", "attribute:recalibrated,of=naive", "attribute:informed"),
+            "attribute:components",
         ],
         ("thumb", "hide"): ["attribute:svm"],
         ("thumb", "keep"): ["attribute:svm"],

@@ -15,8 +15,8 @@ from privplat.storage.store import has_store, store_path
 
 INTRODUCTION = """# Leaderboard
 
-`privplat leaderboard` wrote this page from the store. A hidden target's column is the strongest attacker's score, unless
-it names others, and lower is better. For the rest, higher is better.
+`privplat leaderboard` wrote this page from the store. A hidden target's column is the strongest attacker's score,
+unless it names others, and lower is better. For the rest, higher is better.
 """
 
 

@@ -1,4 +1,4 @@
-"""Training steps as CUDA graphs. Our networks are so small that launching their kernels should take longer than they do.
+"""Training steps as CUDA graphs. Our networks are so small that launching their kernels should dominate.
 
 They are off unless PRIVPLAT_CUDA_GRAPHS=1, until benchmarks/gpu.py has shown on a GPU that they are right and pay.
 """
