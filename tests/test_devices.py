@@ -137,7 +137,9 @@ class Cramped(PaperDecoder):
     def guess(self, task):
         if fitting(2) > 1:
             raise torch.OutOfMemoryError
-        return super().guess(task)
+        guess = super().guess(task)
+        self.context.curves.clear()  # Recording them is optional.
+        return guess
 
 
 def test_batches_shrink_until_they_fit_and_the_result_is_the_same():
@@ -151,7 +153,7 @@ def test_batches_shrink_until_they_fit_and_the_result_is_the_same():
 def test_an_attacker_that_trained_in_smaller_batches_is_flagged_in_every_run_that_uses_it():
     for _ in range(2):
         (summary,) = evaluate(defense="constant", attack=Cramped, folds=1).summary
-        assert "inversion:decoder trained in smaller batches" in summary["reason"]
+        assert "ran in smaller batches" in summary["reason"]
         assert any("lack of GPU memory" in flag for flag in summary["flags"])
 
 

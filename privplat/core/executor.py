@@ -23,6 +23,7 @@ class Executor:
         self._cache = cache
         self._watcher = watcher
         self._row_sums: dict[str, tuple[str, Array, Array]] = {}
+        self._lineages: dict[str, Origin] = {}
 
     def expect(self, steps: Iterable[Step]) -> None:
         """Hear of steps that will be asked for later. An executor with idle workers starts on them."""
@@ -90,8 +91,10 @@ class Executor:
             form, rows, sums = self._row_sums[need.key]
             return [form, sums[np.isin(rows, np.asarray(step.reads))]]
 
-        alias = None if step.reads is None else digest("read", step.recipe, mapped(step.inputs, read))
-        return {"inputs": self._inputs(step), "alias": alias}
+        if step.key not in self._lineages:
+            alias = None if step.reads is None else digest("read", step.recipe, mapped(step.inputs, read))
+            self._lineages[step.key] = {"inputs": self._inputs(step), "alias": alias}
+        return self._lineages[step.key]
 
 
 class DryExecutor(Executor):

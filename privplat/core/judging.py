@@ -123,12 +123,12 @@ class Judge:
             yield "the defense was not trained here alone: say who trained it in a column called membership"
 
     def _cramped(self, planned: Evaluation) -> Iterator[str]:
-        """Smaller batches change nothing but training, and only a step that trains has curves."""
+        """Smaller batches weaken training, and nothing tells whether a plugin trains."""
         released = {step.key for step in ancestry(planned.releases)}
         for cell in planned.cells:
             own = (self._executor.outcomes.get(s.key) for s in ancestry(cell.guesses) if s.key not in released)
-            if any(one and one.done and one.note and one.curves for one in own):
-                yield f"{cell.attack.label} trained in smaller batches for lack of GPU memory, and may be weaker for it"
+            if any(one and one.done and one.note for one in own):
+                yield f"{cell.attack.label} ran in smaller batches for lack of GPU memory, and may be weaker for it"
 
     def _strongest(self, evidence: verdicts.Evidence) -> Strongest:
         return evidence.scorer.strongest({attacker.name: attacker.values for attacker in evidence.attackers})
