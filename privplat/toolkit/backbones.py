@@ -4,6 +4,7 @@ import copy
 import difflib
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import timm
@@ -16,6 +17,7 @@ from privplat.core.context import Context
 from privplat.core.data import Rows
 from privplat.errors import InputError, describe
 from privplat.toolkit.batches import each, fitting, on_host
+from privplat.toolkit.convolving import tiny_maps_as_products
 from privplat.toolkit.replaying import adamw, replayed, scale_rates
 from privplat.toolkit.training import finite, one_cycle
 
@@ -134,11 +136,12 @@ def fine_tune(
 
     run = replayed(step, context.device) if replay and images.resident else step
     orders = torch.stack([torch.randperm(len(images)) for _ in range(epochs)]).to(context.device)
-    losses = []
-    for number, rows in enumerate(context.track([rows for order in orders for rows in order.tensor_split(batches)])):
-        scale_rates(optimiser, factor(number))
-        run(rows)
-        losses.append(latest.clone())
+    losses, schedule = [], [rows for order in orders for rows in order.tensor_split(batches)]
+    with tiny_maps_as_products(backbone) if on_host(context.device) and not fast else nullcontext():
+        for number, rows in enumerate(context.track(schedule)):
+            scale_rates(optimiser, factor(number))
+            run(rows)
+            losses.append(latest.clone())
     for epoch in finite(torch.stack(losses).view(epochs, batches).mean(1)):
         context.record("loss", epoch)
     optimiser.zero_grad()
