@@ -6,6 +6,7 @@ import torch
 from conftest import evaluate, scores, stored
 from scipy import linalg, stats
 from skimage.metrics import structural_similarity
+from sklearn.linear_model import LogisticRegression
 
 from privplat import Attack, Context, Examples, Rows, Target, testing
 from privplat.core.context import seeded
@@ -123,7 +124,7 @@ GOALS = ((label("hidden", 2),), (label("kept", 2),))
 def test_the_robust_perturbation_follows_a_coin_through_jpeg_within_its_ssim():
     images, labels = tilted(200, 0.01)
     defense, originals = fitted(Robust(ssim=0.9), images, labels, *GOALS, {"0": Stripes()}), Rows(images)[:]
-    defense._steering = [Stripes().apply]
+    defense._steering.append(Stripes().apply)
     defense.context.generators = [np.random.default_rng(0)] * 200
     released = defense.release(originals)
     answers = Stripes().apply(filters.jpeg(released, 75)).view(-1, 2, 2).argmax(2).numpy()
@@ -132,6 +133,25 @@ def test_the_robust_perturbation_follows_a_coin_through_jpeg_within_its_ssim():
     settings = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": 0}
     alike = [structural_similarity(a, b, **settings) for a, b in zip(originals.numpy(), released.numpy(), strict=True)]
     assert min(alike) > 0.9 - 1e-4 and torch.equal(released, (released * 255).round() / 255)
+
+
+def test_the_robust_perturbation_turns_a_linear_classifier_that_it_never_saw():
+    images, labels = tilted(600, 0.015)
+    known = {name: column[:200] for name, column in labels.items()}
+    defense = fitted(Robust(), images[:200], known, *GOALS, {"0": Stripes()})
+    naive = LogisticRegression(max_iter=500).fit(images[200:400].reshape(200, -1) / 255, labels["hidden"][200:400])
+    originals, state = Rows(images[400:])[:], defense.state()
+    defense.context.generators = [np.random.default_rng(0)] * 200
+    before, after = (
+        naive.score(one.flatten(1), labels["hidden"][400:]) for one in (originals, defense.release(originals))
+    )
+    assert before > 0.9 and 0.4 < after < 0.6
+
+    saved_by_0_2 = Robust().fresh(Context())
+    saved_by_0_2.models = {"0": Stripes()}
+    saved_by_0_2.load({name: state[name] for name in ("classes", "hidden")})
+    saved_by_0_2._steering.append(Stripes().apply)
+    assert not torch.equal(saved_by_0_2.release(originals[:4]), originals[:4])
 
 
 def test_the_obfuscators_strength_decides_whether_a_planted_label_survives_and_the_kept_one_does():

@@ -59,14 +59,14 @@ class Standing:
         return Axis(self._board, goal, measure) if measure == SCORE or measure in self._board.metrics(goal) else None
 
     def _cell(self, name: str, column: Row) -> Cell:
-        """`by` chooses the papers' attackers, or those whose names hold that text."""
+        """`by` chooses the papers' attackers, or those whose names hold all of its items."""
         axis, by = self._axes[column["title"]], column.get("by")
         if axis is None:
             return None
         if by in (None, "papers"):
             reading = axis.reading(name, papers=bool(by))
         else:
-            reading = axis.among(name, lambda one: by in one["attack"])
+            reading = axis.among(name, lambda one: all(map(one["attack"].count, by.split(","))))
         return Interval(reading.value, reading.low, reading.high, 2) if reading else None
 
     def _remarks(self, name: str) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from privplat import Attack, Model, NotApplicable, Target, Task, hookimpl
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
+from privplat.plugins.models.pretrained import Probe
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.classifiers import GridSearched
 from privplat.toolkit.kernels import GaussianSvm
@@ -52,8 +53,12 @@ class Naive(OnImages):
 
     backbone: str = MOBILENET
     epochs: PositiveInt = 4
+    probe: PositiveInt | None = None
+    """Keep the backbone frozen, show it the images at this size, and train a linear head alone."""
 
     def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
+        if self.probe:
+            return {"classifier": Probe(backbone=self.backbone, size=self.probe)}
         return {"classifier": Classifier(backbone=self.backbone, epochs=self.epochs)}
 
     def guess(self, task: Task) -> Tensor:

@@ -1,4 +1,4 @@
-"""The naive attackers of vectors. They know the encoder's clean vectors, and nothing of what a chain does next."""
+"""Shallow naive attackers. They know the clean images or the encoder's clean vectors, and nothing of the defense."""
 
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -24,7 +24,9 @@ def _undefended(task: Task) -> Task:
 
 
 class PlainLabel(Plain, Logistic):
-    """Logistic regression, learned on the vectors as they were before the rest of the chain."""
+    """Logistic regression, learned on undefended pixels, or on the vectors before the rest of the chain."""
+
+    releases = ("images", "vectors")
 
     def guess(self, task: Task) -> Tensor:
         return Logistic.guess(self, _undefended(task))

@@ -1,7 +1,7 @@
 """Attackers who know which releases are of one person, as a pseudonym tells, and pool them to average noise away."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.batches import each
 from privplat.toolkit.linear import group_means, means_by_group
 
-Classifiers = Literal["all", "linear", "mlp", "informed"]
+Classifiers = Literal["all", "linear", "mlp", "informed", "components"]
 Matchers = Literal["all", "learned", "informed"]
 
 SHARES = (0.5, 1)
@@ -32,11 +32,23 @@ class Pooling(Attack):
         return task.pseudonyms
 
 
-class PooledLabel(Pooling):
-    """A classifier's evidence, added up over a person's releases as far as one person's labels agree."""
-
+class PoolingLabels(Pooling):
     name = "attribute"
     targets = ("label",)
+
+    def evidence(self, scores: Tensor) -> Tensor:
+        return scores.clamp(min=1e-30).log()
+
+    def guess(self, task: Task) -> Tensor:
+        groups = self.groups(task)
+        evidence = self.evidence(task.earlier["alone"][:])
+        others = group_means(evidence, groups) * evidence.new_tensor(np.bincount(groups)[groups, None]) - evidence
+        pooled = evidence + _agreement(task.learn.labels[task.target.name], task.learn.subjects) * others
+        return pooled.log_softmax(1)
+
+
+class PooledLabel(PoolingLabels):
+    """A classifier's evidence, added up over a person's releases as far as one person's labels agree."""
 
     of: Classifiers = "all"
 
@@ -47,12 +59,20 @@ class PooledLabel(Pooling):
     def builds_on(self) -> Mapping[str, str]:
         return {"alone": f"attribute:{self.of}"}
 
-    def guess(self, task: Task) -> Tensor:
-        groups = self.groups(task)
-        evidence = task.earlier["alone"][:].clamp(min=1e-9).log()
-        others = group_means(evidence, groups) * evidence.new_tensor(np.bincount(groups)[groups, None]) - evidence
-        pooled = evidence + _agreement(task.learn.labels[task.target.name], task.learn.subjects) * others
-        return pooled.log_softmax(1)
+    def evidence(self, scores: Tensor) -> Tensor:
+        """An SVM gives margins, which add up as they are."""
+        return scores if self.of == "components" else super().evidence(scores)
+
+
+class PooledNaive(PoolingLabels):
+    """The naive classifier's evidence, added up in the same way: perturbations that push both ways cancel."""
+
+    variant = "pooled-naive"
+    knows = "naive"
+    releases: ClassVar[tuple[str, ...]] = ("images",)
+
+    def builds_on(self) -> Mapping[str, str]:
+        return {"alone": "attribute:purified"}
 
 
 class PooledIdentity(Pooling):
@@ -109,4 +129,4 @@ def _agreement(labels: NDArray[Any], subjects: NDArray[Any]) -> float:
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [PooledLabel, PooledIdentity, PooledPixels]
+    return [PooledLabel, PooledNaive, PooledIdentity, PooledPixels]

@@ -6,18 +6,14 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
-from sklearn.linear_model import LogisticRegression
-from sklearn.utils.class_weight import compute_sample_weight
 from torch import Tensor
 
 from privplat import Defense, Examples, InputError, Model, Target, hookimpl
 from privplat.plugins.models.pretrained import Pretrained
-from privplat.toolkit.linear import subject_folds
+from privplat.toolkit.heads import logistic_head
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
-STRENGTHS = (0.003, 0.01, 0.03, 0.3)
 
 
 def clipped(scores: Tensor) -> Tensor:
@@ -54,7 +50,7 @@ class Bottleneck(Defense):
             known = (labels := data.labels[target.name]) >= 0
             if len(np.unique(labels[known])) < 2:
                 raise InputError(f"the defender's images have fewer than two classes of {target.name}")
-            heads.append(self._head(features[known], labels[known], data.subjects[known]))
+            heads.append(logistic_head(features[known], labels[known], data.subjects[known], self.context.seed))
         self.widths, self.head = [head.shape[1] for head in heads], pooled.new_tensor(np.hstack(heads))
 
     def release(self, images: Tensor, pooled: Tensor) -> Tensor:
@@ -75,25 +71,6 @@ class Bottleneck(Defense):
 
     def _logits(self, pooled: Tensor) -> Tensor:
         return ((pooled.double() - self.centre) / self.spread @ self.head[1:] + self.head[0]).float()
-
-    def _head(self, features: NDArray[Any], labels: NDArray[Any], subjects: NDArray[Any]) -> NDArray[Any]:
-        """[1 + D, classes that occur]: logistic regression, with its penalty chosen on held-out subjects."""
-
-        def fitted(strength: float, rows: Any) -> Any:
-            return LogisticRegression(C=strength, class_weight="balanced", max_iter=500).fit(
-                features[rows], labels[rows]
-            )
-
-        def merit(strength: float) -> float:
-            return sum(
-                weights[held] @ (fitted(strength, ~held).predict(features[held]) == labels[held]) for held in masks
-            )
-
-        weights = compute_sample_weight("balanced", labels)
-        masks = [held for held in subject_folds(subjects, 5, self.context.seed) if len(np.unique(labels[~held])) > 1]
-        model = fitted(max(STRENGTHS, key=merit), slice(None))
-        head = np.vstack([model.intercept_, model.coef_.T])
-        return head if head.shape[1] > 1 else np.hstack([-head, head]) / 2
 
 
 @hookimpl

@@ -1,10 +1,15 @@
 import functools
+from typing import Any
 
+import numpy as np
 from pydantic import PositiveInt
 from torch import Tensor
 
-from privplat import Model, hookimpl
-from privplat.toolkit.backbones import Backbone, pretrained_config
+from privplat import Examples, Model, hookimpl
+from privplat.toolkit.backbones import Backbone, outputs_of, pretrained_config
+from privplat.toolkit.heads import logistic_head
+
+UNSEEN_LOGIT = -100
 
 
 class Pretrained(Model):
@@ -32,6 +37,29 @@ class Pretrained(Model):
         return Backbone(self.backbone, 0, self.side, pretrained=True).frozen(self.context.device)
 
 
+class Probe(Pretrained):
+    """Logits for the first hidden label, from a linear head on those features."""
+
+    name = "probe"
+
+    def fit(self, data: Examples) -> None:
+        target = data.hide[0]
+        labels, features = data.labels[target.name], outputs_of(super().apply, data.images).double()
+        self.centre, self.spread = features.mean(0), features.std(0, correction=0).clamp(min=1e-6)
+        head, present = np.zeros((1 + features.shape[1], len(target.classes))), np.unique(labels)
+        head[0, np.setdiff1d(range(len(target.classes)), present)] = UNSEEN_LOGIT
+        if len(present) > 1:
+            standard = ((features - self.centre) / self.spread).cpu().numpy()
+            head[:, present] = logistic_head(standard, labels, data.subjects, self.context.seed)
+        self.head = features.new_tensor(head)
+
+    def state(self) -> dict[str, Any]:
+        return {"centre": self.centre, "spread": self.spread, "head": self.head}
+
+    def apply(self, images: Tensor) -> Tensor:
+        return ((super().apply(images).double() - self.centre) / self.spread @ self.head[1:] + self.head[0]).float()
+
+
 @hookimpl
 def privplat_models() -> list[type[Model]]:
-    return [Pretrained]
+    return [Pretrained, Probe]

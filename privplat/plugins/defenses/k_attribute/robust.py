@@ -6,23 +6,29 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from privplat import Defense, Examples, InputError, Model, Target
+from privplat import Defense, Examples, InputError, Model, Rows, Target
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier, FineTuned, Hardened
 from privplat.toolkit.batches import each, on_host
 from privplat.toolkit.compressing import SoftJpeg
 from privplat.toolkit.filters import blur
+from privplat.toolkit.linear import Scaler, means_by_group
+from privplat.toolkit.principal import Span
 from privplat.toolkit.similarity import ssim
 
 ENSEMBLE = ((RESNET, 0.05), (MOBILENET, 0.05))
 """Each member's backbone, and the noise that it is trained under."""
+LINEAR_SPREAD, LINEAR_AXES = 4.0, 256
+"""A linear member moves the coarse shading, which the networks leave alone. This is the deviation of its logits."""
 QUALITIES, SCALES, SHIFTS = (75, 50, 90), (1, 0.75, 1, 0.5, 0.875), (0, 1, -1, 2, 0, -2, 1)
-RATE, LARGEST_CHANGE = 4 / 255, 32 / 255
-SMOOTHING = 1.0
+RATE, LARGEST_CHANGE = 6 / 255, 32 / 255
+SMOOTHING = 0.5
 """The blur of the networks' gradients, in pixels. What is finer differs between networks, and JPEG drops it."""
 FIRST_PRICE, PRICE_RATE = 3.0, 0.5
 KEPT_MARGIN = 3.0
@@ -38,7 +44,7 @@ class Robust(Defense):
 
     ssim: Annotated[float, Field(gt=0, lt=1)] = 0.9
     """Every released image keeps at least this SSIM with its original."""
-    steps: PositiveInt = 30
+    steps: PositiveInt = 14
     epochs: PositiveInt = Classifier.epochs
 
     def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
@@ -53,6 +59,14 @@ class Robust(Defense):
         targets = [target for target in data.hide + data.keep if target.kind == "label"]
         self.classes = {target.name: len(target.classes) for target in targets}
         self.hidden = sum(target in data.hide for target in targets)
+        span = Span(data.images, scale := Scaler(data.images), LINEAR_AXES)
+        heads = [_discriminants(span, data.images, data.labels[one.name], len(one.classes)) for one in targets]
+        heads[self.hidden :] = map(torch.zeros_like, heads[self.hidden :])
+        weights = span.axes @ torch.cat(heads, 1) / scale.scale
+        self.linear = torch.cat([-scale.mean[None] @ weights, weights]).float()
+
+    def load(self, state: dict[str, Any]) -> None:
+        super().load({"linear": None} | state)  # A defense that 0.2.0 saved has no linear member.
 
     def release(self, images: Tensor) -> Tensor:
         originals = (images * 255).round() / 255
@@ -74,7 +88,11 @@ class Robust(Defense):
 
     @cached_property
     def _steering(self) -> list[Callable[[Tensor], Tensor]]:
-        return [model.network.quick(self.context) for model in self.models.values() if isinstance(model, FineTuned)]
+        networks = [model.network.quick(self.context) for model in self.models.values() if isinstance(model, FineTuned)]
+        return [*networks, *[self._linear_logits] * (self.linear is not None)]
+
+    def _linear_logits(self, images: Tensor) -> Tensor:
+        return images.flatten(1) @ self.linear[1:] + self.linear[0]
 
     @cached_property
     def _savers(self) -> list[SoftJpeg]:
@@ -125,6 +143,15 @@ class Robust(Defense):
             fits = (ssim(rounded, images) >= self.ssim).view_as(share)
             best, share = rounded.where(fits, best), trial.where(fits, share)
         return best
+
+
+def _discriminants(span: Span, images: Rows, labels: NDArray[Any], classes: int) -> Tensor:
+    """[axes, classes]: ridge regression to each class, scaled so that leads spread by about `LINEAR_SPREAD`."""
+    known, weights = labels >= 0, span.spread.new_zeros(len(span.spread), classes)
+    means = span(means_by_group(images.take(known), labels[known])[0])
+    weights[:, np.unique(labels[known])] = ((means - means.mean(0)) / (span.spread**2 + span.spread[-1] ** 2 + 1e-12)).T
+    spread = (weights * span.spread[:, None]).square().sum(0).mean().sqrt()
+    return weights * LINEAR_SPREAD / (2 * spread.clamp(min=1e-12))
 
 
 def _rescaled(images: Tensor, scale: float) -> Tensor:

@@ -20,7 +20,7 @@ class Obfuscator(Defense):
 
     name = "obfuscator"
 
-    strength: NonNegativeFloat = 1.0
+    strength: NonNegativeFloat = 3.0
     """The weight of the attackers' success, against that of the lost SSIM."""
     code: Annotated[int, Field(ge=1, le=1024)] = 32
     noise: NonNegativeFloat = 0.3
