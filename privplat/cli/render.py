@@ -154,8 +154,9 @@ def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:
         rows = []
         for entry in entries:
             parameters = [f"{name}={info.get('default', '(required)')}" for name, info in entry["parameters"].items()]
-            rows.append([entry["name"], ", ".join(parameters), entry["about"]])
-        table(kind.capitalize(), ["name", "parameters", "what it is"], rows)
+            rows.append([entry["name"], entry["about"]])
+            rows += [["", f"  {', '.join(parameters)}"]] * bool(parameters)
+        table(kind.capitalize(), ["name", "what it is, and its parameters"], rows)
 
 
 def _heading(row: Row) -> None:
