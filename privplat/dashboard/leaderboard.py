@@ -16,7 +16,8 @@ from privplat.storage.store import has_store, store_path
 INTRODUCTION = """# Leaderboard
 
 `privplat leaderboard` wrote this page from the store. A hidden target's column is the strongest attacker's score,
-unless it names others, and lower is better. For the rest, higher is better.
+unless it names others, and lower is better. For the rest, higher is better. An attacker who is worse than chance
+shows as 0, although its answers can be read backwards: only the strongest attacker's column speaks of privacy.
 """
 
 
