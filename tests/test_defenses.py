@@ -137,7 +137,7 @@ def test_the_robust_perturbation_follows_a_coin_through_jpeg_within_its_ssim():
 
 def test_the_robust_perturbation_turns_a_linear_classifier_that_it_never_saw():
     images, labels = tilted(600, 0.015)
-    known = {name: column[:200] for name, column in labels.items()}
+    known = {"hidden": labels["hidden"][:200], "kept": np.full(200, -1)}
     defense = fitted(Robust(), images[:200], known, *GOALS, {"0": Stripes()})
     naive = LogisticRegression(max_iter=500).fit(images[200:400].reshape(200, -1) / 255, labels["hidden"][200:400])
     originals, state = Rows(images[400:])[:], defense.state()

@@ -8,6 +8,7 @@ from conftest import evaluate, scores
 from privplat import Context, Dataset, Defense, Listing, Rows, Target, Task
 from privplat.core.data import Examples
 from privplat.plugins.attacks.pooled import PooledLabel, PooledNaive
+from privplat.plugins.models.pretrained import Probe
 from privplat.toolkit.convolving import tiny_maps_as_products
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
@@ -40,7 +41,8 @@ def test_the_linear_and_the_frozen_attacker_read_a_label_as_undefended_images_ta
 
 
 @pytest.mark.parametrize(
-    ("attack", "form"), [(PooledNaive(), lambda logits: logits.softmax(1)), (PooledLabel(of="components"), lambda x: x)]
+    ("attack", "form"),
+    [(PooledNaive(of="plain"), lambda logits: logits.softmax(1)), (PooledLabel(of="components"), lambda x: x)],
 )
 def test_pooling_cancels_two_pushes_in_opposite_directions_however_hard(attack, form):
     truth, people = (np.arange(50) % 2).repeat(2), np.arange(50).repeat(2)
@@ -52,6 +54,15 @@ def test_pooling_cancels_two_pushes_in_opposite_directions_however_hard(attack, 
     )
     assert (alone[:].argmax(1).numpy() == truth).mean() == 0.5
     assert (attack.fresh(Context()).guess(task).argmax(1).numpy() == truth).all()
+
+
+def test_a_probe_leaves_out_unlabelled_images_and_never_answers_a_class_that_it_did_not_see():
+    listing = Striped().load()
+    images, labels = Rows(np.stack(listing.images[:30]).transpose(0, 3, 1, 2)), np.array([0, 1] * 10 + [-1] * 10)
+    hide = (Target("pixels", "pixels"), Target("way", "label", ("a", "b", "c")))
+    probe = Probe(backbone=MOBILENET, size=64).fresh(Context())
+    probe.fit(Examples(images, np.arange(30), {"way": labels}, hide))
+    assert probe.apply(images[:]).argmax(1).tolist() == [0, 1] * 15
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 2), (1, 2), (3, 2)])

@@ -13,6 +13,7 @@ from privplat.toolkit.batches import each
 from privplat.toolkit.linear import group_means, means_by_group
 
 Classifiers = Literal["all", "linear", "mlp", "informed", "components"]
+NaiveClassifiers = Literal["all", "plain", "naive", "purified"]
 Matchers = Literal["all", "learned", "informed"]
 
 SHARES = (0.5, 1)
@@ -35,13 +36,20 @@ class Pooling(Attack):
 class PoolingLabels(Pooling):
     name = "attribute"
     targets = ("label",)
+    sources: ClassVar[tuple[str, ...]]
 
-    def evidence(self, scores: Tensor) -> Tensor:
-        return scores.clamp(min=1e-30).log()
+    of: str
+
+    def expand(self) -> Sequence[Self]:
+        chosen = self.sources if self.of == "all" else [self.of]
+        return [type(self)(**self.parameters | {"of": source}) for source in chosen]
+
+    def builds_on(self) -> Mapping[str, str]:
+        return {"alone": f"attribute:{self.of}"}
 
     def guess(self, task: Task) -> Tensor:
-        groups = self.groups(task)
-        evidence = self.evidence(task.earlier["alone"][:])
+        groups, scores = self.groups(task), task.earlier["alone"][:]
+        evidence = scores if self.of == "components" else scores.clamp(min=1e-30).log()  # An SVM gives margins.
         others = group_means(evidence, groups) * evidence.new_tensor(np.bincount(groups)[groups, None]) - evidence
         pooled = evidence + _agreement(task.learn.labels[task.target.name], task.learn.subjects) * others
         return pooled.log_softmax(1)
@@ -50,29 +58,20 @@ class PoolingLabels(Pooling):
 class PooledLabel(PoolingLabels):
     """A classifier's evidence, added up over a person's releases as far as one person's labels agree."""
 
+    sources = get_args(Classifiers)[1:]
+
     of: Classifiers = "all"
-
-    def expand(self) -> Sequence[Self]:
-        sources = get_args(Classifiers)[1:] if self.of == "all" else [self.of]
-        return [type(self)(**self.parameters | {"of": source}) for source in sources]
-
-    def builds_on(self) -> Mapping[str, str]:
-        return {"alone": f"attribute:{self.of}"}
-
-    def evidence(self, scores: Tensor) -> Tensor:
-        """An SVM gives margins, which add up as they are."""
-        return scores if self.of == "components" else super().evidence(scores)
 
 
 class PooledNaive(PoolingLabels):
-    """The naive classifier's evidence, added up in the same way: perturbations that push both ways cancel."""
+    """A naive classifier's evidence, added up in the same way: perturbations that push both ways cancel."""
 
     variant = "pooled-naive"
     knows = "naive"
     releases: ClassVar[tuple[str, ...]] = ("images",)
+    sources = get_args(NaiveClassifiers)[1:]
 
-    def builds_on(self) -> Mapping[str, str]:
-        return {"alone": "attribute:purified"}
+    of: NaiveClassifiers = "all"
 
 
 class PooledIdentity(Pooling):

@@ -38,19 +38,20 @@ class Pretrained(Model):
 
 
 class Probe(Pretrained):
-    """Logits for the first hidden label, from a linear head on those features."""
+    """Logits for the first label target, from a linear head on those features."""
 
     name = "probe"
 
     def fit(self, data: Examples) -> None:
-        target = data.hide[0]
-        labels, features = data.labels[target.name], outputs_of(super().apply, data.images).double()
+        target = next(one for one in data.hide + data.keep if one.kind == "label")
+        known = data.labels[target.name] >= 0
+        labels, features = data.labels[target.name][known], outputs_of(super().apply, data.images.take(known)).double()
         self.centre, self.spread = features.mean(0), features.std(0, correction=0).clamp(min=1e-6)
         head, present = np.zeros((1 + features.shape[1], len(target.classes))), np.unique(labels)
         head[0, np.setdiff1d(range(len(target.classes)), present)] = UNSEEN_LOGIT
         if len(present) > 1:
             standard = ((features - self.centre) / self.spread).cpu().numpy()
-            head[:, present] = logistic_head(standard, labels, data.subjects, self.context.seed)
+            head[:, present] = logistic_head(standard, labels, data.subjects[known], self.context.seed)
         self.head = features.new_tensor(head)
 
     def state(self) -> dict[str, Any]:

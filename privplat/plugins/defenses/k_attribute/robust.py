@@ -148,6 +148,8 @@ class Robust(Defense):
 def _discriminants(span: Span, images: Rows, labels: NDArray[Any], classes: int) -> Tensor:
     """[axes, classes]: ridge regression to each class, scaled so that leads spread by about `LINEAR_SPREAD`."""
     known, weights = labels >= 0, span.spread.new_zeros(len(span.spread), classes)
+    if not known.any():
+        return weights
     means = span(means_by_group(images.take(known), labels[known])[0])
     weights[:, np.unique(labels[known])] = ((means - means.mean(0)) / (span.spread**2 + span.spread[-1] ** 2 + 1e-12)).T
     spread = (weights * span.spread[:, None]).square().sum(0).mean().sqrt()
