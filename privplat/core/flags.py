@@ -25,7 +25,8 @@ def of_attacks(record: schema.Evaluation, named: Sequence[str], problems: Sequen
     if unfit := [label for label in named if label in record.unfit and not record.unfit[label]]:
         yield f"{some(unfit)} does not fit this release, and did not run"
     elif not record.attempts:
-        yield "none of the chosen attacks fits this target and this release: leave out --attack to measure it"
+        remedy = ": leave out --attack to measure it" if record.role == "hide" else ""
+        yield "none of the chosen attacks fits this target and this release" + remedy
     by_reason = defaultdict(list)
     for label, reason in record.unfit.items():
         if reason:
