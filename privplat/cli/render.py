@@ -155,7 +155,8 @@ def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:
         for entry in entries:
             parameters = [f"{name}={info.get('default', '(required)')}" for name, info in entry["parameters"].items()]
             rows.append([entry["name"], entry["about"]])
-            rows += [["", f"  {', '.join(parameters)}"]] * bool(parameters)
+            if parameters:
+                rows.append(["", f"  {', '.join(parameters)}"])
         table(kind.capitalize(), ["name", "what it is, and its parameters"], rows)
 
 

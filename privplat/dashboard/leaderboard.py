@@ -67,7 +67,7 @@ class Standing:
         if by in (None, "papers"):
             reading = axis.reading(name, papers=bool(by))
         else:
-            reading = axis.among(name, lambda one: all(map(one["attack"].count, by.split(","))))
+            reading = axis.among(name, lambda one: all(item in one["attack"] for item in by.split(",")))
         return Interval(reading.value, reading.low, reading.high, 2) if reading else None
 
     def _remarks(self, name: str) -> str:

@@ -5,11 +5,23 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
+from torch import Tensor
 
 from privplat.core.data import Array
 from privplat.toolkit.linear import subject_folds
 
 STRENGTHS = (0.003, 0.01, 0.03, 0.3)
+
+
+def standardised(features: Tensor) -> tuple[Tensor, Tensor, Array]:
+    """Their centre and spread, and the features that `logistic_head` takes."""
+    features = features.double()
+    centre, spread = features.mean(0), features.std(0, correction=0).clamp(min=1e-6)
+    return centre, spread, ((features - centre) / spread).cpu().numpy()
+
+
+def head_logits(features: Tensor, centre: Tensor, spread: Tensor, head: Tensor) -> Tensor:
+    return ((features.double() - centre) / spread @ head[1:] + head[0]).float()
 
 
 def logistic_head(features: Array, labels: Array, subjects: Array, seed: int) -> Array:

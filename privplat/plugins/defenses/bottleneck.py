@@ -11,7 +11,7 @@ from torch import Tensor
 
 from privplat import Defense, Examples, InputError, Model, Target, hookimpl
 from privplat.plugins.models.pretrained import Pretrained
-from privplat.toolkit.heads import logistic_head
+from privplat.toolkit.heads import head_logits, logistic_head, standardised
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
@@ -42,16 +42,14 @@ class Bottleneck(Defense):
         return self.size
 
     def fit(self, data: Examples) -> None:
-        pooled = data.features["pooled"][:].double()
-        self.centre, self.spread = pooled.mean(0), pooled.std(0, correction=0).clamp(min=1e-6)
-        features = ((pooled - self.centre) / self.spread).cpu().numpy()
+        self.centre, self.spread, features = standardised(data.features["pooled"][:])
         heads = []
         for target in (target for target in data.keep if target.kind == "label"):
             known = (labels := data.labels[target.name]) >= 0
             if len(np.unique(labels[known])) < 2:
                 raise InputError(f"the defender's images have fewer than two classes of {target.name}")
             heads.append(logistic_head(features[known], labels[known], data.subjects[known], self.context.seed))
-        self.widths, self.head = [head.shape[1] for head in heads], pooled.new_tensor(np.hstack(heads))
+        self.widths, self.head = [head.shape[1] for head in heads], self.centre.new_tensor(np.hstack(heads))
 
     def release(self, images: Tensor, pooled: Tensor) -> Tensor:
         """The largest coordinate after Gumbel noise of scale 1 / epsilon is the clean one e^epsilon times as often as
@@ -70,7 +68,7 @@ class Bottleneck(Defense):
         return torch.cat([part.softmax(1) for part in logits.split(self.widths, 1)], 1)
 
     def _logits(self, pooled: Tensor) -> Tensor:
-        return ((pooled.double() - self.centre) / self.spread @ self.head[1:] + self.head[0]).float()
+        return head_logits(pooled, self.centre, self.spread, self.head)
 
 
 @hookimpl

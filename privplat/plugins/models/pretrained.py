@@ -7,7 +7,7 @@ from torch import Tensor
 
 from privplat import Examples, Model, hookimpl
 from privplat.toolkit.backbones import Backbone, outputs_of, pretrained_config
-from privplat.toolkit.heads import logistic_head
+from privplat.toolkit.heads import head_logits, logistic_head, standardised
 
 UNSEEN_LOGIT = -100
 
@@ -45,20 +45,19 @@ class Probe(Pretrained):
     def fit(self, data: Examples) -> None:
         target = next(one for one in data.hide + data.keep if one.kind == "label")
         known = data.labels[target.name] >= 0
-        labels, features = data.labels[target.name][known], outputs_of(super().apply, data.images.take(known)).double()
-        self.centre, self.spread = features.mean(0), features.std(0, correction=0).clamp(min=1e-6)
+        labels = data.labels[target.name][known]
+        self.centre, self.spread, features = standardised(outputs_of(super().apply, data.images.take(known)))
         head, present = np.zeros((1 + features.shape[1], len(target.classes))), np.unique(labels)
         head[0, np.setdiff1d(range(len(target.classes)), present)] = UNSEEN_LOGIT
         if len(present) > 1:
-            standard = ((features - self.centre) / self.spread).cpu().numpy()
-            head[:, present] = logistic_head(standard, labels, data.subjects[known], self.context.seed)
-        self.head = features.new_tensor(head)
+            head[:, present] = logistic_head(features, labels, data.subjects[known], self.context.seed)
+        self.head = self.centre.new_tensor(head)
 
     def state(self) -> dict[str, Any]:
         return {"centre": self.centre, "spread": self.spread, "head": self.head}
 
     def apply(self, images: Tensor) -> Tensor:
-        return ((super().apply(images).double() - self.centre) / self.spread @ self.head[1:] + self.head[0]).float()
+        return head_logits(super().apply(images), self.centre, self.spread, self.head)
 
 
 @hookimpl

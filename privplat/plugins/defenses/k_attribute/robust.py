@@ -60,8 +60,9 @@ class Robust(Defense):
         self.classes = {target.name: len(target.classes) for target in targets}
         self.hidden = sum(target in data.hide for target in targets)
         span = Span(data.images, scale := Scaler(data.images), LINEAR_AXES)
-        heads = [_discriminants(span, data.images, data.labels[one.name], len(one.classes)) for one in targets]
-        heads[self.hidden :] = map(torch.zeros_like, heads[self.hidden :])
+        hidden, kept = targets[: self.hidden], targets[self.hidden :]
+        heads = [_discriminants(span, data.images, data.labels[one.name], len(one.classes)) for one in hidden]
+        heads += [span.spread.new_zeros(len(span.spread), len(one.classes)) for one in kept]
         weights = span.axes @ torch.cat(heads, 1) / scale.scale
         self.linear = torch.cat([-scale.mean[None] @ weights, weights]).float()
 
@@ -89,7 +90,7 @@ class Robust(Defense):
     @cached_property
     def _steering(self) -> list[Callable[[Tensor], Tensor]]:
         networks = [model.network.quick(self.context) for model in self.models.values() if isinstance(model, FineTuned)]
-        return [*networks, *[self._linear_logits] * (self.linear is not None)]
+        return [*networks] if self.linear is None else [*networks, self._linear_logits]
 
     def _linear_logits(self, images: Tensor) -> Tensor:
         return images.flatten(1) @ self.linear[1:] + self.linear[0]
