@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import cli, evaluate, make_folder, row, scores, stored
+from conftest import cli, evaluate, make_folder, row, scores, stored, write_plugin
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -247,3 +247,24 @@ def test_an_attacker_with_fewer_subjects_learns_from_a_part_of_what_one_with_mor
     (summary,) = evaluate(defense="thumb", attack="inversion:linear,subjects=2/10").summary
     assert [one["subjects"] for one in summary["attackers"]] == [2, 10]
     assert scores(summary)["inversion:linear,subjects=2"] < summary["score"] - 0.1
+
+
+def test_a_defense_that_doubts_itself_is_flagged_and_never_cleared():
+    plugins = write_plugin(
+        "plugins",
+        "unsure",
+        """
+        class Unsure(Defense):
+            name = "unsure"
+            def release(self, images):
+                return self.context.noise(images[:, :, 0, 0])
+            def doubts(self, data):
+                return [f"tried on {len(data.images)} images of {data.hide[0].name}"]
+        @hookimpl
+        def privplat_defenses():
+            return [Unsure]
+        """,
+    )
+    (summary,) = evaluate(defense="unsure", attack="inversion:linear", plugins_dir=plugins, max_leak=0.9).summary
+    assert "tried on 20 images of pixels" in summary["flags"]
+    assert summary["verdict"] == "inconclusive" and "tried on 20 images" in summary["reason"]

@@ -92,6 +92,13 @@ class Defense(Fittable, UsesModels, ABC):
         """For an encoder: the side at which it takes images. Its chain gets them decoded at that size."""
         return None
 
+    def doubts(self, data: Examples) -> Sequence[str]:
+        """Reasons to think that it runs differently here than in real use, found by trying it on the attacker's data.
+
+        Each is shown as a flag, and bars `none-found`.
+        """
+        return ()
+
 
 class Adversarial(Defense):
     """A faint perturbation against a model. Enlarging its release would not survive, so photos get their own search."""

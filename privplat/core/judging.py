@@ -65,6 +65,7 @@ class Judge:
         record.flags = [
             *flags.of_attacks(record, named, self._problems),
             *self._cramped(planned),
+            *self._own_doubts(planned),
             *flags.of_ladder(record, evidence),
             *flags.of_release(record, planned, self._cohort, self._executor.meta(planned.inspection)),
             *flags.of_data(planned, self._cohort),
@@ -114,6 +115,7 @@ class Judge:
         elif target.kind != "membership" and (count := self._executor.meta(planned.inspection)["unchanged"]):
             yield f"{count} victims' images are released unchanged"
         yield from self._cramped(planned)
+        yield from self._own_doubts(planned)
         if joined := self._cohort.stored.get(planned.chain[0].label):
             yield from joined.doubts
         if self._cohort.images is None and not self._study.hide:
@@ -121,6 +123,10 @@ class Judge:
         unknown = any(defense.trained_elsewhere for defense in planned.chain) or not planned.defended[0].learns()
         if self._cohort.draws(target) and unknown:
             yield "the defense was not trained here alone: say who trained it in a column called membership"
+
+    def _own_doubts(self, planned: Evaluation) -> Iterator[str]:
+        for step in planned.checks:
+            yield from self._executor.meta(step).get("doubts", ["the defense's check of itself did not finish"])
 
     def _cramped(self, planned: Evaluation) -> Iterator[str]:
         """Smaller batches weaken training, and nothing tells whether a plugin trains."""

@@ -135,6 +135,13 @@ def release(
     return _release(rows, values, ok)
 
 
+def find_doubts(
+    context: Context, stage: Stage, role: Role, source: Artifact, fitted: Artifact | None, models: Saved
+) -> Artifact:
+    doubts = stage.restore(context, fitted, models).doubts(role.examples(context, source))
+    return Artifact({}, {"doubts": [str(doubt) for doubt in doubts]})
+
+
 def join(context: Context, chunks: Sequence[Artifact]) -> Artifact:
     rows, ok = (np.concatenate([chunk.arrays[name] for chunk in chunks]) for name in ("rows", "ok"))
     return _release(rows, gather((chunk.arrays["values"] for chunk in chunks), len(rows)), ok)

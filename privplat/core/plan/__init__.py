@@ -11,7 +11,7 @@ from privplat.core.graph import Hardware, Step
 from privplat.core.interfaces import Attack, Defense, Stored
 from privplat.core.plan.builder import Builder
 from privplat.core.plan.cells import Aim
-from privplat.core.plan.chains import defend
+from privplat.core.plan.chains import defend, self_checks
 from privplat.core.plan.parts import Control, Evaluation
 from privplat.core.registry import Registry, of_type
 from privplat.core.selection import Pairing, Selection
@@ -41,6 +41,7 @@ class Planner:
         evaluations = []
         for chain in selection.chains:
             usual = defend(build, chain, self.folds)
+            checks = self_checks(build, usual[0], self.folds[0])
             for aim, role in aims:
                 target = aim.target
                 defended = defend(build, chain, self.folds, members_too=True) if cohort.draws(target) else usual
@@ -59,6 +60,7 @@ class Planner:
                         aim.sides,
                         aim.victims,
                         inspection,
+                        checks,
                         aim.kept_alone() if role == "hide" else None,
                         [aim.cell(one, defended, selection.metrics(target)) for one in selection.attacks(target, role)],
                         selection.suite(target, role),

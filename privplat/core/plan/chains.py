@@ -8,7 +8,7 @@ import numpy as np
 from privplat.core import steps
 from privplat.core.data import Array
 from privplat.core.graph import Step
-from privplat.core.interfaces import Model, Stored
+from privplat.core.interfaces import Defense, Model, Stored
 from privplat.core.keys import derive_seed
 from privplat.core.plan.builder import Builder, as_read_by, failing, stage_of
 from privplat.core.plan.parts import Defended
@@ -25,10 +25,27 @@ def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = 
         return [Defended(label, [], [], build.originals, [failing(label, error)])] * len(folds)
 
 
-def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: bool) -> Defended:
+def self_checks(build: Builder, defended: Defended, fold: Fold) -> list[Step]:
+    """A step for each stage that can tell when it is not run as in real use."""
+    role, found = _role(build, fold.hide.learn), []
+    for stage, state, source in zip(
+        defended.stages, defended.states, [defended.source, *defended.releases], strict=False
+    ):
+        if type(stage.defense).doubts is not Defense.doubts:
+            arguments = {"stage": stage, "role": role}
+            inputs = {"source": source, "fitted": state["fitted"], "models": state["models"]}
+            found.append(build.step(f"check {stage.defense.label}", steps.find_doubts, arguments, inputs, "check"))
+    return found
+
+
+def _role(build: Builder, rows: Array) -> steps.Role:
     cohort = build.cohort
     labels = {target.name: cohort.labels[target.name] for target in cohort.hide + cohort.keep if target.kind == "label"}
-    role = replace(build.role(fold.fit, labels), hide=tuple(cohort.hide), keep=tuple(cohort.keep))
+    return replace(build.role(rows, labels), hide=tuple(cohort.hide), keep=tuple(cohort.keep))
+
+
+def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: bool) -> Defended:
+    cohort, role = build.cohort, _role(build, fold.fit)
     originals = build.decode(chain_size(chain) or cohort.size)
     source, stages, states, releases = originals, [], [], []
     by_fold = False

@@ -64,6 +64,8 @@ class Evaluation:
     sides: list[Sides]
     victims: Victims
     inspection: Step
+    checks: list[Step]
+    """Each gives the defense's `doubts`."""
     kept_alone: Step | None
     cells: list[Cell]
     suite: list[Attack]
@@ -77,7 +79,7 @@ class Evaluation:
     def steps(self) -> list[Step]:
         measured = [step for cell in self.cells for m in cell.measurements for step in (m.step, m.floor) if step]
         scores = [cell.score for cell in self.cells]
-        return [*self.releases, self.inspection, *filter(None, [self.kept_alone]), *scores, *measured]
+        return [*self.releases, self.inspection, *self.checks, *filter(None, [self.kept_alone]), *scores, *measured]
 
 
 @dataclass(frozen=True)
