@@ -19,6 +19,7 @@ from privplat.cli.common import (
     Hide,
     Json,
     Keep,
+    Kind,
     Limit,
     PluginsDir,
     Precision,
@@ -53,6 +54,7 @@ def run(
     dataset: Dataset = None,
     column: Column = None,
     folders: Folders = None,
+    kind: Kind = None,
     hide: Hide = None,
     keep: Keep = None,
     unseen: Annotated[

@@ -16,6 +16,7 @@ from privplat.cli.common import (
     Hide,
     Json,
     Keep,
+    Kind,
     Limit,
     PluginsDir,
     Precision,
@@ -34,13 +35,15 @@ def inspect(
     dataset: Annotated[str, Argument(metavar="PATH", help="A folder, a table, an archive or a name.")],
     column: Column = None,
     folders: Folders = None,
+    kind: Kind = None,
     every_image: Annotated[bool, Option("--every-image", help="Decode all, not what five seconds allow.")] = False,
     plugins_dir: PluginsDir = None,
     as_json: Json = False,
 ) -> None:
     """Show what is understood of a dataset, and what would stop a run."""
+    options = {name: value for name, value in locals().items() if name != "as_json"}
     with working():
-        found = api.inspect(dataset, every_image=every_image, column=column, folders=folders, plugins_dir=plugins_dir)
+        found = api.inspect(**options)
     if as_json:
         print_json(found)
     else:
@@ -66,6 +69,7 @@ def protect(
     ] = None,
     column: Column = None,
     folders: Folders = None,
+    kind: Kind = None,
     limit: Limit = None,
     seed: Annotated[int | None, Option(metavar="S", help="Of training only. Noise never follows from it.")] = None,
     device: Device = None,
@@ -94,6 +98,7 @@ def export(
     size: Size = None,
     column: Column = None,
     folders: Folders = None,
+    kind: Kind = None,
     limit: Limit = None,
     seed: Seed = None,
     device: Device = None,

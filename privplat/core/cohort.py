@@ -118,11 +118,11 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
         pairs=_pair_rows(listing, files) if study.split == "pairs" else None,
         stored={label: replace(joined, values=joined.values[rows]) for label, joined in stored.items()},
     )
-    hide, keep = study.hide, study.keep
+    hide, keep, kinds = study.hide, study.keep, labels.declared_kinds(study.kind, columns)
     if not hide and not keep:
         hide, keep = list(default_targets(listing, cohort.subjects, study.folds)), list(listing.keep)
     cohort.hide, cohort.keep, cohort.unseen = (
-        _targets(names, listing, columns, cohort.labels) for names in (hide, keep, study.unseen)
+        _targets(names, listing, columns, kinds, cohort.labels) for names in (hide, keep, study.unseen)
     )
     for name in {one.name.casefold() for one in cohort.hide + cohort.keep} & {t.name.casefold() for t in cohort.unseen}:
         raise InputError(f"{name} is hidden or kept, so it cannot be --unseen too")
@@ -211,7 +211,11 @@ def notes_on(listing: Listing, without_vector: int = 0) -> list[str]:
 
 
 def _targets(
-    names: Sequence[str], listing: Listing, columns: dict[str, list[str | None]], encoded: dict[str, Array]
+    names: Sequence[str],
+    listing: Listing,
+    columns: dict[str, list[str | None]],
+    kinds: dict[str, str],
+    encoded: dict[str, Array],
 ) -> list[Target]:
     by_name = {name.casefold(): column for name, column in columns.items()}
     targets = []
@@ -229,7 +233,7 @@ def _targets(
                 raise InputError("identity cannot be a target: the dataset names no subjects")
             targets.append(Target("identity", "identity", faces=listing.faces))
         elif folded in by_name:
-            target, encoded[name] = labels.encode(name, by_name[folded])
+            target, encoded[name] = labels.encode(name, by_name[folded], kinds.get(folded))
             targets.append(target)
         else:
             raise unknown("target", name, [*columns, "pixels", "identity", "membership"])

@@ -4,13 +4,13 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal, InvalidOperation
 
 import numpy as np
 
 from privplat.core.data import Array, Target
-from privplat.errors import InputError, some
+from privplat.errors import InputError, some, unknown
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a", "tbd"})
@@ -37,7 +37,20 @@ def clean_label(value: object) -> str | None:
     return text if number is None else f"{number.normalize():f}"
 
 
-def encode(name: str, column: Sequence[str | None]) -> tuple[Target, Array]:
+def declared_kinds(items: Sequence[str], columns: Collection[str]) -> dict[str, str]:
+    """The kind that each `COLUMN=KIND` gives, by the column's name in lower case."""
+    kinds = {}
+    for item in items:
+        name, _, kind = (part.strip().casefold() for part in item.rpartition("="))
+        if not name or kind not in ("classes", "quantity"):
+            raise InputError(f"write --kind as COLUMN=classes or COLUMN=quantity, not {item!r}")
+        if name not in map(str.casefold, columns):
+            raise unknown("column", name, columns)
+        kinds[name] = kind
+    return kinds
+
+
+def encode(name: str, column: Sequence[str | None], kind: str | None = None) -> tuple[Target, Array]:
     """The target for a cleaned column, and each image's class index, or -1."""
     values = {value for value in column if value is not None}
     # No attacker can guess a "?", and as a class it would weigh as much as a real one. But "+" and "-" are classes.
@@ -51,11 +64,12 @@ def encode(name: str, column: Sequence[str | None]) -> tuple[Target, Array]:
     numbers = {value: float(number) for value, number in read.items() if number is not None}
     whole = all(number.is_integer() for number in numbers.values())
     # Missing the exact value of a quantity would count as learning nothing about it, and so look private.
-    if len(numbers) > (MAX_WHOLE_CLASSES if whole else MAX_FRACTIONAL_CLASSES):
+    many = len(numbers) > (MAX_WHOLE_CLASSES if whole else MAX_FRACTIONAL_CLASSES)
+    if kind == "quantity" or (kind is None and many):
         if words := sorted(values - numbers.keys()):
             raise InputError(f"the column {name} is of numbers, but for {some(words)}. Make those numbers, or empty")
         return _binned(name, np.array([numbers.get(value or "", np.nan) for value in column]))
-    if sum(bool(re.fullmatch(r"[\d.,/: -]+", value)) for value in values) > MAX_WHOLE_CLASSES:
+    if kind is None and sum(bool(re.fullmatch(r"[\d.,/: -]+", value)) for value in values) > MAX_WHOLE_CLASSES:
         raise InputError(
             f"the column {name} holds dates or numbers such as {min(values)}. Write each as a plain number"
         )

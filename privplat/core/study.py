@@ -64,6 +64,7 @@ class Study(pydantic.BaseModel):
     dataset: Named = "phantom"
     column: Names = []
     folders: str | None = None
+    kind: Names = []
     hide: Names = []
     keep: Names = []
     unseen: Names = []
