@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from privplat.errors import printable, unknown
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -57,13 +59,13 @@ def overview(store: str | Path | None = None) -> dict[str, Any]:
 
 
 def delete(
-    *, run: int | Iterable[int] = (), dataset: str | Iterable[str] = (), store: str | Path | None = None
+    *, run: int | Iterable[int] = (), dataset: str | Path | Iterable[str | Path] = (), store: str | Path | None = None
 ) -> dict[str, int]:
     """Delete runs, and all runs on datasets, with every result, image and model that no other run uses."""
     from privplat.storage import upkeep
 
     runs = [run] if isinstance(run, int) else list(run)
-    datasets = [dataset] if isinstance(dataset, str) else list(dataset)
+    datasets = [str(one) for one in ([dataset] if isinstance(dataset, str | Path) else dataset)]
     return upkeep.delete_runs(store, upkeep.runs_named(store, runs, datasets))
 
 
@@ -107,7 +109,6 @@ def compare(first: str, second: str, store: str | Path | None = None) -> pd.Data
 def differences(first: str, second: str, store: str | Path | None = None) -> list[dict[str, Any]]:
     """`compare`, with the result as plain lists and dicts."""
     from privplat.core.spec import spells
-    from privplat.errors import unknown
     from privplat.storage import comparison
     from privplat.storage.store import Store
 
@@ -226,4 +227,4 @@ def list_plugins(folders: Iterable[Path] = ()) -> dict[str, Any]:
 def _frame(rows: list[dict[str, Any]], columns: tuple[str, ...]) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(columns))
+    return pd.DataFrame(printable(rows)) if rows else pd.DataFrame(columns=list(columns))

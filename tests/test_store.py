@@ -2,7 +2,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ import privplat
 from privplat import InputError
 from privplat.core.images import read_image
 from privplat.storage.schema import Base
-from privplat.storage.store import Store
+from privplat.storage.store import Store, sqlite_uri
 
 
 def test_the_migrations_build_the_schema():
@@ -61,6 +61,17 @@ def test_only_the_owner_can_read_a_store(name):
     evaluate(defense="thumb", attack="inversion:linear", store=name)
     assert [Path(name, part).stat().st_mode & 0o077 for part in ("", "cache", "results.sqlite")] == [0, 0, 0]
     assert len(privplat.results(name)) == 3
+
+
+def test_sqlite_takes_the_address_of_a_windows_network_path():
+    """Here such a name is that of an ordinary file, so SQLite must open exactly that."""
+    network = PureWindowsPath(r"\\server\share\results.sqlite")
+    with pytest.raises(sqlite3.OperationalError, match="authority"):
+        sqlite3.connect(network.as_uri(), uri=True)
+    Path(str(network)).touch()
+    with closing(sqlite3.connect(sqlite_uri(network), uri=True)) as database:
+        database.execute("create table mine (x)")
+    assert Path(str(network)).stat().st_size
 
 
 def test_the_environment_names_the_store(monkeypatch):

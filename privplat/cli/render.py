@@ -8,7 +8,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from privplat import text
-from privplat.errors import some
+from privplat.errors import printable, some
 
 Row = Mapping[str, Any]
 
@@ -16,11 +16,11 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def _say(line: str = "") -> None:
-    print(_CONTROL.sub("?", line))
+    print(_CONTROL.sub("?", printable(line)))
 
 
 def message(line: str) -> None:
-    print(_CONTROL.sub("?", line), file=sys.stderr)
+    print(_CONTROL.sub("?", printable(line)), file=sys.stderr)
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], notes: Iterable[str] = ()) -> None:
@@ -134,10 +134,10 @@ def dry_run(listed: Mapping[str, Sequence[str]]) -> None:
 def overview(found: Row) -> None:
     _say(f"{found['path']}: {size(found['database'])} of results, {size(found['cache'])} of cache\n")
     datasets = [
-        [one["dataset"], some(one["given_as"], 2), size(one["cache"]), some(one["runs"], 10)]
+        [one["dataset"], some(one["paths"] or one["given_as"], 2), size(one["cache"]), some(one["runs"], 10)]
         for one in found["datasets"]
     ]
-    table("Datasets", ["dataset", "given as", "cache", "runs"], datasets)
+    table("Datasets", ["dataset", "read from", "cache", "runs"], datasets)
     runs = [
         [str(run["run"]), run["started"], run["ended"] or "not ended", run["dataset"] or "", some(run["defenses"], 3)]
         for run in found["runs"]

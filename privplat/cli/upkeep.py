@@ -37,7 +37,7 @@ def delete(
     store: Store = None,
 ) -> None:
     """Delete runs, with every result, image and model that no other run uses."""
-    from privplat.storage.upkeep import runs_named
+    from privplat.storage.upkeep import runs_named, runs_on_copies
 
     with working():
         runs = runs_named(store := store or context.obj, run or [], dataset or [])
@@ -46,8 +46,11 @@ def delete(
             raise InputError(f"this would delete {which} for good. Add --yes")
         if not yes:
             typer.confirm(f"Delete {which} for good?", abort=True, err=True)
+        copies = runs_on_copies(store, runs)
         gone = api.delete(run=runs, store=store)
     render.message(f"Deleted {which}, with {gone['evaluations']} evaluations and {render.size(gone['bytes'])}.")
+    if copies:
+        render.message(f"The same data is still stored, for runs that read it from elsewhere: {some(copies, 10)}.")
     if gone["reduced"]:
         render.message(f"{gone['reduced']} evaluations that other runs share lost attacks, and may now score too low.")
 

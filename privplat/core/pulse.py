@@ -1,5 +1,6 @@
 """Keeps a run's progress in the store, where the dashboard can follow it."""
 
+import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,10 +9,13 @@ from typing import Any, Self
 
 from privplat.core.cohort import Cohort
 from privplat.core.graph import Hardware, Outcome, Step, Watcher
+from privplat.core.keys import named_paths
+from privplat.core.plugin import Plugin
 from privplat.core.records import setting_of
+from privplat.core.spec import parse
 from privplat.core.study import Study
 from privplat.errors import PrivplatError, describe
-from privplat.storage import schema
+from privplat.storage import datasets, schema
 from privplat.storage.store import Store
 
 _SECONDS_BETWEEN_WRITES = 1
@@ -33,7 +37,8 @@ class Pulse:
     ) -> Iterator[Self]:
         """Opens the study's store, and enters a run that is to settle the steps with these keys."""
         with Store(study.store, create=True) as store, store.in_use():
-            run_id = store.start_run(study.as_json(), hardware.name, setting_of(study, cohort))
+            record = study.as_json() | {datasets.PATHS: _paths_of(study.dataset)}
+            run_id = store.start_run(record, hardware.name, setting_of(study, cohort))
             store.use(run_id, keys)
             with cls(watcher, store, run_id) as pulse:
                 pulse.planned(len(keys))
@@ -87,3 +92,15 @@ class Pulse:
         logs, self._logs = self._logs, []
         self.store.update_run(self.run_id, logs, planned=self._planned, done=self._done, **progress)
         self._written = time.monotonic()
+
+
+def _paths_of(dataset: str | Plugin) -> list[str]:
+    """Where a dataset lies: the path given, or those among its parameters. `./data` alone does not say."""
+
+    def exists(text: str) -> bool:
+        return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111  (They never raise.)
+
+    if isinstance(dataset, Plugin):
+        return sorted(map(datasets.absolute, named_paths(dataset).values()))
+    texts = [dataset] if exists(dataset) else parse(dataset)[0].items.values()
+    return sorted(map(datasets.absolute, filter(exists, texts)))

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import shutil
 import tempfile
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from privplat.errors import PrivplatError, unwritable
+from privplat.storage.inventory import entry_files, pointed_to
 
 Origin = dict[str, Any]
 """How an entry was made. `inputs` is a checksum of what it was made from, and `content` one of what it holds."""
@@ -70,7 +69,7 @@ class Cache:
                 if folder.exists():
                     if rival := self._made_from(key, origin["inputs"]):
                         return rival
-                    folder.rename(Path(scratch, "replaced"))
+                    _retire(folder, Path(scratch, "replaced"), draft)
                 draft.rename(folder)
             if alias := origin.get("alias"):
                 self._path(alias).parent.mkdir(exist_ok=True)
@@ -83,36 +82,25 @@ class Cache:
 
     def find(self, alias: str) -> tuple[Artifact, Origin] | None:
         """The latest entry whose origin gave this second key."""
-        key = self._pointed_to(self._path(alias))
+        key = pointed_to(self._path(alias))
         origin = self.origin(key) if key else None
         return (self.read(key), origin) if origin and origin.get("alias") == alias else None
-
-    def sweep(self, keep: Collection[str] = ()) -> None:
-        """Delete every other entry, and whatever a killed run left half-written."""
-        for path in list(self.root.glob("*/*")):
-            if path.is_dir() and path.name not in keep:
-                shutil.rmtree(path)
-            elif path.is_file() and self._pointed_to(path) not in keep:
-                path.unlink()
-
-    def size(self, keys: Collection[str] | None = None) -> int:
-        """In bytes: of these entries, or of everything."""
-        folders = [self.root] if keys is None else map(self._path, keys)
-        return sum(_bytes(file) for folder in folders for file in folder.rglob("*") if file.is_file())
 
     def _made_from(self, key: str, inputs: str) -> Origin | None:
         origin = self.origin(key)
         return origin if origin and origin["inputs"] == inputs else None
 
-    def _pointed_to(self, pointer: Path) -> str:
-        try:
-            key = pointer.read_text()
-        except (OSError, ValueError):
-            return ""
-        return key if key.isalnum() else ""
-
     def _path(self, key: str) -> Path:
         return self.root / key[:2] / key
+
+
+def _retire(entry: Path, place: Path, successor: Path) -> None:
+    """Move an outdated entry to where it will be deleted. What someone else put in it goes to its successor."""
+    entry.rename(place)
+    if not place.is_symlink():
+        for stranger in set(place.glob("*")) - set(entry_files(place)):
+            if not (successor / stranger.name).exists():
+                stranger.rename(successor / stranger.name)
 
 
 def _content(folder: Path, index: dict[str, Any]) -> str:
@@ -121,10 +109,3 @@ def _content(folder: Path, index: dict[str, Any]) -> str:
         with (folder / f"{number}.npy").open("rb") as file:
             hashlib.file_digest(file, lambda: total)
     return total.hexdigest()
-
-
-def _bytes(file: Path) -> int:
-    try:
-        return file.stat().st_size
-    except FileNotFoundError:  # A run has just renamed it.
-        return 0

@@ -10,7 +10,7 @@ from sqlalchemy.orm import selectinload
 
 from privplat.errors import InputError
 from privplat.storage import schema
-from privplat.storage.store import DATABASE, Store, store_path
+from privplat.storage.store import Store, has_store
 
 Row = dict[str, Any]
 
@@ -50,7 +50,7 @@ class Contents:
 def read(path: str | Path | None, superseded: bool = False) -> Contents:
     """Everything in a store. One that does not exist yet is empty, and is not created."""
     contents = Contents()
-    if not (store_path(path) / DATABASE).exists():
+    if not has_store(path):
         return contents
     query = (
         select(schema.Evaluation)

@@ -5,8 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import JSON, Dialect, ForeignKey, LargeBinary, MetaData, TypeDecorator, UniqueConstraint
+from sqlalchemy import JSON, Dialect, ForeignKey, LargeBinary, MetaData, String, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from privplat.errors import printable
 
 Curves = dict[str, dict[str, list[float]]]
 """Training curves, by the step's label and then by name."""
@@ -32,7 +34,18 @@ class ArrayBlob(TypeDecorator[NDArray[Any]]):
         return x is y
 
 
+class Printable(TypeDecorator[str]):
+    """SQLite takes only UTF-8, which a path need not be."""
+
+    impl = String
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return printable(value)
+
+
 class Base(DeclarativeBase):
+    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Printable}
     # SQLite can alter a constraint only if it has a name.
     metadata: ClassVar[MetaData] = MetaData(
         naming_convention={

@@ -1,6 +1,7 @@
 """Opens a store, brings its schema up to date, and writes to it."""
 
 import errno
+import json
 import math
 import os
 import shutil
@@ -9,8 +10,9 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import sqlalchemy
 from alembic import command
@@ -20,13 +22,14 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import Session
 
-from privplat.errors import InputError, PrivplatError, unwritable
+from privplat.errors import InputError, PrivplatError, printable, unwritable
 from privplat.storage import schema
 from privplat.storage.artifacts import Cache
 
 DATABASE = "results.sqlite"
 LOCK = "in-use.lock"
 _LOCK_WAIT_SECONDS = 600
+_FIRST_TABLES = {"alembic_version", "attempts", "evaluations", "outputs", "results", "runs", "settings", "steps"}
 
 R = TypeVar("R", bound=schema.Base)
 
@@ -55,9 +58,14 @@ class Store:
         self._database, self._read_only = self.path / DATABASE, False
         if create:
             self._create()
-        elif not self._database.is_file():
+        elif not has_store(path):
             raise InputError(f"there is no store in {self.path}")
-        self._engine = sqlalchemy.create_engine("sqlite://", creator=self._connect, poolclass=sqlalchemy.NullPool)
+        self._engine = sqlalchemy.create_engine(
+            "sqlite://",
+            creator=self._connect,
+            poolclass=sqlalchemy.NullPool,
+            json_serializer=lambda value: json.dumps(printable(value)),
+        )
         try:
             self._migrate()
         except PrivplatError as error:
@@ -89,7 +97,9 @@ class Store:
             try:
                 if not (self.path / LOCK).exists():
                     (self.path / LOCK).touch(mode=0o600)
-                lock = sqlite3.connect(self.path / LOCK, 1 if alone else _LOCK_WAIT_SECONDS, isolation_level=None)
+                if (self.path / LOCK).stat().st_size:  # Ours is always empty.
+                    raise _not_ours(self.path / LOCK)
+                lock = _open(self.path / LOCK, 1 if alone else _LOCK_WAIT_SECONDS)
                 stack.callback(lock.close)
                 lock.execute("PRAGMA journal_mode = OFF")
                 lock.execute("BEGIN EXCLUSIVE" if alone else "BEGIN")
@@ -174,9 +184,7 @@ class Store:
             raise InputError(f"cannot make a store in {self.path}: {error.strerror}") from None
 
     def _connect(self) -> sqlite3.Connection:
-        # The rollback journal, not WAL, which fails on network file systems. Transactions begin by hand.
-        address = f"{self._database.absolute().as_uri()}?mode=rw"
-        connection = sqlite3.connect(address, _LOCK_WAIT_SECONDS, isolation_level=None, uri=True)
+        connection = _open(self._database, _LOCK_WAIT_SECONDS)
         connection.execute(f"PRAGMA query_only = {self._read_only}")
         connection.execute("PRAGMA secure_delete = ON")
         return connection
@@ -185,6 +193,9 @@ class Store:
         config = migration_config()
         scripts = ScriptDirectory.from_config(config)
         with self.session() as session:
+            tables = set(sqlalchemy.inspect(session.connection()).get_table_names())
+            if session.scalar(sqlalchemy.text("PRAGMA page_count")) and not tables >= _FIRST_TABLES:
+                raise _not_ours(self._database)
             revision = MigrationContext.configure(session.connection()).get_current_revision()
         if revision == scripts.get_current_head():
             return
@@ -196,6 +207,20 @@ class Store:
         with self.session(write=True) as session:
             config.attributes["connection"] = session.connection()
             command.upgrade(config, "head")
+
+
+def sqlite_uri(file: PurePath) -> str:
+    """Slashes are escaped too: SQLite refuses the host that `as_uri` makes of a network path's server."""
+    return f"file:{quote(os.fsencode(file), safe='')}?mode=rw"
+
+
+def _open(file: Path, wait_seconds: float) -> sqlite3.Connection:
+    # The rollback journal, not WAL, which fails on network file systems. Transactions begin by hand.
+    return sqlite3.connect(sqlite_uri(file.absolute()), wait_seconds, isolation_level=None, uri=True)
+
+
+def _not_ours(file: Path) -> InputError:
+    return InputError(f"privplat did not write {file}, and leaves it as it is. Give --store a folder of its own")
 
 
 def _use(session: Session, run_id: int, keys: Iterable[str]) -> None:

@@ -2,26 +2,18 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from privplat.errors import InputError, some, unknown, unwritable
+from privplat.errors import InputError, some, unwritable
 from privplat.storage import comparison
+from privplat.storage.datasets import meant, stored_datasets
+from privplat.storage.inventory import Item, inventory
 from privplat.storage.schema import Evaluation, Run, Setting, StepLog, Use
 from privplat.storage.store import DATABASE, Store
-
-
-@dataclass
-class _Dataset:
-    name: str
-    places: set[str]
-    """What `--dataset` was in its runs."""
-    fingerprints: set[str]
-    runs: set[int]
 
 
 def overview(path: str | Path | None) -> dict[str, Any]:
@@ -29,16 +21,17 @@ def overview(path: str | Path | None) -> dict[str, Any]:
     with Store(path, read_only=True) as store:
         with store.session() as session:
             runs = session.execute(select(Run.id, Run.started, Run.finished, Run.stopped, Run.study)).all()
-            datasets = _datasets(session)
+            datasets = stored_datasets(session)
             used = [_used_by(session, dataset.runs) for dataset in datasets]
+        sizes = [(item.key, item.size()) for item in _cached(store)]
         names = {number: dataset.name for dataset in datasets for number in dataset.runs}
         return {
             "path": str(store.path),
             "database": (store.path / DATABASE).stat().st_size,
-            "cache": store.cache.size(),
+            "cache": sum(size for _, size in sizes),
             "datasets": [
-                {"dataset": one.name, "given_as": sorted(one.places), "runs": sorted(one.runs)}
-                | {"cache": store.cache.size(keys)}
+                {"dataset": one.name, "paths": list(one.paths or ()), "given_as": sorted(one.given_as)}
+                | {"runs": sorted(one.runs), "cache": sum(size for key, size in sizes if key in keys)}
                 for one, keys in zip(datasets, used, strict=True)
             ],
             "runs": [
@@ -52,9 +45,7 @@ def overview(path: str | Path | None) -> dict[str, Any]:
 def drop_cache(path: str | Path | None) -> int:
     """Returns the bytes freed."""
     with _alone(path) as store:
-        size = store.cache.size()
-        store.cache.sweep()
-    return size
+        return _sweep(store)
 
 
 def runs_named(path: str | Path | None, runs: Collection[int], datasets: Collection[str]) -> list[int]:
@@ -62,29 +53,27 @@ def runs_named(path: str | Path | None, runs: Collection[int], datasets: Collect
     if not runs and not datasets:
         raise InputError("say what to delete, with --run or --dataset. `privplat store` lists them")
     with Store(path, read_only=True) as store, store.session() as session:
-        stored, known = _datasets(session), set(session.scalars(select(Run.id)))
-    if strangers := sorted(set(runs) - known):
-        raise InputError(f"the store has no run {some(strangers)}. `privplat store` lists its runs")
-    chosen = set(runs)
-    for name in datasets:
-        found = [one for one in stored if name in one.places] or [one for one in stored if name == one.name]
-        if not found:
-            raise unknown("stored dataset", name, {one.name for one in stored})
-        if len(found) > 1:
-            places = some([min(one.places) for one in found])
-            raise InputError(f"several datasets are called {name}. Name one by its path: {places}")
-        chosen |= found[0].runs
-    return sorted(chosen)
+        if strangers := sorted(set(runs) - set(session.scalars(select(Run.id)))):
+            raise InputError(f"the store has no run {some(strangers)}. `privplat store` lists its runs")
+        return sorted(set(runs).union(*(meant(session, typed).runs for typed in datasets)))
+
+
+def runs_on_copies(path: str | Path | None, runs: Collection[int]) -> list[int]:
+    """The runs on other datasets that read the same content as these, and so keep it in the store."""
+    with Store(path, read_only=True) as store, store.session() as session:
+        stored = stored_datasets(session)
+    going = {fingerprint for one in stored if one.runs <= set(runs) for fingerprint in one.fingerprints}
+    return sorted({run for one in stored if one.fingerprints & going for run in one.runs} - set(runs))
 
 
 def delete_runs(path: str | Path | None, runs: Collection[int]) -> dict[str, int]:
     """With all that no other run uses. Counts the `evaluations` that went, those `reduced`, and the `bytes`."""
     with _alone(path) as store:
-        before = store.cache.size() + (store.path / DATABASE).stat().st_size
+        before = (store.path / DATABASE).stat().st_size
         with store.session() as session:
             kept = _used_by(session, set(session.scalars(select(Run.id))) - set(runs))
         # The images go first: if this is interrupted, the runs are still listed and can be deleted again.
-        store.cache.sweep(kept)
+        freed = _sweep(store, kept)
         with store.session(write=True) as session:
             touched = select(Evaluation).where(Evaluation.key.in_(select(Use.key).where(Use.run_id.in_(runs))))
             evaluations = session.scalars(touched).all()
@@ -98,8 +87,8 @@ def delete_runs(path: str | Path | None, runs: Collection[int]) -> dict[str, int
             session.execute(delete(Run).where(Run.id.in_(runs)))
             session.execute(delete(Setting).where(Setting.key.not_in(select(Use.key))))
         store.shrink()
-        after = store.cache.size() + (store.path / DATABASE).stat().st_size
-    return {"evaluations": len(gone), "reduced": reduced, "bytes": before - after}
+        freed += before - (store.path / DATABASE).stat().st_size
+    return {"evaluations": len(gone), "reduced": reduced, "bytes": freed}
 
 
 @contextmanager
@@ -111,18 +100,20 @@ def _alone(path: str | Path | None) -> Iterator[Store]:
             raise unwritable(store.path, error) from None
 
 
-def _datasets(session: Session) -> list[_Dataset]:
-    """Folders of one name are one dataset only if they had the same path, or the same content."""
-    query = select(Setting.dataset, Setting.fingerprint, Run.id, Run.study).join(Use, Use.key == Setting.key).join(Run)
-    found: list[_Dataset] = []
-    for name, fingerprint, run, study in session.execute(query.order_by(Run.id)):
-        new = _Dataset(name, {str(study["dataset"])}, {fingerprint}, {run})
-        for old in [one for one in found if one.name == name]:
-            if old.places & new.places or fingerprint in old.fingerprints:
-                found.remove(old)
-                new = _Dataset(name, old.places | new.places, old.fingerprints | new.fingerprints, old.runs | new.runs)
-        found.append(new)
-    return found
+def _cached(store: Store) -> list[Item]:
+    with store.session() as session:
+        recorded = set(session.scalars(select(Use.key).distinct()))
+    return inventory(store.cache.root, recorded)
+
+
+def _sweep(store: Store, keep: Collection[str] = ()) -> int:
+    """Delete every other entry, and whatever a killed run left. Returns the bytes freed."""
+    freed = 0
+    for item in _cached(store):
+        if item.key not in keep:
+            freed += item.size()
+            item.delete()
+    return freed
 
 
 def _used_by(session: Session, runs: Collection[int]) -> set[str]:
