@@ -1,11 +1,18 @@
 import csv
 import io
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+import typer
 from conftest import PLANTED, cli, make_folder, python, row, write_plugin
+
+import privplat
+from privplat.cli.main import app
 
 SMALL = ["--dataset", "phantom:subjects=30,photos=2", "--size", 16, "--plugins-dir", PLANTED]
 QUICK = ["run", "--defense", "thumb", "--attack", "inversion:linear", "--attack", "attribute:linear", *SMALL]
@@ -101,6 +108,81 @@ def test_bad_usage_is_a_message_and_status_2(arguments, message):
     run = cli(*arguments)
     assert (run.exit_code, run.stdout) == (2, "")
     assert message in run.stderr
+
+
+def single_valued(command, *verb):
+    for option in command.params:
+        if option.param_type_name == "option" and not option.multiple and not option.is_flag:
+            yield [*verb, option.opts[0], "1", f"{option.opts[0]}=2"], option.opts[0]
+    for name, below in getattr(command, "commands", {}).items():
+        yield from single_valued(below, *verb, name)
+
+
+def test_a_second_value_is_refused_for_every_option_of_every_verb():
+    lines = [
+        *single_valued(typer.main.get_command(app)),
+        (["store", "--store", "a", "drop-cache", "--store", "b"], "--store"),
+        (["protect", "x.png", "--out", "o", "--defense", "blur", "--faces", "--whole"], "--faces or --whole"),
+    ]
+    assert (["run", "--seed", "1", "--seed=2"], "--seed") in lines and len(lines) > 60
+    for line, name in lines:
+        run = cli(*line)
+        assert run.exit_code == 2 and f"{name} is given more than once" in run.stderr
+    assert cli("results", "--json", "--json", "--store", "--store").exit_code == 0
+
+
+GATE = """
+import sys
+from types import SimpleNamespace
+from privplat import api
+from privplat.cli.main import main
+steps = dict.fromkeys(["computed", "cached", "failed"], 0)
+found = SimpleNamespace(results=[], summary=[], steps=steps, failures=[], warnings=["x" * 99999], exit_status=3)
+api.evaluate = lambda *study, **options: found
+main()
+"""
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("program", "redirection", "status", "message"),
+    [
+        (["-m", "privplat", "--help"], ">/dev/full", 1, "standard output: No space left on device"),
+        (["-m", "privplat", "--help"], ">&-", 1, "standard output: it is closed"),
+        (["-m", "privplat", "--help"], "", 141, ""),
+        (["-m", "privplat", "results", "--csv"], ">/dev/full", 1, "standard output: No space left on device"),
+        (["-c", GATE, "run", "--json"], ">/dev/full", 3, "standard output: No space left on device"),
+        (["-c", GATE, "run", "--json"], "2>&1", 3, ""),
+    ],
+)
+def test_lost_output_is_never_status_0_and_never_hides_a_gates(program, redirection, status, message):
+    """Unless it is redirected, the output is a pipe whose reader has gone."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = ["sh", "-c", f'exec "$@" {redirection}', "sh", sys.executable, *program]
+    run = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert run.returncode == status and (message in run.stderr if message else not run.stderr)
+    assert "Traceback" not in run.stderr and "Exception" not in run.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_paths_that_are_not_utf8_work_and_are_shown_escaped():
+    odd = os.fsdecode(b"caf\xe9")
+    store = ["--store", f"{odd}-store"]
+    study = ["--dataset", make_folder(odd), "--size", 16, *store]
+    run = cli("run", "--defense", "none", "--attack", "attribute:linear", "--hide", "tone", "--json", *study)
+    assert json.loads(run.stdout)["summary"][0]["dataset"] == "folder:caf\\udce9"
+    assert privplat.results(store[1])["dataset"][0] == "folder:caf\\udce9"
+    for verb in (["results"], ["results", "--csv"], ["store"], ["store", "--json"]):
+        assert "udce9" in cli(*verb, *store).stdout
+    assert "udce9" in cli("inspect", odd).stdout
+    assert cli("report", "--out", f"{odd}.html", "--dataset", f"folder:{odd}", *store).exit_code == 0
+    assert "udce9" in Path(f"{odd}.html").read_text()
+    for name in (f"{odd}.safetensors", f"{odd}.pt2"):
+        assert cli("export", "--defense", "pca:dims=2", "--out", name, *study).exit_code == 0 and Path(name).exists()
+    assert cli("store", "delete", "--dataset", odd, "--yes", *store).exit_code == 0
+    assert privplat.overview(store[1])["runs"] == []
 
 
 def test_a_study_file_means_the_same_from_any_folder_and_options_replace_it():

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from privplat.cli import interrupt, render
-from privplat.errors import InputError, PrivplatError
+from privplat.errors import InputError, PrivplatError, printable
 
 Dataset = Annotated[str | None, Option(metavar="PATH|NAME", help="A folder or file, or a name. Default: phantom.")]
 Column = Annotated[list[str] | None, Option(metavar="NAME=HEADER", help="Such as subject=MRN. Repeatable.")]
@@ -46,4 +46,4 @@ def working() -> Iterator[None]:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
+    print(json.dumps(printable(value), indent=2, allow_nan=False))

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from privplat import api
-from privplat.cli import interrupt, own_files, render, spreadsheet, upkeep
+from privplat.cli import interrupt, own_files, render, repeats, spreadsheet, streams, upkeep
 from privplat.cli.common import (
     Column,
     Dataset,
@@ -34,6 +34,7 @@ from privplat.cli.common import (
 from privplat.errors import InputError, unknown
 
 app = typer.Typer(
+    cls=repeats.Verbs,
     help="Measure what an image-privacy defense still leaks, beside what stays useful.",
     no_args_is_help=True,
     add_completion=False,
@@ -248,5 +249,6 @@ app.add_typer(upkeep.app, name="store")
 
 
 def main() -> None:
-    interrupt.watch()
-    app(prog_name="privplat")
+    with streams.guarded():
+        interrupt.watch()
+        app(prog_name="privplat")

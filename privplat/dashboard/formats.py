@@ -119,7 +119,7 @@ def write_all(contents: Mapping[Path, str], private: Collection[Path] = ()) -> l
             if path in private:
                 path.touch()
                 path.chmod(0o600)
-            path.write_text(content, encoding="utf-8", newline="")
+            path.write_text(content, encoding="utf-8", errors="backslashreplace", newline="")
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
     return list(contents)

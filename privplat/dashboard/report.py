@@ -18,7 +18,7 @@ from privplat.dashboard.charts import matrix
 from privplat.dashboard.charts.style import Figure
 from privplat.dashboard.formats import FORMATS, Table, file_stem, write_all
 from privplat.dashboard.frontier import Axis, Frontier
-from privplat.errors import InputError, unknown
+from privplat.errors import InputError, printable, unknown
 from privplat.storage.reader import Reader
 from privplat.storage.store import has_store, store_path
 
@@ -81,7 +81,7 @@ def write(
     """Returns the files that it wrote."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out}: the report is an .html file. For CSV, Markdown, LaTeX and SVG, add --export DIR")
-    chapters = [Chapter(board) for board in _boards(store, dataset)]
+    chapters = [Chapter(board) for board in _boards(store, printable(dataset))]
     for chapter in chapters if images else ():
         chapter.add_pictures(images)
     contents = {out: _page(chapters)}

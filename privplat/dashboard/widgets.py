@@ -14,6 +14,7 @@ import streamlit as st
 
 from privplat.dashboard.charts.style import Figure
 from privplat.dashboard.formats import FORMATS, Table, file_stem
+from privplat.errors import printable
 
 MOST_ROWS = 200
 _PAGE = """
@@ -70,7 +71,7 @@ def title(text: str) -> None:
 
 def note(text: str, kind: str = "", headline: str = "") -> None:
     start = f"<b>{html.escape(headline)}</b><br>" if headline else ""
-    st.html(f'<div class="pp-note {kind}">{start}{html.escape(text)}</div>')
+    st.html(f'<div class="pp-note {kind}">{start}{html.escape(printable(text))}</div>')
 
 
 def remark(text: str) -> None:
