@@ -48,16 +48,21 @@ def port(filled):
             server.kill()
 
 
-def handshake(port, host):
+def answer(port, path, host, origin=None):
+    """The status of a request to our own server that gives these names."""
     connection = http.client.HTTPConnection("127.0.0.1", port)
-    headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
-    headers |= {"Sec-WebSocket-Key": "A" * 22 + "==", "Host": f"{host}:{port}", "Origin": f"http://{host}:{port}"}
-    connection.request("GET", "/_stcore/stream", headers=headers)
+    headers = {"Host": f"{host}:{port}", "Origin": origin or f"http://{host}:{port}"}
+    if path.endswith("stream"):
+        headers |= {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+        headers |= {"Sec-WebSocket-Key": "A" * 22 + "=="}
+    connection.request("GET", path, headers=headers)
     return connection.getresponse().status
 
 
 def test_from_the_frontier_to_a_defense_a_download_and_a_shared_link(browser, port, filled):
-    assert [handshake(port, host) for host in ("localhost", "rebound.invalid")] == [101, 403]
+    for path, status in (("/_stcore/stream", 101), ("/", 200), ("/_stcore/health", 200)):
+        assert [answer(port, path, host) for host in ("localhost", "rebound.invalid")] == [status, 403]
+        assert answer(port, path, "localhost", origin="http://localhost:1") == 403
     expect.set_options(timeout=PATIENCE)
     context, strays = browser.new_context(viewport={"width": 1280, "height": 1100}), []
     context.set_default_timeout(PATIENCE)
@@ -77,6 +82,8 @@ def test_from_the_frontier_to_a_defense_a_download_and_a_shared_link(browser, po
     with page.expect_download() as download:
         page.get_by_role("button", name="CSV").first.click()
     assert Path(download.value.path()).read_text().splitlines()[1].startswith("thumb:side=1,pixels (hidden),")
+    table = urlsplit(download.value.url).path
+    assert [answer(port, table, host) for host in ("localhost", "rebound.invalid")] == [200, 403]
 
     shared = context.new_page()
     shared.goto(page.url)

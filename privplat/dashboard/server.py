@@ -13,7 +13,7 @@ ADDRESS = "127.0.0.1"
 # As flags, these win over any config.toml or environment variable.
 OPTIONS = [
     ("server.address", ADDRESS),
-    *(("server.allowedHosts", host) for host in (ADDRESS, "localhost")),  # Against DNS rebinding.
+    *(("server.allowedHosts", host) for host in (ADDRESS, "localhost")),
     ("server.enableCORS", "true"),
     ("server.enableXsrfProtection", "true"),
     ("server.enableStaticServing", "false"),
@@ -45,4 +45,4 @@ def serve(store: Path | None, port: int | None) -> None:
             raise InputError(f"port {port} cannot be used ({os.strerror(error.errno or 0)}). Choose another") from None
     os.environ["PRIVPLAT_STORE"] = str(path)
     flags = [f"--{name}={value}" for name, value in [*OPTIONS, *([("server.port", port)] if port else [])]]
-    cli.main(["run", str(SCRIPT), *flags], "streamlit", standalone_mode=False)
+    cli.main(["run", str(SCRIPT.with_name("privplat_server.py")), *flags], "streamlit", standalone_mode=False)
