@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv-lowest
+PYTEST := pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: .venv/.installed
 	$(BIN)/privplat run --defense colorspace:rgb-hsv --attack inversion
 
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+test-lowest: $(LOWEST)/.installed
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/$(PYTEST)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -25,3 +30,14 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e ".[dev]"
 	touch $@ .venv/.installed
+
+$(LOWEST)/bin/uv:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install uv
+
+# Each bound is resolved alone, so two that conflict fail the install, and neither is quietly raised.
+$(LOWEST)/.installed: pyproject.toml | $(LOWEST)/bin/uv
+	$(LOWEST)/bin/uv pip compile pyproject.toml --python $(LOWEST) --extra cluster --extra dicom \
+		--resolution lowest-direct --no-deps > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/uv pip install --python $(LOWEST) --constraint $(LOWEST)/lowest.txt -e ".[test]"
+	touch $@

@@ -1,9 +1,10 @@
 """The XGBoost member of the attribute family. It has its own module, since XGBoost needs OpenMP to import."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import torch
+import torch  # First: on macOS, torch crashes if XGBoost's OpenMP runtime was loaded before its own.
 from xgboost import XGBClassifier
 
 from privplat import Attack, hookimpl
@@ -18,12 +19,14 @@ class Boosting(GridSearched):
     grid: ClassVar[Mapping[str, Sequence[Any]]] = {"max_depth": [2, 5], "min_child_weight": [0.5, 5]}
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
+        # On macOS, XGBoost's threads crash beside torch's OpenMP runtime. One thread grows the same trees.
+        threads = torch.get_num_threads() if final and sys.platform != "darwin" else 1
         return XGBClassifier(
             n_estimators=100,
             learning_rate=0.1,
             colsample_bynode=0.5,
             max_bin=32,
-            n_jobs=torch.get_num_threads() if final else 1,
+            n_jobs=threads,
             random_state=self.context.seed,
             **settings,
         )
