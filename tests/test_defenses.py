@@ -14,7 +14,7 @@ from privplat.plugins.defenses.bottleneck import Bottleneck
 from privplat.plugins.defenses.erase import Erase
 from privplat.plugins.defenses.k_attribute.robust import Robust
 from privplat.plugins.defenses.obfuscator import Obfuscator
-from privplat.toolkit import filters
+from privplat.toolkit import filters, principal
 from privplat.toolkit.compressing import SoftJpeg
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
@@ -72,6 +72,21 @@ def test_erase_is_the_closed_form_of_the_paper_and_leaves_every_class_the_same_m
     assert erased == pytest.approx(x - centred @ whiten @ telling @ telling.T @ np.linalg.inv(whiten), abs=1e-4)
     assert np.abs((concept - concept.mean(0)).T @ erased / 300).max() < 1e-5
     assert half == pytest.approx((x + erased) / 2, abs=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(150, 60), (60, 150)])
+def test_erase_is_the_closed_form_at_sizes_where_attackers_approximate(shape, monkeypatch):
+    monkeypatch.setattr(principal, "EXACT_ROWS", 16)
+    monkeypatch.setattr(principal, "EXACT_COLUMNS", 32)
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=shape[0])
+    x = (rng.normal(size=shape) + truth[:, None] * (np.arange(shape[1]) < 3)).astype("f")
+    erased = fitted(Erase(), x, {"t": truth}, (label("t", 3),)).release(torch.tensor(x)).numpy()
+    # On its own data, LEACE takes away the part that is explained by the labels' least-squares prediction.
+    centred = x - x.mean(0, dtype=float)
+    predicted = linalg.orth(centred @ np.linalg.lstsq(centred, np.eye(3)[truth], rcond=1e-9)[0], 1e-6)
+    assert erased == pytest.approx(x - predicted @ predicted.T @ centred, abs=1e-5)
+    assert np.ptp([erased[truth == one].mean(0) for one in range(3)], axis=0).max() < 1e-5
 
 
 def test_erase_copes_with_missing_labels_and_with_constant_and_faint_coordinates():

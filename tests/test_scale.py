@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import decomposition, linear_model, metrics, svm
 
-from privplat import Attack, Rows
+from privplat import Attack, Examples, Rows, Target, Task
 from privplat.core import memory, pairs
+from privplat.plugins.attacks.discriminant import Discriminant
 from privplat.toolkit import kernels, linear, principal
 from privplat.toolkit.batches import each
 
@@ -76,6 +77,40 @@ def test_a_label_in_one_coordinate_of_many_is_found_as_well_as_by_the_exact_atta
     monkeypatch.setattr(principal, "EXACT_COLUMNS", 128)
     large = evaluate(**study).summary[0]
     assert large["attack"] == "attribute:discriminant" and large["score"] > exact["score"] - 0.03 > 0.5
+
+
+@pytest.mark.parametrize("shape", [(700, 40), (40, 700), (600, 700)])
+def test_exact_ridge_agrees_with_scikit_learn(shape):
+    rng = np.random.default_rng(0)
+    x, y = (one - one.mean(0) for one in (rng.normal(size=shape), rng.normal(size=(shape[0], 3))))
+    unit = (x**2).sum() / min(shape)
+    found = linear.exact_ridge(torch.tensor(x), torch.Tensor.double, torch.tensor(y), [1, 1e-4])
+    for penalty, weights in zip([1, 1e-4], found.numpy(), strict=True):
+        assert weights == pytest.approx(linear_model.Ridge(penalty * unit).fit(x, y).coef_.T, abs=1e-6)
+
+
+@pytest.mark.parametrize("leak", ["faint coordinate", "faint difference", "under a low rank", "one pixel", "none"])
+def test_a_plain_leak_outside_the_linear_attackers_directions_is_found(leak, monkeypatch):
+    monkeypatch.setattr(principal, "EXACT_ROWS", 32)
+    monkeypatch.setattr(principal, "EXACT_COLUMNS", 64)
+    rng, (rows, width) = np.random.default_rng(0), (500, 300) if leak == "faint difference" else (300, 1200)
+    truth, x = rng.choice(3, 2 * rows, p=[0.6, 0.3, 0.1]), rng.normal(size=(2 * rows, width))
+    if leak == "faint coordinate":
+        x[:, 7] = 1e-4 * (x[:, 7] + 6 * (truth == 1) - 6 * (truth == 2))
+        x[:, 8] = 1e-4 * (x[:, 8] + 6 * (truth == 0))
+    elif leak == "faint difference":
+        x[:, 7:9] = x[:, 9:11] + 0.01 * np.eye(3)[truth, 1:]
+    elif leak == "under a low rank":
+        x = x[:, :150] @ rng.normal(size=(150, width))
+        x[:, 7:9] += 0.1 * np.eye(3)[truth, 1:]
+    elif leak == "one pixel":
+        x = rng.integers(256, size=x.shape)
+        x[:, 7:9] = np.eye(3)[truth, 1:]
+    x = x.astype(np.uint8).reshape(-1, 3, 20, 20) if leak == "one pixel" else x.astype("f")
+    learn = Examples(Rows(x[:rows]), np.arange(rows), {"t": truth[:rows]})
+    task = Task(Target("t", "label", tuple("abcd")), learn, learn.images, Rows(x[rows:]), None, None)
+    accuracy = metrics.balanced_accuracy_score(truth[rows:], Discriminant().guess(task).argmax(1))
+    assert accuracy < 0.45 if leak == "none" else accuracy > 0.95
 
 
 @given(st.lists(st.integers(0, 30), min_size=40, max_size=90), st.integers(2, 12))

@@ -1,12 +1,14 @@
 """Linear tools for attackers: scaling a release, and ridge regression that chooses its own penalty."""
 
+from collections.abc import Callable, Iterator, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from privplat.core.data import Array
-from privplat.toolkit.batches import Data, batches, blank_tensor, each, mean_of
-from privplat.toolkit.principal import EXACT_ROWS
+from privplat.toolkit.batches import Data, batches, blank_tensor, each, fitting, mean_of
+from privplat.toolkit.principal import EXACT_ROWS, column_gram
 
 PENALTIES = [10 ** (exponent / 2) for exponent in range(-18, 7)]
 """Relative to the mean eigenvalue of the features. They reach low, since a leak can lie in a faint direction."""
@@ -112,6 +114,38 @@ class Ridge:
             return signs.new_zeros(len(batch), EXACT_ROWS).index_add_(1, places, signs * self._centred(batch))
 
         return each(folded, outputs)
+
+
+def exact_ridge(data: Data, centre: Callable[[Tensor], Tensor], outputs: Tensor, penalties: Sequence[float]) -> Tensor:
+    """Weights [penalties, D, K] to a few centred outputs [N, K], in every direction of the data, however large it is.
+
+    `centre` turns a batch into centred float64 rows. Penalties are relative to the mean eigenvalue. The one matrix that
+    it factors is square in the rows or in the columns, whichever are fewer.
+    """
+
+    def combined(factors: Tensor) -> Tensor:
+        return len(data) * mean_of(lambda x, y: (centre(x).T @ y)[None], data, factors)
+
+    def solutions(gram: Tensor, right: Tensor) -> Iterator[Tensor]:
+        diagonal = gram.diagonal().clone()
+        for penalty in penalties:
+            gram.diagonal().copy_(diagonal + penalty * (diagonal.mean().item() or 1))
+            yield torch.cholesky_solve(right, torch.linalg.cholesky(gram))
+
+    if centre(data[:1]).shape[1] <= len(data):
+        return torch.stack(list(solutions(column_gram(data, centre), combined(outputs))))
+    duals = torch.cat(list(solutions(_row_gram(data, centre), outputs)), 1)
+    return combined(duals).unflatten(1, (len(penalties), -1)).transpose(0, 1)
+
+
+def _row_gram(data: Data, centre: Callable[[Tensor], Tensor]) -> Tensor:
+    """Its lower triangle, which is all that a Cholesky factorisation reads."""
+    gram, size = blank_tensor((len(data), len(data)), torch.float64, data.device), fitting(512)
+    for top in range(0, len(data), size):
+        rows = centre(data[top : top + size])
+        for left in range(0, top + 1, size):
+            gram[top : top + size, left : left + size] = rows @ centre(data[left : left + size]).T
+    return gram
 
 
 def _held_out_errors(gram: Tensor, cross: Tensor, count: int, x: Tensor, y: Tensor, penalties: Tensor) -> Tensor:

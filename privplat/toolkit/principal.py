@@ -24,24 +24,27 @@ def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
 class Span:
     """Coordinates along the principal axes of some data. With all axes, a linear model loses nothing by using them."""
 
-    def __init__(self, data: Data, centre: Callable[[Tensor], Tensor], count: int | None = None) -> None:
-        """`centre` turns a batch into centred float64 rows."""
+    def __init__(
+        self, data: Data, centre: Callable[[Tensor], Tensor], count: int | None = None, exact: bool = False
+    ) -> None:
+        """`centre` turns a batch into centred float64 rows. `exact` finds every axis at any size, in cubic time."""
         self._centre = centre
         rows, first = len(data), centre(data[:1])
         columns = first.shape[1]
-        if columns <= (EXACT_COLUMNS if rows > EXACT_ROWS else rows):
-            energy, self.axes = _widest(_gram(data, centre), count)
+        most = rows if exact else EXACT_ROWS
+        if columns <= (EXACT_COLUMNS if rows > most else rows):
+            energy, self.axes = _widest(column_gram(data, centre), count)
         else:
             # Every row is added to one of the mixtures, so that no rare kind of row is left out of their span.
-            mixtures = blank_tensor((min(rows, EXACT_ROWS), columns), torch.float64, first.device)
-            places = torch.arange(rows, device=first.device) % EXACT_ROWS
+            mixtures = blank_tensor((min(rows, most), columns), torch.float64, first.device)
+            places = torch.arange(rows, device=first.device) % most
             for batch, place in zip(batches(data), batches(places), strict=True):
                 mixtures.index_add_(0, place, centre(batch))
-            energy, weights = _widest(mixtures @ mixtures.T, count if rows <= EXACT_ROWS else None)
+            energy, weights = _widest(mixtures @ mixtures.T, count if rows <= most else None)
             weights = weights / energy.sqrt().clamp(min=1e-150)
             self.axes = each(lambda part: part @ weights, mixtures.T, size=1024)
-            if rows > EXACT_ROWS:
-                energy, turn = _widest(_gram(data, self._coordinates), count)
+            if rows > most:
+                energy, turn = _widest(column_gram(data, self._coordinates), count)
                 self.axes = each(lambda part: part @ turn, self.axes, size=1024)
         self.spread = (energy / rows).sqrt()
 
@@ -52,7 +55,7 @@ class Span:
         return self._centre(batch) @ self.axes
 
 
-def _gram(data: Data, function: Callable[[Tensor], Tensor]) -> Tensor:
+def column_gram(data: Data, function: Callable[[Tensor], Tensor]) -> Tensor:
     parts = map(function, batches(data, 256))
     gram = (first := next(parts)).T @ first
     for part in parts:

@@ -1,20 +1,25 @@
 """For data so large that `attribute:linear` works in a part of the release's directions: this looks in all of them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
-from privplat.toolkit.batches import each
-from privplat.toolkit.linear import Scaler, means_by_group, subject_folds
-from privplat.toolkit.principal import Span, is_exact
+from privplat.toolkit.batches import each, mean_of
+from privplat.toolkit.linear import Scaler, exact_ridge, subject_folds
+from privplat.toolkit.principal import is_exact
 
-DAMPED = (0, 16, 128, 1024)
-"""How many of the widest axes are scaled down to the width of the next."""
+PENALTIES = (100, 1, 1e-2, 1e-4, 1e-8)
+"""From nearly the nearest class mean, down to where a faint mixture of coordinates counts as much as any."""
+SCREENED = (1, 16, 256)
+"""How many of the most telling coordinates are also tried alone. Among thousands, a few would drown."""
 
 
 class Discriminant(Attack):
-    """The nearest class mean, with the widest principal axes damped: a linear discriminant of every coordinate."""
+    """A regularised linear discriminant, of every coordinate or of the most telling ones."""
 
     name = "attribute"
     variant = "discriminant"
@@ -25,24 +30,43 @@ class Discriminant(Attack):
         own, labels = task.learn_release, task.learn.labels[task.target.name]
         if is_exact(len(own), own[:1].numel()):
             raise NotApplicable
-        scale = Scaler(own)
-        span = Span(own, scale, DAMPED[-1] + 1)
+        held = subject_folds(task.learn.subjects, 8, self.context.seed)[0]
+        learn, present = own.take(~held), np.unique(labels[~held])
+        members, unseen = (
+            F.one_hot(torch.as_tensor(labels[part], device=own.device), len(task.target.classes))[:, present].double()
+            for part in (~held, held)
+        )
+        scale = Scaler(learn)
+        weights = _candidates(learn, scale, members / members.mean(0) - 1)
 
-        def scores(learn: np.ndarray, rows: Rows) -> list[Tensor]:
-            """For each number of damped axes. A class that it never saw scores below all others."""
-            present, means = np.unique(labels[learn]), scale(means_by_group(own.take(learn), labels[learn])[0])
-            floors = span.spread[[min(count, len(span.spread) - 1) for count in DAMPED], None]
-            damping = (1 - (floors / span.spread.clamp(min=1e-30)) ** 2).clamp(min=0)
-            weights = means - (means @ span.axes * damping[:, None]) @ span.axes.T
-            known = each(lambda batch: torch.einsum("nd,kcd->nkc", scale(batch), weights), rows)
-            known = known - (weights * means).sum(2) / 2
-            every = known.new_full((*known.shape[:2], len(task.target.classes)), known.min().item() - 1)
-            return list(every.index_copy(2, torch.as_tensor(present, device=every.device), known).unbind(1))
+        def project(rows: Rows) -> Tensor:
+            return each(lambda batch: torch.einsum("nd,kdc->knc", scale(batch), weights).transpose(0, 1), rows)
 
-        held = subject_folds(task.learn.subjects, 4, self.context.seed)[0]
-        worth = 1 / np.bincount(labels)[labels[held]]
-        merits = [worth @ (one.argmax(1).cpu().numpy() == labels[held]) for one in scores(~held, own.take(held))]
-        return scores(np.ones_like(held), task.victims)[int(np.argmax(merits))]
+        # A class's threshold is half its own mean score. Fitted rows overstate it, and serve only if none is held.
+        trial = project(own.take(held))
+        fitted = (project(learn) * members[:, None]).sum(0) / members.sum(0)
+        middles = ((trial * unseen[:, None]).sum(0) + fitted * (unseen.sum(0) == 0)) / unseen.sum(0).clamp(min=1) / 2
+        right = unseen.gather(1, (trial - middles).argmax(2))
+        best = int((right / (unseen @ unseen.sum(0)).clamp(min=1)[:, None]).sum(0).argmax())
+        known = project(task.victims)[:, best] - middles[best]
+        scores = known.new_full((len(known), len(task.target.classes)), known.min().item() - 1)
+        return scores.index_copy(1, torch.as_tensor(present, device=own.device), known)
+
+
+def _candidates(rows: Rows, scale: Scaler, contrasts: Tensor) -> Tensor:
+    """Weights [candidates, D, classes]. Regressing on `contrasts` whitens the class means."""
+    spread = mean_of(lambda batch: scale(batch).square(), rows).sqrt().clamp(min=1e-30)
+    covariance = mean_of(lambda batch, part: (scale(batch).T @ part)[None], rows, contrasts)
+    telling = (covariance / contrasts.std(0).clamp(min=1e-30)).square().sum(1).div(spread**2).argsort(descending=True)
+
+    def standardised(columns: Tensor) -> Callable[[Tensor], Tensor]:
+        return lambda batch: scale(batch)[:, columns] / spread[columns]  # Pixels too, which `scale` treats alike.
+
+    candidates = []
+    for columns in (telling[:count] for count in SCREENED):
+        few = exact_ridge(rows, standardised(columns), contrasts, [1e-4]) / spread[columns, None]
+        candidates.append(few.new_zeros(1, *covariance.shape).index_copy(1, columns, few))
+    return torch.cat([*candidates, exact_ridge(rows, scale, contrasts, PENALTIES)])
 
 
 @hookimpl

@@ -30,7 +30,7 @@ class Erase(Defense):
     def fit(self, data: Examples) -> None:
         # Scaling each coordinate first changes nothing in theory, and keeps a faint one from passing for rounding.
         scale = Scaler(data.images)
-        span = Span(data.images, scale)
+        span = Span(data.images, scale, exact=True)
         spread = span.spread.clamp(min=1e-30)
         whitened = span(data.images) / spread
         concept = torch.cat([_centred(data, target) for target in data.hide if target.kind == "label"], 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from privplat import Defense, Examples, hookimpl
 from privplat.toolkit.batches import mean_of
-from privplat.toolkit.principal import Span
+from privplat.toolkit.principal import EXACT_ROWS, Span
 
 
 class Projection(Defense):
@@ -35,7 +35,9 @@ class Pca(Projection):
 
     def fit(self, data: Examples) -> None:
         self._centre = mean_of(Tensor.detach, data.images).float()
-        self._axes = Span(data.images, lambda batch: (batch - self._centre).flatten(1).double(), self.dims).axes.float()
+        exact = self.dims > EXACT_ROWS // 8  # The quicker way finds only its widest axes well.
+        span = Span(data.images, lambda batch: (batch - self._centre).flatten(1).double(), self.dims, exact)
+        self._axes = span.axes.float()
 
 
 class RandomProjection(Projection):
