@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,11 @@ from numpy.typing import DTypeLike, NDArray
 
 LARGE_BYTES = 2**25
 _HOST = torch.device("cpu")
+_NO_MEMORY = re.compile(
+    r"(CUDA|HIP)( driver)? error: out of memory|(CU|HIP)[A-Z_]+_ALLOC(ATION)?_FAILED"
+    r"|Unable to find a valid cuDNN algorithm|unable to find an engine to execute this computation"
+)
+"""The last two are what a convolution says when no algorithm has room for its workspace."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,13 @@ def within(room: Room) -> Iterator[None]:
 def fitting(batch: int, least: int = 1) -> int:
     """This batch size, or a smaller one if the step is being repeated for lack of memory."""
     return max(min(least, batch), batch // _room.get().shrink)
+
+
+def ran_out(error: BaseException) -> bool:
+    """Whether a GPU lacked memory. Only PyTorch's own allocator has an error class for that."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)) is not None
 
 
 def on_host(device: torch.device) -> bool:

@@ -31,15 +31,16 @@ def fit(plugin: Fittable, data: Examples) -> Artifact:
 
 
 def _pack(state: Mapping[str, Any]) -> Artifact:
+    """A copy, which using the plugin leaves as it is."""
     artifact = Artifact({}, {"tensors": {}, "values": {}})
     for name, value in state.items():
         if isinstance(value, Tensor):
             artifact.meta["tensors"][name] = str(value.dtype).removeprefix("torch.")
-            artifact.arrays[name] = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+            artifact.arrays[name] = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True).copy()
         elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            artifact.arrays[name] = np.asarray(value)
+            artifact.arrays[name] = np.array(value)
         elif _survives_json(value):
-            artifact.meta["values"][name] = value
+            artifact.meta["values"][name] = json.loads(json.dumps(value))
         else:
             raise ContractError(
                 f"its fitted attribute {name!r} ({type(value).__name__}) is not a tensor, an array or a JSON value. "
@@ -53,7 +54,7 @@ def restore(plugin: F, saved: Artifact | None, context: Context, **attributes: A
     twin = plugin.fresh(context)
     vars(twin).update(attributes)
     if saved is not None:
-        state = dict(saved.meta["values"])
+        state = copy.deepcopy(saved.meta["values"])
         for name, array in saved.arrays.items():
             state[name] = np.array(array)
             if dtype := saved.meta["tensors"].get(name):

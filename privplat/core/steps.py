@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privplat.core import checks, memory, state
+from privplat.core import checks, memory, restoring, state
 from privplat.core.context import Context
 from privplat.core.data import BATCH, Absent, Array, Examples, Rows, Target
 from privplat.core.interfaces import Defense, Model
@@ -17,6 +17,9 @@ from privplat.errors import ContractError
 from privplat.storage.artifacts import Artifact
 
 Saved = Mapping[str, Artifact | None]
+
+TRIAL_ROWS, SLOW_TRIAL_ROWS = 16, 2
+"""How many rows a plugin is tried on, before and after it is saved."""
 
 
 def release_batch(device: torch.device) -> int:
@@ -62,7 +65,7 @@ class Live:
     def __init__(self, context: Context, stages: Sequence[Stage], states: Sequence[Mapping[str, Any]]) -> None:
         self.context, parts = context, list(zip(stages, states, strict=True))
         self.defenses = [stage.restore(context, saved["fitted"], saved["models"]) for stage, saved in parts]
-        self._features = [restore_models(context, stage.features, saved["features"]) for stage, saved in parts]
+        self.features = [restore_models(context, stage.features, saved["features"]) for stage, saved in parts]
         self._latest: dict[int, tuple[Tensor, dict[str, Tensor]]] = {}
 
     def release(self, values: Tensor, draws: np.random.Generator | None = None) -> tuple[Tensor, Array]:
@@ -77,7 +80,7 @@ class Live:
 
     def _features_of(self, position: int, values: Tensor) -> dict[str, Tensor]:
         """An attacker who averages a defense's noise away asks about the same images many times in a row."""
-        if not (models := self._features[position]):
+        if not (models := self.features[position]):
             return {}
         if position not in self._latest or not torch.equal(self._latest[position][0], values):
             self._latest[position] = values.clone(), {name: applied(model, values) for name, model in models.items()}
@@ -90,7 +93,12 @@ def fail(context: Context, error: Exception) -> Artifact:
 
 
 def fit_model(context: Context, model: Model, role: Role, source: Artifact) -> Artifact:
-    return state.fit(model.fresh(context), role.examples(context, source))
+    saved = state.fit(fitted := model.fresh(context), role.examples(context, source))
+    images = rows_of(context, source, _spread(role.rows, TRIAL_ROWS))
+    restoring.require_whole(
+        fitted, lambda own: state.restore(model, saved, own), lambda one: applied(one, images[:]).cpu().numpy()
+    )
+    return saved
 
 
 def apply_model(context: Context, model: Model, source: Artifact, fitted: Artifact | None) -> Artifact:
@@ -104,7 +112,20 @@ def fit_defense(
     context: Context, stage: Stage, role: Role, source: Artifact, models: Saved, features: Mapping[str, Artifact]
 ) -> Artifact:
     _require_accepted(stage.defense, source)
-    return state.fit(stage.restore(context, None, models), role.examples(context, source, features))
+    saved = state.fit(fitted := stage.restore(context, None, models), role.examples(context, source, features))
+    rows = _spread(role.rows, SLOW_TRIAL_ROWS if fitted.slow else TRIAL_ROWS)
+
+    def output(defense: Defense) -> Array:
+        extra = {name: rows_of(context, one, rows)[:] for name, one in features.items()}
+        return released_by(defense, rows_of(context, source, rows)[:], extra, np.column_stack([rows, rows]))[0]
+
+    def restore(own: Context) -> Defense:
+        # With the very same models, a slow defense whose own attributes came back need not be run at all.
+        shared = fitted.models if fitted.slow else restore_models(own, stage.uses, models)
+        return state.restore(stage.defense, saved, own, models=shared)
+
+    restoring.require_whole(fitted, restore, output)
+    return saved
 
 
 def release(
@@ -190,6 +211,10 @@ def restore_models(context: Context, models: Mapping[str, Model], saved: Saved) 
 
 def _release(rows: Array, values: Array, ok: Array) -> Artifact:
     return Artifact({"rows": rows, "values": values, "ok": ok}, {"content": digest(rows, values, ok)})
+
+
+def _spread(rows: Array, count: int) -> Array:
+    return rows[:: max(1, len(rows) // count)][:count]
 
 
 def _require_accepted(defense: Defense, source: Artifact) -> None:
