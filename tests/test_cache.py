@@ -1,7 +1,11 @@
 """Work is repeated when, and only when, something that it depends on has changed."""
 
+import importlib
+import os
+import py_compile
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +16,7 @@ from PIL import Image
 
 import privplat
 from privplat import Defense
+from privplat.core import imported
 from privplat.core.keys import digest
 
 DIM = """
@@ -81,6 +86,78 @@ def test_a_change_in_a_file_that_a_plugin_imports_is_recomputed():
         python("-m", "privplat", "run", *study, "--hide", "pixels", "--plugins-dir", "mine", check=True)
         verdicts += privplat.summary()["verdict"].tolist()
     assert verdicts == ["leak", "inconclusive"]
+
+
+@pytest.fixture
+def helper():
+    """A plugin `dim` in the folder `mine`, with its factor in the file that is returned."""
+    folder = write_plugin("mine", "dim", DIM.format(imports="from _gain import FACTOR", factor="FACTOR")).resolve()
+    (file := folder / "_gain.py").write_text("FACTOR = 0")
+    sys.path.append(str(folder))
+    yield file
+    restart()
+
+
+def restart():
+    """As far as the plugin's files go, what a new process knows."""
+    for name in ("dim", "_gain"):
+        sys.modules.pop(name, None)
+        imported._ran.pop(str(Path(f"mine/{name}.py").resolve()), None)
+
+
+def test_an_imported_class_is_cached_while_its_files_are_unchanged(helper):
+    cls = importlib.import_module("dim").Dim
+    assert dim(cls).steps["computed"] > 0 == dim(cls).steps["computed"]
+
+
+@pytest.mark.parametrize("case", ["plugin", "helper", "helper of a folder's plugin", "reloaded", "old bytecode"])
+def test_code_that_was_edited_after_its_import_files_nothing_under_the_new_codes_key(case, helper):
+    if case == "old bytecode":
+        py_compile.compile(helper, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+        before = helper.stat()
+        helper.write_text("FACTOR = 1")
+        os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))
+    old = importlib.import_module("dim").Dim
+    if case == "plugin":
+        write_plugin("mine", "dim", DIM.format(imports="", factor=1))
+    elif case != "old bytecode":
+        helper.write_text("FACTOR = 1.0")
+    if case == "reloaded":
+        importlib.reload(sys.modules["_gain"])
+    by_name = "folder" in case
+    assert dim("dim" if by_name else old).summary[0]["score"] < 0.01
+    restart()
+    shutil.rmtree("mine/__pycache__", ignore_errors=True)
+    assert dim("dim" if by_name else importlib.import_module("dim").Dim).summary[0]["score"] > 0.99
+
+
+def test_a_file_that_is_edited_between_its_hash_and_its_import_fails_the_step(helper):
+    lazy = """
+        from pathlib import Path
+        class Dim(Defense):
+            name = "dim"
+            def release(self, images):
+                Path("mine/_gain.py").write_text("FACTOR = 1.0")
+                from _gain import FACTOR
+                return images * FACTOR
+        @hookimpl
+        def privplat_defenses(): return [Dim]
+    """
+    write_plugin("mine", "dim", lazy)
+    assert "_gain.py was edited during the run" in dim().failures[0]
+
+
+def test_of_the_files_imported_before_privplat_only_an_edited_one_loses_its_key():
+    script = """import pathlib, kept, edited
+pathlib.Path("edited.py").write_text("def f(): return 1.0")
+from privplat.core import sources
+for one in (kept, edited):
+    first = sources.code_of(one.f)
+    sources.look_again()
+    print(first == sources.code_of(one.f))"""
+    for name in ("kept", "edited"):
+        Path(f"{name}.py").write_text("def f(): return 0")
+    assert python("-c", script).stdout.split() == ["True", "False"]
 
 
 @pytest.mark.parametrize("path", ["gain.txt", "~/gain.txt"])

@@ -4,17 +4,20 @@ import errno
 import multiprocessing
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import cli, evaluate, python, write_plugin
 from killing import entries, findings, kill_and_resume
+from sklearn.neural_network import MLPClassifier
 
 import privplat
 from privplat import Defense
@@ -73,6 +76,76 @@ def test_a_slow_release_resumes_by_chunk(monkeypatch):
     Slow.budget = 300 - 256
     resumed = evaluate(defense=[Slow, "noise"], **study)
     assert Slow.budget == 0 and resumed.results[0]["value"] == resumed.results[1]["value"]
+
+
+@pytest.fixture
+def ctrl_c():
+    """As at a terminal, even if the tests were started with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, before)
+
+
+class Stubborn(Defense):
+    name = "stubborn"
+    train = None
+
+    def fit(self, data):
+        self.gain = 0.0 if Stubborn.train else 1.0
+        if Stubborn.train:
+            Stubborn.train()
+
+    def release(self, images):
+        return images * self.gain
+
+
+@pytest.mark.parametrize("way", ["ignored", "own handler", "another error"])
+def test_a_step_that_swallows_ctrl_c_stops_the_run_and_is_not_cached(way, ctrl_c, monkeypatch):
+    def train():
+        if way == "own handler":
+            signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            ctrl_c()
+        except KeyboardInterrupt:
+            if way == "another error":
+                raise privplat.NotApplicable from None
+
+    study = {"defense": Stubborn, "attack": "as-is", "folds": 1}
+    reading, writing = socket.socketpair()
+    writing.setblocking(False)
+    earlier = signal.set_wakeup_fd(writing.fileno())
+    with monkeypatch.context() as patch, reading, writing:
+        patch.setattr(Stubborn, "train", train)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                evaluate(**study)
+        finally:
+            assert signal.set_wakeup_fd(earlier) == writing.fileno()
+        assert reading.recv(9, socket.MSG_DONTWAIT) == bytes([signal.SIGINT])  # The earlier listener heard it too.
+    assert privplat.results().empty and evaluate(**study).summary[0]["score"] > 0.99
+
+
+@pytest.mark.parametrize("thread", ["main", "another"])
+def test_a_half_trained_perceptron_is_not_cached(thread, ctrl_c, monkeypatch):
+    def interrupted(*arguments):
+        if thread == "main":
+            ctrl_c()
+        raise KeyboardInterrupt
+
+    study = {"dataset": "tones", "defense": "thumb", "hide": "tone", "attack": "attribute:mlp", "folds": 1}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), ThreadPoolExecutor(1) as pool:
+        patch.setattr(MLPClassifier, "_backprop", interrupted)
+        evaluate(**study) if thread == "main" else pool.submit(evaluate, **study).result()
+    assert evaluate(**study).summary[0]["score"] > 0.99
+
+
+def test_a_run_that_starts_while_an_earlier_ctrl_c_is_handled_goes_on():
+    with suppress(KeyboardInterrupt):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            report = evaluate(defense="thumb", attack=["as-is", "inversion:linear"], folds=1)
+    assert report.results
 
 
 def test_ctrl_c_stops_a_run_that_is_inside_a_library():

@@ -6,8 +6,9 @@ import torch
 from conftest import cli, evaluate
 from second_device import DEVICE, SecondDevice
 
-from privplat import Context, Defense, Examples, Rows, Target
-from privplat.core.context import choose_device
+from privplat import Context, Defense, Examples, InputError, Rows, Target
+from privplat.core import memory
+from privplat.core.context import choose_device, true_fp32
 from privplat.core.fitted import obtain
 from privplat.core.graph import Hardware
 from privplat.core.registry import Registry
@@ -20,6 +21,7 @@ from privplat.plugins.models.finetuned import Classifier, Embedder
 from privplat.progress import ProgressDisplay
 from privplat.toolkit.batches import each, fitting
 
+BACKENDS = torch.backends
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
 DEFENSES = [
     *("none", "blur", "pixelate", "jpeg", "noise", "dp-pix", "k-same:k=2", "random-projection", "pca+erase"),
@@ -42,10 +44,68 @@ def device(request, monkeypatch):
         yield "cpu"
 
 
-@pytest.mark.parametrize(("available", "expected"), [(True, "cuda"), (False, "cpu")])
-def test_cuda_is_chosen_when_there_is_one(monkeypatch, available, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
-    assert choose_device("auto").type == expected
+def cards(monkeypatch, built, *capabilities):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(capabilities))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+
+
+@pytest.mark.parametrize(
+    ("built", "capabilities", "expected"),
+    [
+        ("sm_75 sm_80", [], "cpu"),
+        ("sm_75 sm_80", [(8, 9)], "cuda"),
+        ("sm_75 sm_80", [(6, 1)], "cpu"),
+        ("sm_75 sm_80", [(7, 0)], "cpu"),
+        ("sm_75 sm_90", [(12, 0)], "cpu"),
+        ("sm_90 compute_90", [(12, 0)], "cuda"),
+        ("sm_100a", [(10, 3)], "cpu"),
+        ("sm_75 sm_120", [(6, 1), (12, 0)], "cuda:1"),
+        ("gfx90a gfx942", [(9, 4)], "cuda"),
+    ],
+)
+def test_cuda_is_chosen_when_the_build_has_kernels_for_a_card(monkeypatch, built, capabilities, expected):
+    cards(monkeypatch, built, *capabilities)
+    assert str(choose_device("auto")) == expected
+
+
+def test_asking_for_a_card_without_kernels_is_a_clear_error(monkeypatch):
+    cards(monkeypatch, "sm_75 sm_80", (6, 1))
+    with pytest.raises(InputError, match=r"no kernels for a card of capability 6\.1, only for sm_75, sm_80"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [],
+        [(BACKENDS.cuda.matmul, "allow_tf32", True)],
+        [(BACKENDS.cudnn, "allow_tf32", False)],
+        [(BACKENDS, "fp32_precision", "tf32")],
+        [(BACKENDS.cudnn, "fp32_precision", "tf32"), (BACKENDS.cudnn.conv, "fp32_precision", "ieee")],
+        [(BACKENDS.cuda.matmul, "fp32_precision", "tf32"), (BACKENDS.mkldnn.matmul, "fp32_precision", "bf16")],
+    ],
+)
+def test_every_switch_for_reduced_precision_is_off_in_a_step_and_as_it_was_afterwards(settings):
+    def switches():
+        old = []
+        for one in (BACKENDS.cudnn, BACKENDS.cuda.matmul):
+            try:
+                old.append(one.allow_tf32)
+            except RuntimeError:
+                old.append("mixed")
+        cudnn, mkldnn = BACKENDS.cudnn, BACKENDS.mkldnn
+        new = (BACKENDS.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
+        return old, [one.fp32_precision for one in new]
+
+    with true_fp32():  # It undoes the test's own settings too.
+        for setting in settings:
+            setattr(*setting)
+        before = switches()
+        with true_fp32():
+            assert switches() == ([False, False], ["ieee"] * 6)
+        assert switches() == before
 
 
 def test_asking_for_a_gpu_that_is_not_there_is_a_clear_error():
@@ -79,6 +139,13 @@ def test_every_attack_and_metric_runs_on_the_device(device, defense, brief_train
     hide = ["pixels", "identity", "eye", "membership"]
     report = evaluate(defense=defense, hide=hide, device=device, **SMALL)
     assert not report.failures and not any(one["missing"] for one in report.summary)
+
+
+@pytest.mark.parametrize("size", [2, 16], ids=["more rows", "more columns"])
+def test_the_attacker_for_large_data_runs_on_the_device(device, size, monkeypatch):
+    monkeypatch.setattr("privplat.plugins.attacks.discriminant.is_exact", lambda rows, columns: False)
+    report = evaluate(defense=f"thumb:side={size}", attack="attribute:discriminant", hide="eye", device=device, **SMALL)
+    assert report.results and not report.failures
 
 
 def waits(work):
@@ -121,11 +188,12 @@ def test_the_search_looks_up_only_every_few_steps_and_finds_what_the_cpu_does():
 class Hungry(Defense):
     name = "hungry"
     most: int = 20
+    says: str = ""
 
     def release(self, images):
         def one(batch):
             if len(batch) > self.most:
-                raise torch.OutOfMemoryError
+                raise RuntimeError(self.says) if self.says else torch.OutOfMemoryError
             return batch.flip(3)
 
         return each(one, images)
@@ -148,6 +216,19 @@ def test_batches_shrink_until_they_fit_and_the_result_is_the_same():
     assert roomy["value"] == shrunk["value"]
     assert report.warnings == ["release hungry: the GPU ran out of memory, so batches were 16 times smaller"]
     assert "out of GPU memory" in report.failures[0] and report.summary[2]["verdict"] == "inconclusive"
+
+
+def test_a_librarys_own_word_for_lack_of_memory_counts_too():
+    said = [
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "CUDA error: out of memory",
+    ]
+    assert all(memory.ran_out(RuntimeError(one)) for one in said)
+    assert not memory.ran_out(RuntimeError("CUDA error: an illegal memory access was encountered"))
+    report = evaluate(defense=Hungry(most=40, says=said[0]), attack="as-is", metric="mse", folds=1)
+    assert not report.failures and "4 times smaller" in report.warnings[0]
 
 
 def test_an_attacker_that_trained_in_smaller_batches_is_flagged_in_every_run_that_uses_it():

@@ -89,8 +89,10 @@ def test_local_workers_give_exactly_what_one_process_does_and_listen_on_loopback
 def test_workers_share_out_the_threads_and_the_gpus(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     assert [clients.threads_each(workers) for workers in (1, 3, 32)] == [16, 5, 1]
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", [(8, 0), (6, 1), (8, 6)].__getitem__)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,6,7")
     assert [env["CUDA_VISIBLE_DEVICES"] for env in clients.gpus_for(3, torch.device("cuda"))] == ["5", "7", "5"]
     assert clients.gpus_for(2, torch.device("cuda:1")) == clients.gpus_for(2, torch.device("cpu")) == [{}, {}]
 
@@ -142,8 +144,17 @@ def test_a_cluster_gets_plugins_and_weights_survives_a_workers_death_and_never_r
         patch.setattr("privplat.core.sources._versions", lambda top: {top: "0.1"})
         evaluate(defense="blur", attack="as-is", scheduler=address)
 
+    class Stopped(Defense):
+        name = "stopped"
+
+        def release(self, images):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(defense=Stopped, attack="as-is", scheduler=address)
+
     def cut():
-        while len(privplat.overview()["runs"]) < 4:
+        while len(privplat.overview()["runs"]) < 5:
             time.sleep(0.05)
         scheduler.kill()
 

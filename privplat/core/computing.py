@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from privplat.core import memory
+from privplat.core import interrupts, memory, sources
 from privplat.core.context import Context, device_name, seeded, true_fp32
 from privplat.core.graph import Hardware, Outcome, Step, mapped
 from privplat.errors import FULL, NotApplicable, describe, unwritable
@@ -71,20 +71,21 @@ def compute(job: Job, read: Callable[[str], Artifact], scratch: Path, progress: 
         return Product(Outcome("failed", f"{job.label}: {message}", traceback.format_exc(), seconds=seconds))
 
     for shrink in SHRINKS:
-        context = Context(job.seed, device, job.hardware.precision, progress)
+        context = Context(job.seed, device, job.hardware.precision)
         try:
-            with seeded(job.seed, device), true_fp32(), memory.within(memory.Room(scratch, shrink)):
-                artifact = job.function(context, **job.arguments, **inputs)
+            with memory.within(memory.Room(scratch, shrink)):
+                artifact = _call(job, context, inputs, progress)
             break
         except NotApplicable as reason:
             return Product(Outcome("skipped", note=str(reason) or None))
-        except torch.OutOfMemoryError:
-            if shrink == SHRINKS[-1]:
-                return failure(f"out of GPU memory, even with batches {shrink} times smaller. Lower --size or --limit")
         except (Exception, SystemExit) as error:
             if isinstance(error, OSError) and error.errno in FULL:
                 raise unwritable(scratch, error) from None
-            return failure(describe(error))
+            if not memory.ran_out(error):
+                return failure(describe(error))
+            if shrink == SHRINKS[-1]:
+                advice = f"Lower --size or --limit ({describe(error).splitlines()[0]})"
+                return failure(f"out of GPU memory, even with batches {shrink} times smaller. {advice}")
         gc.collect()
         torch.cuda.empty_cache()
     if time.perf_counter() - start > 1:
@@ -98,3 +99,18 @@ def compute(job: Job, read: Callable[[str], Artifact], scratch: Path, progress: 
         curves=context.curves,
     )
     return Product(outcome, artifact)
+
+
+def _call(job: Job, context: Context, inputs: Mapping[str, Any], progress: Callable[[float], None]) -> Artifact:
+    """It gives a result only if the step ran undisturbed, and on the code that its key names."""
+    with interrupts.unswallowed() as stop_if_interrupted, seeded(job.seed, context.device), true_fp32():
+
+        def advance(share: float) -> None:
+            stop_if_interrupted()
+            progress(share)
+
+        context.progress = advance
+        try:
+            return job.function(context, **job.arguments, **inputs)
+        finally:
+            sources.require_as_hashed()

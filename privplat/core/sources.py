@@ -12,7 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-_first_seen: dict[Path, bytes] = {}
+from privplat.core import imported
+from privplat.errors import PrivplatError
+
+FOLDER_PREFIX = "privplat_folder_"
+
+hashed: dict[Path, int] = {}
+"""The checksum of each importable file that this run's keys cover."""
+_executed: dict[Path, bytes] = {}
 _known: dict[Any, "Code"] = {}
 
 
@@ -25,13 +32,21 @@ class Code:
 
 
 def just_loaded(path: Path, source: bytes) -> None:
-    """Note that `source` is the code that now runs for this file."""
-    _first_seen[path] = source
+    """Note the text that a plugins folder's file was run from. Unlike an import, that is repeated for each run."""
+    _executed[path] = source
 
 
 def look_again() -> None:
     """Forget every digest. Between two runs of one process, files and notebook cells may have changed."""
     _known.clear()
+    hashed.clear()
+
+
+def require_as_hashed() -> None:
+    """A file can be imported long after it entered a key: inside a function, or by a worker."""
+    for path, checksum in list(hashed.items()):
+        if imported.ran_otherwise(path, checksum):
+            raise PrivplatError(f"{path} was edited during the run. Run again")
 
 
 def code_of(thing: Any) -> Code:
@@ -44,26 +59,29 @@ def code_of(thing: Any) -> Code:
 def _identify(thing: Any) -> Code:
     parts = [base for base in getattr(thing, "__mro__", [thing]) if base.__module__ not in sys.stdlib_module_names]
     digests, versions = [thing.__qualname__], {}
-    pending: list[tuple[Path, str]] = []
+    pending: list[tuple[Path, str, bytes | None]] = []
     for part in parts:
         module = sys.modules.get(part.__module__)
         file = getattr(module, "__file__", None)
         if module is None or not file or not Path(file).is_file() or "<locals>" in part.__qualname__:
             digests.append(uuid.uuid4().hex)  # A notebook cell, or a closure over values that no file shows.
         else:
-            pending.append((Path(file), module.__package__ or ""))
+            # A folder's file runs under a name of privplat's making, and may also have been imported under its own.
+            ran = _executed.get(Path(file)) if module.__name__.startswith(FOLDER_PREFIX) else None
+            pending.append((Path(file), module.__package__ or "", ran))
 
     own = {part.__module__.partition(".")[0] for part in parts} | {"privplat"}
     seen = set()
     while pending:
-        path, package = pending.pop()
-        if path in seen:
+        path, package, source = pending.pop()
+        if (path, source) in seen:
             continue
-        seen.add(path)
-        source = path.read_bytes()
-        if _first_seen.setdefault(path, source) != source:
-            digests.append(uuid.uuid4().hex)  # Edited since it was imported: what runs is not what the file says.
-            continue
+        seen.add((path, source))
+        if source is None:
+            if not imported.runs_as_written(path, source := path.read_bytes()):
+                digests.append(uuid.uuid4().hex)  # Edited since it was imported: what runs is not what the file says.
+                continue
+            hashed.setdefault(path, imported.checksum(source))
         digest, imports = _scan(source, package)
         digests.append(digest)
         for name in imports:
@@ -72,7 +90,7 @@ def _identify(thing: Any) -> Code:
             if name == "privplat" or top in sys.stdlib_module_names:
                 continue
             if top in own or not _installed(top):
-                pending += _locate(name)
+                pending += [(*found, None) for found in _locate(name)]
             else:
                 versions.update(_versions(top))
     return Code(hashlib.sha256(" ".join(sorted(digests)).encode()).hexdigest(), versions)

@@ -15,6 +15,7 @@ import dask
 import torch
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
+from privplat.core.context import usable_gpus
 from privplat.core.graph import Hardware, Watcher
 from privplat.errors import InputError, PrivplatError, describe
 
@@ -32,7 +33,8 @@ def gpus_for(workers: int, device: torch.device) -> list[dict[str, str]]:
         return [{}] * workers
     count = torch.cuda.device_count()
     visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else range(count)
-    return [{"CUDA_VISIBLE_DEVICES": str(visible[number % count]).strip()} for number in range(workers)]
+    usable = [str(visible[index]).strip() for index in usable_gpus()]
+    return [{"CUDA_VISIBLE_DEVICES": usable[number % len(usable)]} for number in range(workers)]
 
 
 @contextmanager

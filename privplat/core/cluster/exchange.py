@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from distributed import Client, Future
 
+from privplat.core import sources
 from privplat.core.cluster import clients, shipping, worker
 from privplat.core.computing import Job, Product
 from privplat.core.graph import Outcome, Step
@@ -48,7 +49,7 @@ class SharedCache:
         return self._start()
 
     def submit(self, step: Step, lineage: Origin, priority: int) -> Future[Product]:
-        arguments = (shipping.pack(Job.of(step))[0], self._site, self._beside, lineage)
+        arguments = (shipping.pack(Job.of(step))[0], self._site, self._beside, lineage, dict(sources.hashed))
         return self._client.submit(worker.work_beside, *arguments, **_options(priority))
 
     def collect(self, step: Step, lineage: Origin, future: Future[Product]) -> Outcome:

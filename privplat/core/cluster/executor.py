@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError
 from distributed import Future, KilledWorker
 
 from privplat.core.cluster.exchange import Exchange
+from privplat.core.cluster.worker import Interrupted
 from privplat.core.computing import Product
 from privplat.core.executor import Executor, Settled
 from privplat.core.graph import Outcome, Step, Watcher
@@ -94,6 +95,8 @@ class ClusterExecutor(Executor):
         outcome: Outcome | None
         try:
             outcome = self._exchange.collect(step, self._lineage(step), self._running.pop(step.key))
+        except Interrupted:
+            raise KeyboardInterrupt from None
         except KilledWorker:
             outcome = Outcome("failed", f"{step.label}: every worker that took it died, perhaps for lack of memory")
         except CancelledError as error:  # Its inputs went with a worker.

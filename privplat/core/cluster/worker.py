@@ -10,12 +10,18 @@ import torch
 from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
+from privplat.core import sources
 from privplat.core.cluster.shipping import Berth, Files, Site
 from privplat.core.computing import Job, Product, compute
+from privplat.errors import PrivplatError
 from privplat.storage.artifacts import Cache, Origin
 
 _one_at_a_time = threading.Lock()
 """Steps seed the process's global generators, so two at once would disturb each other."""
+
+
+class Interrupted(PrivplatError):
+    """Stands for KeyboardInterrupt on its way to the driver. Dask would end the worker, and repeat the step."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,9 @@ class Beside:
     threads: int
 
 
-def work_beside(packed: bytes, site: Site, beside: Beside, lineage: Origin) -> Product:
+def work_beside(packed: bytes, site: Site, beside: Beside, lineage: Origin, hashed: dict[Path, int]) -> Product:
     cache, job = Cache(beside.cache), Berth(site, None).unpack(packed, [])
+    sources.hashed.update(hashed)  # No stamp covers the files that a script's own classes import.
     return Product(_compute(job, cache.read, cache.root, beside.threads).cached(cache, job.key, lineage))
 
 
@@ -46,8 +53,11 @@ def clear(token: str, dask_worker: Any) -> None:
 
 def _compute(job: Job, read: Any, scratch: Path, threads: int) -> Product:
     torch.set_num_threads(threads)
-    with threadpool_limits(threads):
-        product = compute(job, read, scratch, lambda share: None)
+    try:
+        with threadpool_limits(threads):
+            product = compute(job, read, scratch, lambda share: None)
+    except KeyboardInterrupt:
+        raise Interrupted(job.label) from None
     if job.hardware.device.type == "cuda":
         torch.cuda.empty_cache()  # Other workers may share the GPU.
     return product
