@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,11 +10,14 @@ from torch import Tensor, nn
 
 from privplat.core import fitted
 from privplat.core.context import Context
+from privplat.core.data import Release
 from privplat.core.graph import Hardware, Watcher
 from privplat.core.registry import Registry
+from privplat.core.steps import Live
 from privplat.core.study import Study
 from privplat.errors import InputError, describe
 from privplat.protecting import files
+from privplat.protecting.randomness import source_of_noise
 
 PROGRAM = ".pt2"
 
@@ -46,15 +50,17 @@ def _program(defense: fitted.Fitted, context: Context) -> bytes:
     expected = live.release(images)[0]
     if expected.ndim != 2:
         raise InputError(f"{defense.label} releases images. Save it as {fitted.SUFFIX}, for `privplat protect`")
-    if not torch.equal(expected, live.release(images)[0]):
-        raise InputError(f"{defense.label} is random, and a program would repeat one draw. Export it without the noise")
-    encoders = [one.public().get("encoder", one.release) for one in live.defenses]
+    source = source_of_noise(live, images)
+    # Noise that is drawn once, when it loads or first releases, shows only in another instance.
+    if source or not torch.equal(expected, defense.live(replace(context, seed=context.seed ^ 1)).release(images)[0]):
+        how = f"it draws from {source}" if source else "two loads of it release differently"
+        raise InputError(
+            f"{defense.label} is random ({how}), and a program would repeat one draw. Save it as {fitted.SUFFIX}"
+        )
 
     class Program(nn.Module):
         def forward(self, images: Tensor) -> Tensor:
-            for encode in encoders:
-                images = encode(images)
-            return images
+            return _traceable_release(live, images)
 
     try:
         with torch.no_grad():
@@ -66,6 +72,18 @@ def _program(defense: fitted.Fitted, context: Context) -> bytes:
         raise InputError(
             f"{defense.label} cannot be traced by torch.export: {describe(error).splitlines()[0]}"
         ) from None
-    if not torch.allclose(reached, expected, rtol=0, atol=1e-3 * expected.abs().max().item()):
+    if reached.shape != expected.shape or not torch.allclose(
+        reached, expected, rtol=0, atol=1e-3 * expected.abs().max().item()
+    ):
         raise InputError(f"the exported program of {defense.label} gives other vectors than the defense does")
     return file.getvalue()
+
+
+def _traceable_release(live: Live, values: Tensor) -> Tensor:
+    """`Live.release` in tensors alone. A defense's public encoder may be something else, such as its clean scores."""
+    for defense, models in zip(live.defenses, live.features, strict=True):
+        features = {name: model.apply(values.clone()).float() for name, model in models.items()}
+        if isinstance(released := defense.release(values.clone(), **features), Release):
+            raise InputError(f"{defense.label} can fail on an image, and a program could not say so")
+        values = released.float() if released.ndim == 2 else (released.float().clamp(0, 1) * 255).round() / 255
+    return values

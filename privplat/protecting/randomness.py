@@ -1,0 +1,65 @@
+"""Finds whether a defense draws random numbers, by watching the generators. Its outputs could agree by luck."""
+
+import gc
+import json
+import os
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from privplat.core.context import Context
+from privplat.core.steps import Live
+
+
+def source_of_noise(live: Live, images: Tensor) -> str | None:
+    """What a release draws from, if anything. The chain must have released before, since building a network draws."""
+    found: list[str] = []
+
+    class Watched(Context):
+        def __getattribute__(self, name: str) -> Any:
+            if name in ("noise", "seed"):
+                found.append(f"context.{name}")
+            return super().__getattribute__(name)
+
+    class OwnGenerators(TorchFunctionMode):
+        def __torch_function__(
+            self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            if any(isinstance(one, torch.Generator) for one in (*args, *(kwargs or {}).values())):
+                found.append("a generator of PyTorch")
+            return function(*args, **kwargs or {})
+
+    def profile(frame: Any, event: str, function: Any) -> None:
+        # `secrets`, and every generator that is given no seed, call one of these.
+        if event == "c_call" and function in (os.urandom, getattr(os, "getrandom", None)):
+            found.append("the operating system")
+
+    kinds = (random.Random, np.random.BitGenerator)
+    generators = [one for one in gc.get_objects() if issubclass(type(one), kinds)]
+    before, profiler = _states(generators), sys.getprofile()
+    live.context.__class__ = Watched
+    sys.setprofile(profile)
+    try:
+        with OwnGenerators():
+            live.release(images)
+    finally:
+        sys.setprofile(profiler)
+        live.context.__class__ = Context
+    found += [name for (name, old), (_, new) in zip(before, _states(generators), strict=True) if old != new]
+    return found[0] if found else None
+
+
+def _states(generators: list[Any]) -> list[tuple[str, object]]:
+    states: list[tuple[str, object]] = [("PyTorch's generator", torch.get_rng_state().tolist())]
+    for one in generators:
+        if isinstance(one, np.random.BitGenerator):
+            states.append(("a generator of NumPy", json.dumps(one.state, default=np.ndarray.tolist)))
+        elif not isinstance(one, random.SystemRandom):
+            states.append(("a generator of Python", one.getstate()))
+    return states
