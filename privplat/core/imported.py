@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 import xxhash
 
 _ran: dict[str, set[int]] = defaultdict(set)
