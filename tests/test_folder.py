@@ -1,16 +1,19 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from conftest import evaluate, make_folder, row
+from conftest import cli, evaluate, make_folder, row
 
+import privplat
 from privplat import InputError
 from privplat.core.cohort import load_cohort
 from privplat.core.labels import clean_label, encode
 from privplat.core.registry import Registry
 from privplat.core.study import make_study
+from privplat.storage import queries
 
 
 @pytest.fixture
@@ -110,10 +113,80 @@ def test_a_quantity_is_binned_into_ranges_of_equal_count(spelled):
 def test_a_lopsided_quantity_keeps_two_classes_and_one_with_words_in_it_is_refused():
     assert encode("dose", ["0"] * 200 + [str(n) for n in range(1, 31)])[0].classes == ("0", "1 to 30")
     assert encode("cap", ["99"] * 200 + [str(n) for n in range(1, 31)])[0].classes == ("1 to 30", "99")
-    with pytest.raises(InputError, match="of numbers, but for >89"):
-        encode("age", [*map(str, range(20, 90)), ">89"])
+    with pytest.raises(InputError, match="of numbers, but for old"):
+        encode("age", [*map(str, range(20, 90)), "old"])
     with pytest.raises(InputError, match="dates or numbers"):
         encode("born", [f"19{year}-01-0{year % 9 + 1}" for year in range(20, 90)])
+
+
+def classes_of(name, cells, kind=None):
+    target, indices = encode(name, [clean_label(cell) for cell in cells], kind)
+    return [target.classes[index] if index >= 0 else None for index in indices]
+
+
+@pytest.mark.parametrize(
+    "grades",
+    [
+        ["-", "1+", "2+"],
+        ["-", "+/-", "+", "++", "+++"],
+        ["(-)", "(+)", "(±)"],
+        ["-", "trace", "1+", "3+"],
+        ["-", "+1", "+2"],
+        ["--", "-", "0", "+", "++"],
+    ],
+)
+def test_a_minus_beside_positive_grades_is_a_grade(grades):
+    assert classes_of("protein", [*grades, "?", "unknown"]) == [*grades, None, None]
+
+
+def test_a_dash_is_a_placeholder_where_zero_is_written_unless_it_is_declared_a_class():
+    assert classes_of("children", ["-", "0", "1", "+1", "3+"]) == [None, "0", "1", "1", "3+"]
+    assert classes_of("blood", ["-", "a+", "b\u2212"]) == [None, "a+", "b-"]
+    assert classes_of("result", ["\u2013", "a", "b", "?"], "classes") == ["-", "a", "b", None]
+
+
+@pytest.mark.parametrize("unit", ["", " years"])
+@pytest.mark.parametrize("top", ["90+", ">89", "> 89", "≥90", ">=90", "90 or older", "over 89", "90+ years"])
+def test_a_bound_takes_its_place_among_the_numbers(top, unit):
+    unit = " years" if "years" in top else unit
+    ranges = classes_of("x", [top, "<1", "-", *(f"{age}{unit}" for age in range(1, 90))])
+    assert ranges[:4] == [f"73 to {top}", "<1 to 18", None, "<1 to 18"] and ranges[-1] == ranges[0]
+
+
+CODES = [str(code) for code in range(101, 131)] * 4
+
+
+@pytest.mark.parametrize("name", ["icd9", "Diagnosis Code", "zip", "siteID", "postcode", "label"])
+def test_codes_are_classes(name):
+    assert classes_of(name, CODES) == CODES
+
+
+def test_numbers_that_could_be_either_are_refused_until_they_are_declared():
+    with pytest.raises(InputError, match="--kind secret=classes or --kind secret=quantity"):
+        classes_of("secret", CODES)
+    assert classes_of("secret", CODES, "classes") == CODES
+    for name, kind in (("secret", "quantity"), ("zip", "quantity"), ("weight_kg", None)):
+        assert classes_of(name, CODES, kind)[:7] == ["101 to 106"] * 6 + ["107 to 112"]
+    assert classes_of("age", range(20, 35))[0] == "20 to 22"
+    with pytest.raises(InputError, match=r"can have 100\. If it is a quantity, give --kind zip=quantity"):
+        classes_of("zip", range(200))
+
+
+def test_a_kind_is_declared_to_run_to_inspect_or_in_a_study_file(table, tmp_path):
+    pd.read_csv(table).assign(Dose=[n % 8 for n in range(24)]).to_csv(table, index=False)
+    ranges = ["0 to 1", "2 to 3", "4", "5 to 6", "7"]
+    assert list(privplat.inspect(table, kind="dose=quantity")["columns"]["Dose"]["classes"]) == ranges
+    (file := tmp_path / "study.toml").write_text(f"dataset = '{table}'\nkind = ['DOSE = Quantity']\nhide = 'dose'")
+    assert list(load_cohort(make_study(file, {"defense": "none"}), Registry()).hide[0].classes) == ranges
+    for kind, message in (("dos=classes", "Did you mean 'Dose'"), ("dose=codes", "COLUMN=classes or")):
+        run = cli("inspect", str(table), "--kind", kind)
+        assert run.exit_code == 2 and message in run.stderr
+    with pytest.raises(InputError, match="retina fixes --kind"):
+        make_study(Path("retina"), {"dataset": table, "kind": "grade=quantity"})
+    study = {"dataset": table, "defense": "thumb", "attack": "attribute:linear", "hide": "dose"}
+    for kind in ("dose=classes", "dose=quantity"):
+        evaluate(**study, kind=kind)
+    assert queries.read(None).superseded == 1
 
 
 def test_results_say_how_a_quantity_was_binned(table):

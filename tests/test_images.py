@@ -3,6 +3,7 @@ import zlib
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from hypothesis import given
@@ -68,15 +69,9 @@ def test_every_orientation_agrees_with_pillow(tmp_path, name, orientation):
         assert np.array_equal(read_image(tmp_path / name), ImageOps.exif_transpose(image))
 
 
-def test_deep_scans_are_neither_inverted_nor_left_black(tmp_path):
+def test_a_tiff_whose_zero_is_white_is_inverted(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0], photometric="miniswhite")
     assert np.array_equal(read_image(tmp_path / "a.tif")[..., 0], 65535 - DEEP[..., 0])
-    labelled = DEEP[:, :6] >> 4
-    labelled[0, 0] = 65535
-    assert decode(Context(), [labelled], 6).meta["bits"] == 12
-    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0].astype(np.uint32))
-    with pytest.raises(InputError, match="scale is unknown"):
-        read_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
@@ -92,26 +87,48 @@ def test_16_bit_images_keep_every_bit(tmp_path, pixels, encode):
     assert np.array_equal(read_image(tmp_path / "a"), np.broadcast_to(pixels.reshape(6, 10, -1), DEEP.shape))
 
 
-def test_float_images_are_read_only_where_their_scale_is_plain(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", (DEEP[..., 0] / 65535).astype(np.float32))
-    assert np.array_equal(read_image(tmp_path / "a.tif")[..., 0], DEEP[..., 0])
-    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0].astype(np.float32))
-    with pytest.raises(InputError, match="scale is unknown"):
-        read_image(tmp_path / "a.tif")
+@pytest.mark.parametrize("layout", [{}, {"bigtiff": True}, {"byteorder": ">"}, {"planarconfig": "separate"}])
+def test_float_colour_in_0_to_1_is_read_as_it_is(tmp_path, layout):
+    values = (DEEP.transpose(2, 0, 1) if "planarconfig" in layout else DEEP) / 65535
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", **layout)
+    assert np.array_equal(read_image(tmp_path / "a.tif"), DEEP)
+
+
+RAMP = np.arange(1024, dtype=np.uint16).reshape(16, 64)
+
+
+@pytest.mark.parametrize("levels", [RAMP, np.dstack([RAMP, RAMP[::-1], RAMP])], ids=["grey", "colour"])
+def test_10_bit_heic_and_avif_keep_every_level(tmp_path, levels):
+    heic = pillow_heif.from_bytes("I;16" if levels.ndim == 2 else "RGB;16", (64, 16), (levels << 6).tobytes())
+    heic.save(tmp_path / "a.heic", quality=-1, chroma=444, matrix_coefficients=0, exif=turned().tobytes())
+    (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(levels, 100, bitspersample=10, speed=10, numthreads=1))
+    expected = np.broadcast_to(np.atleast_3d(levels), (16, 64, 3))
+    assert np.array_equal((read_image(tmp_path / "a.heic") * (1023 / 65535)).round(), np.rot90(expected, -1))
+    assert np.abs(read_image(tmp_path / "a.avif") * (1023 / 65535) - expected).max() < 1.1
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.tif", "a.png", "a.webp", "a.heic"])
+def test_a_dataset_refuses_a_file_of_several_frames(tmp_path, name):
+    first, second = (Image.fromarray(np.tile(one, (4, 4, 1))) for one in (PICTURE, 255 - PICTURE))
+    first.save(tmp_path / name, save_all=True, append_images=[second])
+    with pytest.raises(InputError, match=f"{name} has several frames or pages"):
+        decode(Context(), [tmp_path / name], 16)
+
+
+def test_a_preview_is_not_a_frame_but_a_deep_stack_has_several(tmp_path):
+    Image.fromarray(PICTURE).save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[Image.new("L", (4, 4))])
+    tifffile.imwrite(tmp_path / "a.tif", DEEP)
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[::2, ::2], append=True, subfiletype=1)
+    assert len(decode(Context(), [tmp_path / "a.jpg", tmp_path / "a.tif"], 16).arrays["values"]) == 2
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[::-1], append=True)
+    with pytest.raises(InputError, match="several frames"):
+        decode(Context(), [tmp_path / "a.tif"], 16)
 
 
 def test_a_dataset_of_mixed_depths_keeps_each_images_values():
     shallow, deep = PICTURE[:, :6], DEEP[:, :6]
     decoded = Rows(decode(Context(), [shallow, deep, shallow], 6).arrays["values"])[:].permute(0, 2, 3, 1)
     assert decoded.numpy() == pytest.approx(np.stack([shallow / 255, deep / 65535, shallow / 255]), abs=1e-6)
-
-
-def test_12_bit_data_in_16_bit_files_is_not_left_black():
-    scans = [DEEP[:, :6] >> 4, DEEP[:, :6] >> 5]
-    decoded = decode(Context(), scans, 6)
-    assert decoded.meta["bits"] == 12
-    values = Rows(decoded.arrays["values"])[:].permute(0, 2, 3, 1).numpy()
-    assert values == pytest.approx(np.stack(scans) / 4095, abs=1e-4)
 
 
 @given(st.integers(8, 90), st.integers(8, 90))

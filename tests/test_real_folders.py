@@ -2,12 +2,14 @@
 
 import io
 import json
+import os
 import shutil
 import sys
 import tarfile
 import zipfile
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -99,6 +101,117 @@ def test_dicom_that_cannot_be_read_is_named(monkeypatch):
         read_image(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "twin"), [("MR_small_jpeg_ls_lossless.dcm", "MR_small.dcm"), ("SC_rgb_jpeg_gdcm.dcm", "SC_rgb_rle.dcm")]
+)
+def test_jpeg_ls_and_jpeg_lossless_of_other_makers_equal_their_plain_twins(name, twin):
+    samples = Path(pydicom.__file__).parent / "data" / "test_files"
+    assert np.array_equal(read_image(samples / name), read_image(samples / twin))
+
+
+@pytest.mark.parametrize("offset", [0, -2048], ids=["unsigned", "signed"])
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (pydicom.uid.JPEGLosslessSV1, lambda bits: imagecodecs.jpeg8_encode(bits, lossless=True, bitspersample=12)),
+        (pydicom.uid.JPEGLossless, lambda bits: imagecodecs.ljpeg_encode(bits, bitspersample=12)),
+        (pydicom.uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (pydicom.uid.DeflatedExplicitVRLittleEndian, None),
+    ],
+)
+def test_compressed_dicom_is_the_same_picture(syntax, encode, offset):
+    grey = (PICTURE[..., 0].astype(np.int16) * 16 + offset).astype(np.int16 if offset else np.uint16)
+    file = pydicom.dcmread(plain := dicom("a.dcm", grey, "MONOCHROME2", 12, PatientID="7"))
+    file.file_meta.TransferSyntaxUID = syntax
+    if encode:
+        file.PixelData = pydicom.encaps.encapsulate([bytes(encode(grey.view(np.uint16) & 4095))])
+    file.save_as("b.dcm")
+    assert np.array_equal(read_image(Path("b.dcm")), read_image(plain))
+
+
+def two_sites(pattern, sites=("siteA", "siteB")):
+    """Twelve people, or six with four photos each."""
+    rows = [(site, f"{who:03}", n) for site in sites for who in range(1, 7) for n in range(2)]
+    return [(pattern.format(site=site, who=who, n=n), site, who) for site, who, n in rows]
+
+
+def says_either(site, header="subject"):
+    found = privplat.inspect("data")
+    (problem,) = found["problems"]
+    assert f"--column subject={site}/{header}, and" in problem and problem.endswith(f"--column subject=-/{header}")
+    with pytest.raises(InputError, match="That is ambiguous"):
+        evaluate(dataset="data", defense="none")
+    for answer, people in ((site, 12), ("-", 6)):
+        found = privplat.inspect("data", column=f"subject={answer}/{header}", folds=1)
+        assert found["subjects"] == people and not any("ambiguous" in problem for problem in found["problems"])
+
+
+@pytest.mark.parametrize("sites", [("siteA", "siteB"), ("train/Boston", "train/Paris")])
+def test_one_number_in_two_folders_is_ambiguous(sites):
+    tree([name for name, _, _ in two_sites("{site}/{who}/{n}.png", sites)])
+    says_either("folder")
+
+
+def test_named_levels_are_taken_at_their_word():
+    tree([name for name, _, _ in two_sites("{site}/{who}/{n}.png")])
+    assert privplat.inspect("data", folders="label/subject")["problems"] == []
+    assert "subject=site/subject" in privplat.inspect("data", folders="site/subject")["problems"][0]
+    assert privplat.inspect("data", folders="site/subject", column="subject=site/subject")["subjects"] == 12
+
+
+@pytest.mark.parametrize(
+    ("pattern", "sites"),
+    [("{site}/{who}/{n}.png", ("train", "test")), ("{site}/{who}/{n}.png", ("visit1", "visit2")), (None, ("a", "b"))],
+)
+def test_a_name_or_an_occasion_leaves_no_doubt(pattern, sites):
+    names = [name for name, _, _ in two_sites(pattern or "{site}/{who}/{n}.png", sites)]
+    found = privplat.inspect(
+        tree(names if pattern else [name.translate(str.maketrans("0123456", "zabcdef")) for name in names])
+    )
+    assert (found["subjects"], found["problems"]) == (6, [])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "sites", "header", "cell", "site"),
+    [
+        ("img/{site}/{who}_{n}.png", ("hospital_1", "hospital_2"), "note", lambda site: "", "folder"),
+        ("{site}/{who}/{n}.png", ("boston", "paris"), "note", lambda site: "", "folder"),
+        ("{site}/{who}_{n}.png", ("f", "m"), "Sex", lambda site: site, "folder"),
+        ("{site}{who}_{n}.png", ("a", "b"), "Centre", lambda site: site, "centre"),
+        ("{site}/{who}_{n}.png", ("happy", "sad"), "note", lambda site: "", None),
+        ("{site}/{who}/{n}.png", ("happy", "sad"), "mood", lambda site: site, None),
+    ],
+)
+def test_one_id_at_two_sites_of_a_table_is_ambiguous(pattern, sites, header, cell, site):
+    rows = two_sites(pattern, sites)
+    tree([name for name, _, _ in rows])
+    lines = [f"file,subject,{header}", *(f"{name},{who},{cell(place)}" for name, place, who in rows)]
+    Path("data/labels.csv").write_text("\n".join(lines))
+    if site:
+        says_either(site)
+    else:
+        assert privplat.inspect("data")["problems"] == []
+
+
+@pytest.mark.parametrize("table", [False, True])
+@pytest.mark.parametrize(("pattern", "site"), [("{site}/{who}{n}", "folder"), ("{site}{who}{n}", "institution")])
+def test_one_patient_id_at_two_sites_is_ambiguous(pattern, site, table):
+    rows = two_sites(pattern)
+    for name, place, who in rows:
+        dicom(f"data/{name}", PICTURE, "RGB", 8, PatientID=who, InstitutionName=place * (site == "institution"))
+    if table:
+        Path("data/labels.csv").write_text("\n".join(["file", *(name for name, _, _ in rows)]))
+    says_either(site)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse to make such a name")
+@pytest.mark.parametrize("verb", [["inspect"], ["run", "--defense", "none", "--dataset"]])
+@pytest.mark.parametrize(("name", "given"), [(b"caf\xe9.png", ""), (b"caf\xe9/a.png", b"caf\xe9")])
+def test_a_name_that_is_not_utf_8_is_refused(verb, name, given):
+    run = cli(*verb, str(Path(tree([os.fsdecode(name)]), os.fsdecode(given))))
+    assert run.exit_code == 2 and "not UTF-8" in run.stderr and "caf\\xe9" in run.stderr
+
+
 def test_the_patient_id_is_the_subject_with_a_table_or_without():
     for number in range(12):
         patient = ["007", "7", "a", "b", "c", "d"][number // 2]
@@ -112,7 +225,8 @@ def test_the_patient_id_is_the_subject_with_a_table_or_without():
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
-def test_an_archive_is_the_same_data_as_its_folder(kind):
+def test_an_archive_is_the_same_data_as_its_folder(kind, monkeypatch):
+    monkeypatch.delattr(tarfile.TarFile, "extractall")  # Before Python 3.11.4, it has no safe form.
     study = {"defense": "thumb", "attack": "inversion:linear"}
     evaluate(dataset=make_folder("data"), **study)
     assert evaluate(dataset=shutil.make_archive("packed", kind, ".", "data"), **study).steps["computed"] == 0

@@ -35,7 +35,7 @@ def unpacked(path: Path) -> Path:
         else:
             with tarfile.open(path) as tar:
                 _check(path, ((one.name, one.size, one.isfile() or one.isdir()) for one in tar))
-                tar.extractall(folder, filter="data")
+                _extract(tar, folder)
         while len(entries := [e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX"))]) == 1:
             if not entries[0].is_dir():
                 break
@@ -44,6 +44,16 @@ def unpacked(path: Path) -> Path:
         reason = str(error).partition("\n")[0].rstrip(":")
         raise InputError(f"{path} cannot be unpacked: it may be cut short, or a web page ({reason})") from None
     return folder
+
+
+def _extract(tar: tarfile.TarFile, folder: Path) -> None:
+    """Content only, with no owner or permission. `extractall` can be told so only from Python 3.11.4 on."""
+    folder.mkdir(exist_ok=True)
+    for member in tar:
+        if content := tar.extractfile(member):
+            (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+            with content, path.open("wb") as file:
+                shutil.copyfileobj(content, file)
 
 
 def _check(path: Path, members: Iterable[tuple[str, int, bool]]) -> None:

@@ -1,11 +1,13 @@
-"""Reads DICOM photographs, if the `dicom` extra is installed."""
+"""Reads DICOM images, if the `dicom` extra is installed."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from privplat.core.data import Array
+from privplat.core import deep
+from privplat.core.contrast import Picture
 from privplat.errors import InputError
 
 
@@ -26,21 +28,37 @@ def header(path: Path) -> Any:
         raise InputError(f"{path} is not a readable DICOM file ({error})") from None
 
 
-def pixels(path: Path, tags: Any) -> Array:
-    """[H, W] or [H, W, 3], scaled from the bits that the file says it stores. No display window is applied."""
-    from pydicom.pixels.processing import apply_color_lut
-    from pydicom.pixels.utils import pixel_array
+def picture(path: Path) -> Picture:
+    """In real units, such as Hounsfield's, where the file gives them. No display window is applied."""
+    import pydicom
+    from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 
+    from privplat.core import dicom_codecs
+
+    dicom_codecs.register()
     try:
-        if int(tags.get("NumberOfFrames") or 1) > 1:
-            raise ValueError("it has several frames")
-        values, bits = pixel_array(path), tags.BitsStored
-        if tags.PhotometricInterpretation == "PALETTE COLOR":
-            values = apply_color_lut(values, tags)
-            bits = 8 * values.itemsize
+        file = pydicom.dcmread(path)  # Whole, since only then is a deflated file inflated.
+        if (frames := int(file.get("NumberOfFrames") or 1)) > 1:
+            raise ValueError(f"it has {frames} frames. Save each as a file of its own")
+        values = file.pixel_array
+        if values.ndim != 2 + (file.SamplesPerPixel > 1):
+            raise ValueError("it has several frames. Save each as a file of its own")
+        if file.PhotometricInterpretation == "PALETTE COLOR":
+            values = apply_color_lut(values, file)
+            return deep.picture(values, 8 * values.itemsize)
+        bits, inverted = file.get("BitsStored") or 8 * values.itemsize, file.PhotometricInterpretation == "MONOCHROME1"
+        result = deep.picture(values, bits, inverted)
+        if values.ndim == 3 or (bits <= 8 and file.get("RescaleSlope", 1) == 1 and not file.get("RescaleIntercept")):
+            return result
+        if file.get("ModalityLUTSequence") or None not in (file.get("RescaleSlope"), file.get("RescaleIntercept")):
+            real = deep.picture(apply_modality_lut(values, file).astype(float), 64, inverted)
+            result = replace(real, unit=f"{'inverted ' * inverted}rescaled {file.get('Modality') or 'DICOM'}")
+        if isinstance(padding := file.get("PixelPaddingValue"), int):
+            limit = file.get("PixelPaddingRangeLimit", padding)
+            # Writers often give a negative value as the unsigned number of the same bits.
+            low, high = np.sort(np.array([padding, padding if limit is None else limit]).astype(values.dtype))
+            outside = ((values >= low) & (values <= high))[..., None]
+            result = replace(result, values=np.where(outside, np.float32("nan"), result.values))
+        return result
     except Exception as error:
         raise InputError(f"{path} is not a readable DICOM image ({error})") from None
-    unit = (values.astype(np.float32) + (2 ** (bits - 1) if values.dtype.kind == "i" else 0)) / (2**bits - 1)
-    unit = 1 - unit if tags.PhotometricInterpretation == "MONOCHROME1" else unit
-    kind = np.uint16 if bits > 8 else np.uint8
-    return (unit.clip(0, 1) * np.iinfo(kind).max).round().astype(kind)

@@ -3,13 +3,17 @@
 import contextlib
 import io
 import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageCms
 
-from privplat.core import dicom
+from privplat.core import contrast, deep, dicom, frames
+from privplat.core.contrast import Picture, Scale
 from privplat.core.data import Array, ImageSource
 from privplat.errors import InputError
 
@@ -30,7 +34,6 @@ SUFFIXES: tuple[str, ...] = (
     ".pgm",
 )
 SUFFIXES += (".heic", ".heif", ".avif", ".dcm", ".dicom")
-_SENSOR_BITS = (8, 10, 12, 14, 16)
 
 pillow_heif.register_heif_opener()
 
@@ -38,39 +41,50 @@ pillow_heif.register_heif_opener()
 def read_image(path: Path, blank_hidden: bool = False) -> Array:
     """An upright sRGB array [H, W, 3]: uint16 if the file has more than 8 bits a channel, and otherwise uint8.
 
+    Values that have no range of their own, such as signed ones, are scaled by the range that they use.
     With `blank_hidden`, what is transparent turns white, as a viewer shows it.
     """
-    try:
-        if dicom.is_dicom(path):
-            tags = dicom.header(path)
-            if (tags.get("Rows") or 0) * (tags.get("Columns") or 0) > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return _rgb(dicom.pixels(path, tags))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit follows.
-            with Image.open(path, formats=FORMATS) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                bits = _bit_depth(image, path)
-                pixels = _read_deep(path, bits, image) if bits > 8 else np.asarray(_in_srgb(image))
-                # Asked after decoding, since that turns some formats itself and then drops the tag.
-                pixels = _upright(pixels, image)
-                if blank_hidden and image.has_transparency_data:
-                    alpha = _upright(np.asarray(image.convert("RGBA"))[..., 3:], image) / np.float32(255)
-                    pixels = (alpha * pixels + (1 - alpha) * np.iinfo(pixels.dtype).max).round().astype(pixels.dtype)
-                return pixels
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist") from None
-    except Image.DecompressionBombError:
-        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
-    except InputError:
-        raise
-    except Exception as error:  # Decoders meet damage with errors of every type.
-        raise InputError(f"{path} is not a readable image ({error})") from None
+    with _named_errors(path):
+        picture, _ = _read(path, blank_hidden)
+    values = picture.values
+    if picture.unit.startswith("floating") and values.min() >= 0 and contrast.ENOUGH < values.max() <= 1:
+        return shown(replace(picture, white=1))
+    return shown(picture, None if picture.white else contrast.alone(picture))
 
 
-def load(source: ImageSource) -> Array:
-    return read_image(source) if isinstance(source, Path) else _rgb(source() if callable(source) else source)
+def load(source: ImageSource) -> Picture:
+    """An image of a dataset, before it is scaled."""
+    if not isinstance(source, Path):
+        pixels = source() if callable(source) else source
+        if pixels.dtype not in (np.uint8, np.uint16) or pixels.ndim not in (2, 3) or not _has_channels(pixels):
+            raise InputError(
+                f"an image must be uint8 or uint16, [H, W] or [H, W, 3], not {pixels.dtype} {pixels.shape}"
+            )
+        return deep.picture(pixels, 8 * pixels.itemsize)
+    with _named_errors(source):
+        picture, several = _read(source, blank_hidden=False)
+    if several:
+        raise InputError(
+            f"{source} has several frames or pages. Save each as a file of its own, so that all are audited"
+        )
+    return picture
+
+
+def shown(picture: Picture, scale: Scale | None = None) -> Array:
+    """uint8 or uint16 [H, W, 3], by this scale or else by the range of its format."""
+    pixels = picture.values
+    if scale or pixels.dtype != np.uint8:
+        white = picture.white or 1
+        pixels = (scale or Scale(0, 0, white, white))(picture)
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+
+
+def eight_bits(pixels: Array) -> Array:
+    """Of what `read_image` returns. A deep image is scaled as a dataset of that one image would be."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    picture = deep.picture(pixels, 16)
+    return (shown(picture, contrast.alone(picture)) / np.float32(257)).round().astype(np.uint8)
 
 
 def letterbox(pixels: Array, size: int) -> Array:
@@ -85,20 +99,64 @@ def letterbox(pixels: Array, size: int) -> Array:
     return result
 
 
-def peak(pixels: Array) -> int:
-    """The largest 16-bit value short of pure white, in which labels are burned in."""
-    return int(pixels.max(initial=0, where=pixels < 65535))
+@contextlib.contextmanager
+def _named_errors(path: Path) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have our own limit.
+            yield
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
+    except InputError:
+        raise
+    except Exception as error:  # Decoders meet damage with errors of every type.
+        raise InputError(f"{path} is not a readable image ({error})") from None
 
 
-def sensor_bits(peak: int) -> int:
-    """Scanners often keep 10 or 12 bits in a 16-bit file. Left nearly black, they would look well hidden."""
-    return next(bits for bits in _SENSOR_BITS if peak < 2**bits)
+def _read(path: Path, blank_hidden: bool) -> tuple[Picture, bool]:
+    """The file's first picture, and whether it has others."""
+    if dicom.is_dicom(path):
+        header = dicom.header(path)
+        _check_size(header.get("Rows") or 0, header.get("Columns") or 0)
+        return dicom.picture(path), False
+    if pages := frames.tiff_pages(path):
+        tags = pages[0]
+        _check_size(tags[ExifTags.Base.ImageLength], tags[ExifTags.Base.ImageWidth])
+        # Pillow opens no deep colour but 16-bit integers, so it is asked only for an alpha channel.
+        if not (blank_hidden and ExifTags.Base.ExtraSamples in tags) and (picture := deep.of_tiff(path, tags)):
+            return replace(picture, values=_upright(picture.values, tags)), len(pages) > 1
+    with Image.open(path, formats=FORMATS) as image:
+        _check_size(image.height, image.width)
+        several = len(pages) > 1 if pages else frames.several(path, image)
+        picture = deep.of_tiff(path, pages[0]) if pages else deep.of_image(path, image)
+        if picture is None:
+            picture = deep.picture(np.asarray(_in_srgb(image)), 8)
+        elif image.format in ("HEIF", "AVIF") and image.info.get("icc_profile") and picture.values.shape[2] == 3:
+            picture = _deep_in_srgb(picture, image)
+        # Asked after decoding, since that turns some formats itself and then drops the tag.
+        values = _upright(picture.values, image.getexif())
+        if blank_hidden and image.has_transparency_data:
+            alpha = _upright(np.asarray(image.convert("RGBA"))[..., 3:], image.getexif()) / np.float32(255)
+            values = (alpha * values + (1 - alpha) * (picture.white or values.max())).round().astype(values.dtype)
+        return replace(picture, values=values), several
 
 
-def eight_bits(pixels: Array) -> Array:
-    if pixels.dtype == np.uint8:
-        return pixels
-    return (pixels * np.float32(255 / (2 ** sensor_bits(peak(pixels)) - 1))).round().clip(0, 255).astype(np.uint8)
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _has_channels(pixels: Array) -> bool:
+    return pixels.size > 0 and np.atleast_3d(pixels).shape[2] <= 4
+
+
+def _deep_in_srgb(picture: Picture, image: Image.Image) -> Picture:
+    """Pillow applies a profile at 8 bits only, so the change that it makes there is added to the deep values."""
+    white = picture.white or 1
+    change = np.asarray(_in_srgb(image), np.float32) - np.asarray(image.convert("RGB"))
+    return replace(picture, values=(picture.values + change * (white / 255)).round().clip(0, white).astype(np.uint16))
 
 
 def _in_srgb(image: Image.Image) -> Image.Image:
@@ -115,45 +173,9 @@ def _in_srgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _bit_depth(image: Image.Image, path: Path) -> int:
-    # Pillow's mode does not tell: it opens 16-bit colour as plain RGB and drops the low byte.
-    if image.format == "TIFF":
-        return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)))
-    if image.format == "PNG":
-        with path.open("rb") as file:
-            return file.read(25)[24]
-    if image.mode in ("I", "F"):
-        raise ValueError("more than 8 bits a channel are read from PNG and TIFF only")
-    return 8
-
-
-def _upright(pixels: Array, image: Image.Image) -> Array:
+def _upright(pixels: Array, tags: Mapping[int, Any]) -> Array:
     """Pillow's own function rewrites all of the EXIF data, and fails on one mistyped tag."""
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = tags.get(ExifTags.Base.Orientation, 1)
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     flips = [axis for axis, flipped in enumerate([(3, 4, 7, 8), (2, 3, 6, 7)]) if orientation in flipped]
     return np.ascontiguousarray(np.flip(pixels, tuple(flips)))
-
-
-def _read_deep(path: Path, bits: int, image: Image.Image) -> Array:
-    import imagecodecs  # Slow to load, and rarely needed.
-
-    data = path.read_bytes()
-    pixels = imagecodecs.png_decode(data) if data.startswith(b"\x89PNG") else imagecodecs.tiff_decode(data)
-    if pixels.ndim == 3 and pixels.shape[2] > 4:
-        pixels = pixels.transpose(1, 2, 0)  # A TIFF with one plane for each colour.
-    floats = pixels.dtype.kind == "f"
-    if not (0 <= pixels.min() <= pixels.max() <= 1 if floats else pixels.dtype == np.uint16):
-        raise ValueError("its values are signed, 32-bit integers, or floats outside 0..1, so their scale is unknown")
-    unit = pixels.astype(np.float32) / (1 if floats else 2**bits - 1)
-    white_is_zero = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
-    return _rgb(((1 - unit if white_is_zero else unit) * 65535).round().astype(np.uint16))
-
-
-def _rgb(pixels: Array) -> Array:
-    """Grey is repeated, and alpha is dropped: what lies under a transparent pixel is in the file all the same."""
-    if pixels.ndim == 2:
-        pixels = pixels[..., None]
-    if pixels.dtype not in (np.uint8, np.uint16) or pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
-        raise InputError(f"an image must be uint8 or uint16, [H, W] or [H, W, 3], not {pixels.dtype} {pixels.shape}")
-    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)

@@ -3,9 +3,13 @@
 import functools
 import math
 import re
+import shlex
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 from decimal import Decimal, InvalidOperation
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,19 +25,44 @@ BINNED = f"it is a quantity, and is scored as up to {BINS} ranges of about equal
 
 MEMBERSHIP = Target("membership", "membership", ("non-member", "member"))
 _ANSWERS = dict.fromkeys(("no", "n", "0", "false", "non-member"), 0) | dict.fromkeys(
-    ("yes", "y", "1", "true", "member"), 1
+    ("yes", "y", "1", "+1", "true", "member"), 1
 )
+
+_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
+_POSITIVE = re.compile(r"\(?([1-4] ?\+|\+[1-4]|\++)\)?")
+_AMOUNT = re.compile(
+    r"(?:(?P<above>>|over|above|more than|older than)|(?P<below><|under|below|less than)|(?P<bound>[<>]=|=[<>]|[≤≥]))?"
+    r" ?(?P<number>[-+]?[\d.,]*\d) ?(?P<plus>\+|plus)? ?(?P<unit>.*?)"
+    r" ?(?P<open>\+|(?:or|and|&) (?:more|over|older|above|up|less|under|younger|below))?"
+)
+_CODE_WORDS = re.compile(
+    r"\b(\w*code|id|zip|postal|icd|cpt|snomed|fips|diagnosis|dx|class|category|type|label|site|hospital|clinic|ward"
+    r"|cent(er|re)|department|device|scanner|camera|region|district|county|country|state|occupation|ethnicity)s?\b"
+)
+_QUANTITY_WORDS = re.compile(
+    r"\b(age|year|month|week|day|hour|minute|duration|time|weight|height|length|size|thickness|volume|bmi|pressure|rate"
+    r"|score|dose|count|amount|income|salary|price|cost|percent|kg|cm|mm|mmhg)s?\b"
+)
+
+
+class _Amount(NamedTuple):
+    number: float
+    side: int
+    """1 for `>89`, which comes just after 89, and -1 for `<1`."""
+    bound: bool
+    unit: str
+    text: str
 
 
 @functools.lru_cache(4096, typed=True)
 def clean_label(value: object) -> str | None:
     """One spelling for `Male` and `male `, and for `1` and `1.0`. None if the label is missing."""
     text = "" if value is None else unicodedata.normalize("NFKC", str(value)).replace("\0", "")
-    text = " ".join(text.split()).casefold()
+    text = " ".join(text.split()).casefold().translate(_DASHES)
     text = text.rstrip(".") or text  # A stray class would weigh as much as a real one, and so dilute the score.
     if text in MISSING:
         return None
-    number = _number(text)
+    number = None if _POSITIVE.fullmatch(text) else _number(text)  # The grade +1 keeps its sign.
     return text if number is None else f"{number.normalize():f}"
 
 
@@ -46,36 +75,33 @@ def declared_kinds(items: Sequence[str], columns: Collection[str]) -> dict[str, 
             raise InputError(f"write --kind as COLUMN=classes or COLUMN=quantity, not {item!r}")
         if name not in map(str.casefold, columns):
             raise unknown("column", name, columns)
-        kinds[name] = kind
+        if kinds.setdefault(name, kind) != kind:
+            raise InputError(f"--kind calls the column {name} both classes and a quantity")
     return kinds
 
 
 def encode(name: str, column: Sequence[str | None], kind: str | None = None) -> tuple[Target, Array]:
-    """The target for a cleaned column, and each image's class index, or -1."""
-    values = {value for value in column if value is not None}
-    # No attacker can guess a "?", and as a class it would weigh as much as a real one. But "+" and "-" are classes.
-    real = {value for value in values if value not in PLACEHOLDERS and any(map(str.isalnum, value))}
-    values = real if len(real) >= 2 else values
+    """The target for a cleaned column, and each image's class index, or -1. `kind` is what the user declared."""
+    if not _graded({value for value in column if value}):
+        column = [value[1:] if value and re.fullmatch(r"\+\d", value) else value for value in column]
+    counts = Counter(value for value in column if value is not None)
+    values = _real(set(counts), kind)
     if len(values) < 2:
         raise InputError(f"the column {name} has {'one class only' if values else 'no labels'}: nothing to recover")
-    units = {re.sub(r"^-?[\d.,]+", "", value) for value in values}
-    unit = units.pop() if len(units) == 1 else ""  # As in 45 years, or DICOM's 045Y.
-    read = {value: _number(_with_point(value.removesuffix(unit))) for value in values}
-    numbers = {value: float(number) for value, number in read.items() if number is not None}
-    whole = all(number.is_integer() for number in numbers.values())
-    # Missing the exact value of a quantity would count as learning nothing about it, and so look private.
-    many = len(numbers) > (MAX_WHOLE_CLASSES if whole else MAX_FRACTIONAL_CLASSES)
-    if kind == "quantity" or (kind is None and many):
-        if words := sorted(values - numbers.keys()):
-            raise InputError(f"the column {name} is of numbers, but for {some(words)}. Make those numbers, or empty")
-        return _binned(name, np.array([numbers.get(value or "", np.nan) for value in column]))
-    if kind is None and sum(bool(re.fullmatch(r"[\d.,/: -]+", value)) for value in values) > MAX_WHOLE_CLASSES:
-        raise InputError(
-            f"the column {name} holds dates or numbers such as {min(values)}. Write each as a plain number"
-        )
+    amounts = _amounts(values)
+    if (kind or _kind(name, amounts, {value: counts[value] for value in values})) == "quantity":
+        if words := sorted(values - amounts.keys()):
+            raise InputError(
+                f"the column {name} is of numbers, but for {some(words)}. Make those numbers, or empty. "
+                f"If it holds codes, give --kind {_option(name, 'classes')}"
+            )
+        return _binned(name, column, amounts)
     if len(values) > MAX_CLASSES:
-        raise InputError(f"the column {name} has {len(values)} different values, and a target can have {MAX_CLASSES}")
-    classes = tuple(sorted(values, key=numbers.__getitem__) if len(numbers) == len(values) else sorted(values))
+        remedy = f". If it is a quantity, give --kind {_option(name, 'quantity')}" * (len(amounts) == len(values))
+        raise InputError(
+            f"the column {name} has {len(values)} different values, and a target can have {MAX_CLASSES}{remedy}"
+        )
+    classes = tuple(sorted(values, key=amounts.__getitem__) if len(amounts) == len(values) else sorted(values))
     index: dict[str | None, int] = {value: position for position, value in enumerate(classes)}
     return Target(name, "label", classes), np.array([index.get(value, -1) for value in column])
 
@@ -87,14 +113,77 @@ def encode_membership(column: Sequence[str | None]) -> Array:
     return np.array([-1 if value is None else _ANSWERS[value] for value in column])
 
 
-def _binned(name: str, numbers: Array) -> tuple[Target, Array]:
-    known = np.sort(numbers[~np.isnan(numbers)])
+def _graded(values: set[str]) -> bool:
+    """Whether these are a laboratory's grades, among which `-` is the negative one. In 0, 1, 2 and 3+, it is not."""
+    spelled = any(re.fullmatch(r"-?[\d.]+|neg(ative)?", value) for value in values)
+    return "+" in values or (any(map(_POSITIVE.fullmatch, values)) and not spelled)
+
+
+def _real(values: set[str], kind: str | None) -> set[str]:
+    """Without placeholders. No attacker can guess a "?", and as a class it would weigh as much as a real one."""
+    signs = set("+±-" if kind == "classes" or _graded(values) else "+±")
+    real = {value for value in values - PLACEHOLDERS if any(map(str.isalnum, value)) or signs & set(value)}
+    return real if len(real) >= 2 else values
+
+
+def _amounts(values: set[str]) -> dict[str, _Amount]:
+    """The values that are numbers or bounds, with one unit or none: 45, 45 years, DICOM's 045Y, 90+ or <1."""
+    amounts = {}
+    for value in values:
+        if (number := _number(value)) is not None:
+            amounts[value] = _Amount(float(number), 0, False, "", f"{float(number):.10g}")
+        elif (parts := _AMOUNT.fullmatch(value)) and (number := _number(_with_point(parts["number"]))) is not None:
+            bound = any(parts[name] for name in ("above", "below", "bound", "plus", "open"))
+            side, text = bool(parts["above"]) - bool(parts["below"]), value if bound else f"{float(number):.10g}"
+            amounts[value] = _Amount(float(number), side, bound, parts["unit"], text)
+    units = {amount.unit for amount in amounts.values() if not amount.bound}
+    unit = units.pop() if len(units) == 1 else ""
+    return {value: amount for value, amount in amounts.items() if amount.unit in ("", unit)}
+
+
+def _kind(name: str, amounts: dict[str, _Amount], counts: dict[str, int]) -> str:
+    """Either mistake would look private: ranges of codes mean nothing, and an age missed by a year would not count."""
+    words = re.sub(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    codes, measured = bool(_CODE_WORDS.search(words)), bool(_QUANTITY_WORDS.search(words))
+    if codes and not measured and not any(amount.bound for amount in amounts.values()):
+        return "classes"
+    whole = all(amount.number.is_integer() for amount in amounts.values())
+    named = measured and not codes
+    most = MAX_WHOLE_CLASSES if whole and not (named and len(amounts) == len(counts)) else MAX_FRACTIONAL_CLASSES
+    if len(amounts) <= most:
+        if sum(bool(re.fullmatch(r"[\d.,/: -]+", value)) for value in counts) > MAX_WHOLE_CLASSES:
+            raise InputError(
+                f"the column {name} holds dates or numbers such as {min(counts)}. Write each as a plain number, "
+                f"or if they are codes, give --kind {_option(name, 'classes')}"
+            )
+        return "classes"
+    bare = whole and not any(amount.bound or amount.unit or amount.number < 0 for amount in amounts.values())
+    # Values that hardly repeat could not be learned as classes.
+    if bare and not named and len(counts) <= MAX_CLASSES and median(counts.values()) > 2:
+        raise InputError(
+            f"the column {name} has {len(amounts)} different whole numbers, which could be codes or a quantity. "
+            f"Say which, with --kind {_option(name, 'classes')} or --kind {_option(name, 'quantity')}"
+        )
+    return "quantity"
+
+
+def _option(name: str, kind: str) -> str:
+    return shlex.quote(f"{name}={kind}")
+
+
+def _binned(name: str, column: Sequence[str | None], amounts: dict[str, _Amount]) -> tuple[Target, Array]:
+    texts = {amount[:2]: amount.text for amount in sorted(amounts.values())}
+    rank = {place: position for position, place in enumerate(texts)}
+    if len(rank) < 2:
+        raise InputError(f"the column {name} has one number only: nothing to recover")
+    ranks = np.array([rank[amounts[value][:2]] if value in amounts else -1 for value in column])
+    known, shown = np.sort(ranks[ranks >= 0]), list(texts.values())
     # Where most rows share one value, such as 0, that is one range and the rest another.
     ends = np.unique(np.quantile(known, np.arange(1, BINS) / BINS, method="lower"))
     ends = ends[ends < known[-1]] if ends[0] < known[-1] else known[known < known[-1]][-1:]
-    spans = [(part[0], part[-1]) for part in np.split(known, np.searchsorted(known, ends, "right"))]
-    classes = tuple(f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}" for low, high in spans)
-    return Target(name, "label", classes, binned=True), np.where(np.isnan(numbers), -1, np.searchsorted(ends, numbers))
+    spans = [(shown[part[0]], shown[part[-1]]) for part in np.split(known, np.searchsorted(known, ends, "right"))]
+    classes = tuple(low if low == high else f"{low} to {high}" for low, high in spans)
+    return Target(name, "label", classes, binned=True), np.where(ranks < 0, -1, np.searchsorted(ends, ranks))
 
 
 def _with_point(text: str) -> str:

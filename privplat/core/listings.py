@@ -1,5 +1,7 @@
 """Finds the dataset that a study names, and lists it."""
 
+import os
+import re
 from pathlib import Path
 
 from privplat.core import archives
@@ -9,7 +11,7 @@ from privplat.core.interfaces import Dataset
 from privplat.core.plugin import expanded
 from privplat.core.registry import Registry, of_type
 from privplat.core.study import Study
-from privplat.errors import InputError, PrivplatError, describe
+from privplat.errors import InputError, PrivplatError, describe, some
 
 
 def load_listing(study: Study, registry: Registry, despite_problems: bool = False) -> tuple[Dataset, Listing]:
@@ -19,11 +21,21 @@ def load_listing(study: Study, registry: Registry, despite_problems: bool = Fals
         if getattr(listing, "problems", None) and not (despite_problems and listing.files):
             raise InputError("\n  ".join(listing.problems))
         check_listing(listing)
+        _check_names(dataset, listing)
     except PrivplatError as error:
         raise InputError(f"dataset {dataset.name}: {error}") from None
     except Exception as error:
         raise InputError(f"dataset {dataset.name} could not be loaded: {describe(error)}") from error
     return dataset, listing
+
+
+def _check_names(dataset: Dataset, listing: Listing) -> None:
+    """Python keeps the bytes of a name that is not UTF-8 as lone surrogates, which cannot be stored or printed."""
+    path = dataset.parameters.get("path")
+    names = [*([str(path.resolve())] if isinstance(path, Path) else []), *map(str, listing.files)]
+    if odd := [name for name in names if re.search("[\udc80-\udcff]", name)]:
+        shown = [os.fsencode(name).decode(errors="backslashreplace") for name in odd]
+        raise InputError(f"{len(odd)} file names are not UTF-8: {some(shown, 3)}. Rename them")
 
 
 def _told(dataset: Dataset, study: Study) -> Dataset:

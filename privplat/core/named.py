@@ -14,6 +14,7 @@ from privplat.core.labels import clean_label
 from privplat.errors import InputError
 
 _FOLDER = resources.files("privplat") / "studies"
+_FIXED = {"hide", "keep", "unseen", "size", "seed", "limit", "metric", "column", "folders", "kind"}
 
 
 class NamedStudy(pydantic.BaseModel):
@@ -61,7 +62,7 @@ def options_of(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     ours, study = values.pop("defense"), NamedStudy(name=name, **values)
     if "dataset" not in given:
         raise InputError(f"{name} needs {study.data}: give --dataset")
-    for option in {"hide", "keep", "unseen", "size", "seed", "limit", "metric", "column", "folders"} & given.keys():
+    for option in _FIXED & given.keys():
         raise InputError(f"{name} fixes --{option}, so that its results compare. Leave that out, or name no study")
     if str(given.get("split", "final")).strip().lower() not in ("final", "development"):
         raise InputError(f"the splits of {name} are final, and development for tuning")

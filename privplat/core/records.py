@@ -13,6 +13,7 @@ from privplat.core.data import Array
 from privplat.core.executor import Executor
 from privplat.core.graph import Hardware, Step, ancestry
 from privplat.core.keys import digest
+from privplat.core.labels import MAX_FRACTIONAL_CLASSES
 from privplat.core.plan.parts import Cell, Evaluation, Measurement
 from privplat.core.plugin import Plugin
 from privplat.core.selection import chain_label
@@ -25,8 +26,7 @@ from privplat.storage import schema
 def setting_of(study: Study, cohort: Cohort, decoded: Mapping[str, Any] | None = None) -> schema.Setting:
     """Its notes are complete once it is told what decoding found."""
     notes = list(cohort.notes)
-    if decoded and decoded["bits"] < 16:
-        notes.append(f"The 16-bit files use {decoded['bits']} bits at most, and were scaled as such.")
+    notes += decoded["notes"] if decoded else []
     if decoded and (missed := [cohort.files[row] for row in decoded["uncropped"]]):
         notes.append(f"No face was found in {len(missed)} images, which are used whole: {some(missed, 3)}.")
     return schema.Setting(
@@ -62,8 +62,11 @@ class Recorder:
         galleries = [lineup.width for lineup in victims.lineups if lineup.fixed is None]
         ok = self._statuses(planned)
         outcomes = {cell.attack.label: self._executor.outcomes[cell.score.key] for cell in planned.cells}
+        # Numbers can be read as classes or as ranges, and attacks on the two readings must not add up.
+        reading = [target.classes] if target.binned or len(target.classes) > MAX_FRACTIONAL_CLASSES else []
+        name = target.name.casefold()
         return schema.Evaluation(
-            key=digest(self._setting_key, defense, releases, planned.sides, target.name.casefold(), planned.role),
+            key=digest(self._setting_key, defense, releases, planned.sides, name, planned.role, *reading),
             setting_key=self._setting_key,
             run_id=run_id,
             defense=defense,

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from privplat import Dataset, InputError, Listing, hookimpl, unknown
-from privplat.plugins.datasets import subfolders
+from privplat.plugins.datasets import sites, subfolders
 from privplat.toolkit.faces import crop_face
 from privplat.toolkit.files import dicom_tags, find, has_photos, photos_below
 from privplat.toolkit.tables import SUFFIXES, Table, read_table
@@ -15,6 +15,7 @@ NAMES = {
 }
 _NO_SUBJECT = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?", "unknown", "missing")
 _DICOM_LABELS = {"eye": ("ImageLaterality", "Laterality"), "sex": ("PatientSex",)}
+_DICOM_ORIGINS = {"issuer": ("IssuerOfPatientID",), "institution": ("InstitutionName",), "birth": ("PatientBirthDate",)}
 
 
 def _tables(path: Path) -> list[Path]:
@@ -55,7 +56,7 @@ class Folder(Dataset):
             listing = self._from_table(tables[0])
         elif self.folders is None and (lower := _named([one for end in SUFFIXES for one in find(self.path, end, 2)])):
             raise InputError(f"{self.path} has no table of its own, but there is {lower[0]}. Give that as --dataset")
-        elif self.columns:
+        elif {name.casefold() for name in self.columns} - {"subject"}:
             raise InputError(f"--column renames a table's columns, but {self.path} has no labels.csv or labels.xlsx")
         else:
             listing = self._from_folders()
@@ -64,7 +65,11 @@ class Folder(Dataset):
     def _from_table(self, path: Path) -> Listing:
         given = {name.casefold(): header for name, header in self.columns.items()}
         table = read_table(path, required=[given.get("file") or NAMES["file"]])
-        table, notes = _renamed(table, self.columns)
+        site, header = sites.split(given.get("subject"), table)
+        columns = {name: one for name, one in self.columns.items() if name.casefold() != "subject"}
+        # With DICOM files, `subject` needs no column.
+        named = header and (header in table or site is None or header.casefold() != "subject")
+        table, notes = _renamed(table, columns | ({"subject": header} if header and named else {}))
         root, problems = path.parent, table.problems([not name for name in table["file"]], "no file name")
         table = table.where([bool(name) for name in table["file"]])
         files = [_posix(name) for name in table["file"]]
@@ -78,11 +83,14 @@ class Folder(Dataset):
         elif files and (moved := _elsewhere(root, Path(files[0]).name)):
             problems.append(f"{path}: none of its files exists, but {moved[0]} does. Paths start at the table's folder")
         images = [root / name for name in files]
-        subjects = table["subject"] if "subject" in table else _dicom(images if any(present) else []).get("subject")
+        tags = _dicom(images if any(present) and "subject" not in table else [])
+        subjects = table["subject"] if "subject" in table else tags.pop("subject", None)
+        labels = table.other_columns("file", "subject")
         if subjects is not None:
             subjects = _cleaned(subjects)
             problems += table.problems([subject in _NO_SUBJECT for subject in subjects], "no subject", files)
-        labels = table.other_columns("file", "subject")
+        subjects, doubts = sites.people(files, subjects, tags | labels, site, header or "subject")
+        problems += doubts
         return Listing(files, images if any(present) else None, subjects, labels, notes=notes, problems=problems)
 
     def _from_folders(self) -> Listing:
@@ -91,11 +99,20 @@ class Folder(Dataset):
             raise InputError(f"{self.path} has no labels.csv, and no images")
         files, tags = [image.relative_to(self.path).as_posix() for image in images], _dicom(images)
         columns, notes = subfolders.read(files, self.folders, tags.get("subject"))
+        origins = {name: tags.pop(name) for name in _DICOM_ORIGINS if name in tags}
         labels = {name: column for name, column in (tags | columns).items() if name.casefold() != "subject"}
         subjects = next((column for name, column in (tags | columns).items() if name.casefold() == "subject"), None)
         subjects, problems = subjects and _cleaned(subjects), []
         if nameless := [name for name, subject in zip(files, subjects or (), strict=False) if subject in _NO_SUBJECT]:
             problems.append(f"{len(nameless)} images have no patient ID or subject's folder, such as {nameless[0]}")
+        site, header = sites.split(next(iter(self.columns.values()), None), ())
+        if header and (site is None or header.casefold() != "subject"):
+            raise InputError(f"{self.path} has no table, so --column can only be such as subject=folder/subject")
+        # Levels that the user has named are taken at their word, and those that were guessed say nothing new.
+        known = origins | (labels if self.folders else tags)
+        by_path = self.folders is None or "subject" not in map(str.casefold, columns)
+        subjects, doubts = sites.people(files, subjects, known | (labels if site else {}), site, "subject", by_path)
+        problems += doubts
         if unused := _tables(self.path):
             notes.append(f"{unused[0].name} is not used. To use it, give it as --dataset.")
         return Listing(files, images, subjects, labels, notes=notes, problems=problems)
@@ -127,7 +144,7 @@ def _renamed(table: Table, given: dict[str, str]) -> tuple[Table, list[str]]:
 def _dicom(images: Sequence[Path]) -> dict[str, list[str]]:
     """Columns from the files' headers, if any is DICOM."""
     headers = [dicom_tags(image) for image in images]
-    wanted = {"subject": ("PatientID",)} | _DICOM_LABELS
+    wanted = {"subject": ("PatientID",)} | _DICOM_LABELS | _DICOM_ORIGINS
     columns = {
         name: [next((str(header.get(tag)) for tag in tags if header and header.get(tag)), "") for header in headers]
         for name, tags in wanted.items()

@@ -8,7 +8,7 @@ from privplat import InputError
 
 SUBJECT, SKIP = "subject", "-"
 FEWEST_PEOPLE = 6
-_PARTS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+PARTS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def read(
@@ -30,7 +30,7 @@ def read(
     columns: dict[str, list[str]] = {}
     for level in levels:
         sizes = Counter(name.casefold() for name in level if name)
-        if len(sizes) < 2 or sizes.keys() <= _PARTS or SUBJECT in columns:
+        if len(sizes) < 2 or sizes.keys() <= PARTS or SUBJECT in columns:
             continue
         each = median(sizes.values())
         if patients and len(set(zip(level, patients, strict=True))) == len(sizes):
