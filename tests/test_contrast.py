@@ -60,6 +60,7 @@ STORED = {
     "plain": lambda: TRUTH.astype(np.uint16),
     "hot pixel": lambda: marked(np.s_[0, 0, 0], 60000),
     "hot pixels everywhere": lambda: marked(np.s_[:, 1:12:4, ::5], 30000 + 5000 * NOISE[:, 1:12:4, ::5]),
+    "a hot patch in one": lambda: marked(np.s_[0, 2:8, 2:8], 40000 + 5000 * NOISE[0, 2:8, 2:8]),
     "hot row": lambda: marked(np.s_[:, 5], 50000),
     "dead pixels under an offset": lambda: marked(np.s_[:, 1:12:4, ::5], 0, scans=TRUTH + 30000),
     "labels": lambda: marked(np.s_[:, 2:12, 2:40], 65535),
@@ -99,6 +100,12 @@ def test_an_odd_file_neither_flattens_the_rest_nor_is_lost(factor):
     assert np.abs(result - TRUTH / 4000)[1:].max() < 0.03
     assert np.ptp(result[0]) > 0.24 and np.corrcoef(result[0].ravel(), TRUTH[0].ravel())[0, 1] > 0.99
     assert (result[0].mean() > result[1].mean()) == (factor > 1)
+
+
+def test_text_with_soft_edges_leaves_the_scan_most_of_the_range():
+    ink = np.zeros((SIDE, SIDE))
+    ink[:8] = (0.6 + 4 * _WAVES[0, :8] + NOISE[0, :8] / 8).clip(0, 1)
+    assert decoded((TRUTH + ink * (65535 - TRUTH)).astype(np.uint16))[INNER].std() > 0.5 * TRUTH[INNER].std() / 4000
 
 
 def test_a_dim_scan_stays_dim():

@@ -164,12 +164,20 @@ def _shared(ranges: dict[int, Range]) -> tuple[Scale, dict[int, Scale]]:
     # In the lower or the upper half, since being darker or brighter than the rest may be their secret.
     odd = {row: one.alone(0, 1 / 2) for row, one in scales.items() if one.low < low - margin}
     odd |= {row: one.alone(1 / 2, 1 / 2) for row, one in scales.items() if one.high > high + margin}
-    usual = [one for row, one in scales.items() if row not in odd]
-    lowest, highest = min([low, *(one.lowest for one in usual)]), max([high, *(one.highest for one in usual)])
+    usual = [one for row, one in ranges.items() if row not in odd]
+    lowest = -_end([-one.scale.lowest for one in usual], [[-mark for mark in one.marks] for one in usual], -high, -low)
+    highest = _end([one.scale.highest for one in usual], [one.marks for one in usual], low, high)
+    return Scale(lowest, low, high, highest), odd
+
+
+def _end(ends: Sequence[float], marks: Sequence[Sequence[float]], low: float, high: float) -> float:
+    """Where a set's upper tail ends, given each picture's end and marks."""
     # Clipping one level loses nothing, but marks of several levels may be small structures whose brightness tells.
-    marks = {mark for row, one in ranges.items() if row not in odd for mark in one.marks}
-    below, above = [mark for mark in marks if mark < lowest], [mark for mark in marks if mark > highest]
-    return Scale(min(below) if below[1:] else lowest, low, high, max(above) if above[1:] else highest), odd
+    if len({mark for some_marks in marks for mark in some_marks if mark > high}) > 1:
+        ends = [max([end, *some_marks]) for end, some_marks in zip(ends, marks, strict=True)]
+    # A flaw in one file of fifty must not take the room of a long tail from all.
+    ends, spare = sorted(ends), (len(ends) + 40) // 50
+    return max([high, *ends[: len(ends) - spare], *(end for end in ends if end <= high + TAIL * (high - low))])
 
 
 def _faint(ranges: dict[int, Range], shared: Scale) -> dict[int, Scale]:
@@ -209,7 +217,9 @@ def _used(raw: Array, smooth: Array, beside: Array, edge: Array, white: int | No
         return rest | (rest.mean() < _LEAST_PICTURE)  # Otherwise the flat level is the ground of small things.
 
     real = without(marks := _marks(smooth))
-    low, high = np.quantile(smooth[real], [0.05, 0.95])
+    # The soft edges of white text take many levels, and can cover more than a twentieth of a scan.
+    lettered = white == WHITE and raw.max() == WHITE
+    low, high = np.quantile(smooth[real], [0.05, 0.75 if lettered else 0.95])
     bulk = real & _within(smooth, low, high, 1) & _within(raw, low, high, 2)
     # In a picture a pixel is like its neighbours, and in noise it is not.
     pairs = bulk & _within(beside, low, high, 2)
