@@ -128,7 +128,7 @@ def fit(ranges: Sequence[Range], names: Sequence[str]) -> Scaling:
     for unit, members in units.items():
         shared, odd = _shared(members)
         white = next(iter(members.values())).white
-        used = shared.highest - shared.lowest if white == 255 else shared.high - shared.low
+        used = _levels_used([one.scale for one in members.values()]) if white == 255 else shared.high - shared.low
         photos = 2 * sum(one.photo for one in members.values()) > len(members)
         if white and (used == 0 or (photos and used > ENOUGH * white)):
             if white == 255 or used == 0:
@@ -170,13 +170,24 @@ def _shared(ranges: dict[int, Range]) -> tuple[Scale, dict[int, Scale]]:
     return Scale(lowest, low, high, highest), odd
 
 
+def _levels_used(scales: Sequence[Scale]) -> float:
+    """The span of all pictures but the rare ones, tails included."""
+    spare = _rare(len(scales))
+    return sorted(one.highest for one in scales)[-1 - spare] - sorted(one.lowest for one in scales)[spare]
+
+
+def _rare(count: int) -> int:
+    """One file in fifty, from ten files on."""
+    return (count + 40) // 50
+
+
 def _end(ends: Sequence[float], marks: Sequence[Sequence[float]], low: float, high: float) -> float:
     """Where a set's upper tail ends, given each picture's end and marks."""
     # Clipping one level loses nothing, but marks of several levels may be small structures whose brightness tells.
     if len({mark for some_marks in marks for mark in some_marks if mark > high}) > 1:
         ends = [max([end, *some_marks]) for end, some_marks in zip(ends, marks, strict=True)]
-    # A flaw in one file of fifty must not take the room of a long tail from all.
-    ends, spare = sorted(ends), (len(ends) + 40) // 50
+    # A flaw in a rare file must not take the room of a long tail from all.
+    ends, spare = sorted(ends), _rare(len(ends))
     return max([high, *ends[: len(ends) - spare], *(end for end in ends if end <= high + TAIL * (high - low))])
 
 

@@ -68,7 +68,7 @@ def clean_label(value: object) -> str | None:
 
 def declared_kinds(items: Sequence[str], columns: Collection[str]) -> dict[str, str]:
     """The kind that each `COLUMN=KIND` gives, by the column's name in lower case."""
-    kinds = {}
+    kinds: dict[str, str] = {}
     for item in items:
         name, _, kind = (part.strip().casefold() for part in item.rpartition("="))
         if not name or kind not in ("classes", "quantity"):

@@ -105,13 +105,13 @@ class Folder(Dataset):
         subjects, problems = subjects and _cleaned(subjects), []
         if nameless := [name for name, subject in zip(files, subjects or (), strict=False) if subject in _NO_SUBJECT]:
             problems.append(f"{len(nameless)} images have no patient ID or subject's folder, such as {nameless[0]}")
-        site, header = sites.split(next(iter(self.columns.values()), None), ())
+        site, header = sites.split(next(iter(self.columns.values()), None))
         if header and (site is None or header.casefold() != "subject"):
             raise InputError(f"{self.path} has no table, so --column can only be such as subject=folder/subject")
-        # Levels that the user has named are taken at their word, and those that were guessed say nothing new.
-        known = origins | (labels if self.folders else tags)
+        # Levels that the user has named are taken at their word, unless one is called a site.
+        known = origins | (labels if self.folders or site else tags)
         by_path = self.folders is None or "subject" not in map(str.casefold, columns)
-        subjects, doubts = sites.people(files, subjects, known | (labels if site else {}), site, "subject", by_path)
+        subjects, doubts = sites.people(files, subjects, known, site, "subject", by_path)
         problems += doubts
         if unused := _tables(self.path):
             notes.append(f"{unused[0].name} is not used. To use it, give it as --dataset.")

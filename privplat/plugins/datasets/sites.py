@@ -3,10 +3,11 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from privplat import InputError, unknown
 from privplat.plugins.datasets.subfolders import PARTS, SKIP
+from privplat.toolkit.tables import Table
 
 FOLDER = "folder"
 _SITE = r"(site|hospital|hosp|clinic|cent(er|re)|institut(e|ion)|issuer|facility|lab|cohort|source|dataset)s?"
@@ -19,9 +20,9 @@ _OCCASION = re.compile(
 _LIFELONG = re.compile(r"(patient )?(sex|gender|dob|birth( ?(date|year))?|(date|year) of birth)")
 
 
-def split(given: str | None, headers: Container[str]) -> tuple[str | None, str | None]:
+def split(given: str | None, table: Table | None = None) -> tuple[str | None, str | None]:
     """The site and the header of `--column subject=SITE/HEADER`."""
-    if given is None or given in headers or "/" not in given:
+    if given is None or (table and given in table) or "/" not in given:
         return None, given
     site, _, header = given.partition("/")
     return site.strip(), header.strip()
