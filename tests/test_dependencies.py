@@ -1,17 +1,15 @@
 """What pyproject.toml declares, against what the code imports."""
 
 import ast
+import os
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
-import torch
-from conftest import ROOT
+import pytest
+from conftest import ROOT, python
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-
-from privplat import Context
-from privplat.plugins.attacks.boosting import Boosting
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
@@ -46,12 +44,27 @@ def test_every_dependency_has_a_lowest_version_to_test():
     assert [name for name, operators in bounded.items() if not operators] == []
 
 
-def test_on_macos_xgboost_starts_no_threads_beside_torchs_and_is_otherwise_the_same(monkeypatch):
-    attack, settings = Boosting(), {}
-    attack.context = Context(0, torch.device("cpu"), "fp32")
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    for platform in ("linux", "darwin"):
-        with monkeypatch.context() as patch:
-            patch.setattr(sys, "platform", platform)
-            settings[platform] = attack.estimator({}, 8, final=True).get_params()
-    assert settings["linux"]["n_jobs"] == 4 and settings["darwin"] == settings["linux"] | {"n_jobs": 1}
+AS_ON_MACOS = """
+import os, sys, numpy, torch
+from privplat import Context
+from privplat.plugins.attacks.boosting import Boosting
+
+attack = Boosting()
+attack.context = Context(0, torch.device("cpu"), "fp32")
+rows = numpy.random.default_rng(0).normal(size=(3000, 8))
+torch.set_num_threads(2)
+before, guesses = len(os.listdir("/proc/self/task")), []
+for sys.platform in ("darwin", "linux"):
+    model = attack.estimator({"max_depth": 2}, 8, final=True)
+    sys.platform = "linux"
+    model.fit(rows, rows[:, 0] > 0, sample_weight=rows[:, 1] ** 2)
+    guesses.append(model.predict_proba(rows))
+    print(len(os.listdir("/proc/self/task")) > before, torch.get_num_threads())
+print(numpy.array_equal(*guesses))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() == 1, reason="counts threads in /proc")
+def test_on_macos_xgboost_starts_no_thread_and_guesses_the_same():
+    run = python("-c", AS_ON_MACOS, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    assert run.stdout.splitlines() == ["False 2", "True 2", "True"], run.stderr

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import JSON, Dialect, ForeignKey, LargeBinary, MetaData, String, TypeDecorator, UniqueConstraint
+from sqlalchemy import JSON, Dialect, Double, ForeignKey, LargeBinary, MetaData, String, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from privplat.errors import printable
@@ -45,7 +45,7 @@ class Printable(TypeDecorator[str]):
 
 
 class Base(DeclarativeBase):
-    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Printable}
+    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Printable, float: Double}
     # SQLite can alter a constraint only if it has a name.
     metadata: ClassVar[MetaData] = MetaData(
         naming_convention={
