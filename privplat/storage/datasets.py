@@ -69,10 +69,7 @@ def meant(session: Session, typed: str) -> StoredDataset:
     if len(found) > 1:
         cause = "Give one's path, or its runs"
         if any(one.paths is None for one in found):
-            cause = (
-                "Their content differs, and an earlier privplat did not record the folder that a path was typed in. "
-                "Give the runs that you mean"
-            )
+            cause = "An earlier privplat did not record the folder that a path was typed in. Give the runs you mean"
         raise InputError(f"{typed} could be any of several datasets: {some(found, 20)}. {cause}")
     return found[0]
 
