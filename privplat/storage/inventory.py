@@ -97,9 +97,10 @@ def _tree(paths: Iterable[Path]) -> Iterator[Path]:
 def _index(folder: Path) -> dict[str, Any] | None:
     """None unless it has the form that every version of privplat gives it."""
     with suppress(OSError, ValueError):
-        match json.loads(file.read_bytes()) if _is_file(file := folder / "index.json") else None:
-            case {"arrays": list(), "meta": dict(), "origin": {"seconds": _, "curves": _}} as index:
-                return dict(index)
+        index: Any = json.loads(file.read_bytes()) if _is_file(file := folder / "index.json") else None
+        match index:
+            case {"arrays": list(), "meta": dict(), "origin": {"seconds": _, "curves": _}}:
+                return index
     return None
 
 
