@@ -127,7 +127,7 @@ def study(world, count, attackers, seed, population=None):
         found.append(verdicts.Attacker(str(number), "informed", np.concatenate(values), exposed, control=1.0))
         true.append(np.mean(scores))
     victims = pooled_victims(target, sides, cohort)
-    return verdicts.Evidence(victims.scorer(0), found, count, victims.smallest_tolerance), max(0, *true)
+    return verdicts.Evidence(victims.scorer(0), found, count), max(0, *true)
 
 
 def strongest(evidence, first=None):

@@ -26,7 +26,7 @@ def evidence(count=8000, recall=0.5, seed=0):
     values = np.column_stack([labels, rng.random(count) < recall])
     attacker = Attacker("a", "informed", values, Exposure(0, 1.0, 1.0), control=0.5)
     smallest = smallest_tolerance("label", subjects, labels, count)
-    return Evidence(Scorer("label", subjects, count, 0), [attacker], count, smallest)
+    return Evidence(Scorer("label", subjects, count, 0, smallest), [attacker], count)
 
 
 def judged(evidence, tolerance=0.05):
@@ -42,7 +42,7 @@ def judged(evidence, tolerance=0.05):
         ({"exposure": Exposure(40, 4.0, 1e-9)}, {}, "a singles out 40 subjects"),
         ({}, {"missing": ["b"]}, "b left no result"),
         ({}, {"doubts": ["it rained"]}, "it rained"),
-        ({}, {"smallest_tolerance": 0.06}, "too few for a tolerance of 0.05"),
+        ({}, {"scorer": replace(evidence().scorer, smallest_tolerance=0.06)}, "too few for a tolerance of 0.05"),
         ({}, {"attackers": []}, "no attack on it finished"),
     ],
 )
@@ -125,7 +125,10 @@ def test_the_gate_passes_noise_only_with_the_whole_suite_and_not_once_an_attack_
     assert (summary["verdict"], whole.exit_status, summary["score"] < 0.08) == ("none-found", 0, True)
     assert {one["knows"] for one in summary["attackers"]} == {"naive", "informed"}
     assert row(summary["attackers"], attack="attribute:svm")["control"]["name"] == "a planted signal"
-    assert summary["flags"] == ["attribute:restored did not run: the dataset has no images"]
+    assert summary["flags"][0] == "attribute:restored did not run: the dataset has no images"
+    assert summary["flags"][1:] == [
+        "nothing shows that the vectors belong to their names: --keep a label that they should tell"
+    ]
     assert privplat.summary()["verdict"].tolist() == ["none-found"]
 
     class Decimals(Attack):
@@ -268,3 +271,11 @@ def test_a_defense_that_doubts_itself_is_flagged_and_never_cleared():
     (summary,) = evaluate(defense="unsure", attack="inversion:linear", plugins_dir=plugins, max_leak=0.9).summary
     assert "tried on 20 images of pixels" in summary["flags"]
     assert summary["verdict"] == "inconclusive" and "tried on 20 images" in summary["reason"]
+
+
+def test_no_upper_bound_is_lower_than_the_subjects_can_support():
+    study = {"dataset": "tones:subjects=27", "defense": "constant", "hide": ["pixels", "coin"], "keep": "tone"}
+    for one in evaluate(**study, attack=["inversion:linear", "attribute:linear"]).summary:
+        assert one["high"] >= one["smallest_tolerance"] >= 3 / 27 and "at most" not in (one["reason"] or "")
+        assert all(part["high"] >= one["smallest_tolerance"] for part in (one["detail"], one["kept_alone"]) if part)
+        assert all(own["high"] - own["score"] >= 0.99 * 3 / 27 for own in one["attackers"])

@@ -3,12 +3,12 @@
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from privplat.core import joining, labels, splits
+from privplat.core import labels, splits
 from privplat.core.data import Array, ImageSource, Listing, Target
 from privplat.core.interfaces import Dataset, Stored
 from privplat.core.keys import digest, file_digest
@@ -16,6 +16,8 @@ from privplat.core.listings import display_name, load_listing
 from privplat.core.pairs import FEWEST_MATCHED
 from privplat.core.registry import Registry
 from privplat.core.selection import Chain
+from privplat.core.stored import joining
+from privplat.core.stored.contents import Contents, contents_of
 from privplat.core.study import Study
 from privplat.errors import InputError, PrivplatError, describe, some, unknown
 
@@ -42,7 +44,7 @@ class Cohort:
     crop: Callable[[Array], Array | None] | None
     pairs: Array | None
     """[M, 2] rows, if the study uses the dataset's fixed pairs."""
-    stored: dict[str, joining.Joined]
+    stored: dict[str, Contents]
     """The ready-made releases, by their defense's label."""
     hide: list[Target] = field(default_factory=list)
     keep: list[Target] = field(default_factory=list)
@@ -79,7 +81,8 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
         )
     for defense in itertools.chain(*chains):
         defense.input_size()  # It opens an encoder's file, so that a bad one is refused before any training.
-    stored = {chain[0].label: _read(chain[0], listing) for chain in chains if isinstance(chain[0], Stored)}
+    sources = {chain[0].label: chain[0] for chain in chains if isinstance(chain[0], Stored)}
+    stored = {label: _read(source, listing) for label, source in sources.items()}
     complete = np.all([np.ones(len(listing.files), bool), *(joined.found for joined in stored.values())], axis=0)
     if not complete.any():
         raise InputError(f"no file of the dataset has a vector in all of {some(list(stored))}")
@@ -99,24 +102,25 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
     files, people = [str(listing.files[row]) for row in rows], [people[row] for row in rows]
     images = None if listing.images is None else [listing.images[row] for row in rows]
     columns = {name: [labels.clean_label(column[row]) for row in rows] for name, column in listing.labels.items()}
-    contents = files if images is None else _contents(dataset, files, images)
-    images_key = digest(contents, listing.crop and listing.crop.__name__)
+    subjects = np.unique(people, return_inverse=True)[1]
+    pictures = files if images is None else _contents(dataset, files, images)
+    images_key = digest(pictures, listing.crop and listing.crop.__name__)
     cohort = Cohort(
         name=display_name(dataset),
         files=files,
         images=images,
         images_key=images_key,
-        keys=np.array([int(digest(*image)[:15], 16) for image in zip(files, contents, strict=True)]),
+        keys=np.array([int(digest(*image)[:15], 16) for image in zip(files, pictures, strict=True)]),
         fingerprint=digest(images_key, people, {name.casefold(): column for name, column in columns.items()}),
         subject_names=None if listing.subjects is None else people,
-        subjects=np.unique(people, return_inverse=True)[1],
+        subjects=subjects,
         size=0 if images is None else study.size or listing.size,
         demo=listing.demo,
         faces=listing.faces,
         notes=notes_on(listing, int((~complete).sum())),
         crop=listing.crop,
         pairs=_pair_rows(listing, files) if study.split == "pairs" else None,
-        stored={label: replace(joined, values=joined.values[rows]) for label, joined in stored.items()},
+        stored={label: contents_of(joined, rows, listing.files, subjects) for label, joined in stored.items()},
     )
     hide, keep, kinds = study.hide, study.keep, labels.declared_kinds(study.kind, columns)
     if not hide and not keep:
@@ -143,7 +147,7 @@ def default_targets(listing: Listing, subjects: Array, folds: int) -> Sequence[s
 
 def _read(defense: Stored, listing: Listing) -> joining.Joined:
     try:
-        return joining.join(defense.read(), listing.files, defense.label, listing.labels)
+        return joining.join(defense.read(), listing.files, defense.label)
     except PrivplatError:
         raise
     except Exception as error:

@@ -1,6 +1,6 @@
 """What plugins are handed, and what they hand back."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -119,12 +119,16 @@ class Release:
 
 @dataclass(frozen=True)
 class Vectors:
-    """A ready-made release: `values` [N, D], each with the name of the image that it was made from."""
+    """A ready-made release: `values` [N, D] in the file's own type and order, each with the name of its image."""
 
     files: Sequence[str]
     values: Array
     left_out: Sequence[str] = ()
-    """The file's other columns or arrays. Unless they are the dataset's own, they keep a leak from being ruled out."""
+    """What else the file holds that cannot be read. It keeps a leak from being ruled out."""
+    others: Mapping[str, Array] = field(default_factory=dict)
+    """The file's other columns, of numbers or text, each with a row for each vector. They are attacked too."""
+    private: Collection[str] = ()
+    """Which of the file's `names` and its row `order` are not shared."""
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,15 @@ def of_release(
     if lost := record.failed_images:
         total = len(planned.victims.rows)
         yield f"the defense failed on {lost} of {total} victims' images, which are scored as released"
-    if joined := cohort.stored.get(planned.chain[0].label):
-        yield from joined.remarks
+    if file := cohort.stored.get(planned.chain[0].label):
+        yield from file.remarks
+        if file.failures.any():
+            included = file.failures[planned.victims.rows].any()
+            yield (
+                "the score includes the failed rows" if included else "the score is that of the rows that did not fail"
+            )
+        if record.verdict == "none-found" and not planned.kept:
+            yield "nothing shows that the vectors belong to their names: --keep a label that they should tell"
 
 
 def of_data(planned: Evaluation, cohort: Cohort) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Gathers the evidence on an evaluation, and gives its record a score, a verdict and flags."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from privplat.core.keys import derive_seed
 from privplat.core.plan import Planner
 from privplat.core.plan.parts import Control, Evaluation
 from privplat.core.study import Study
+from privplat.core.telling import Telling, telling_parts, with_scans
 from privplat.scoring.scores import Scorer, Strongest, counts
 from privplat.storage import schema
 
@@ -29,13 +30,28 @@ class Judge:
     def release_kind(self, planned: Evaluation) -> str:
         return self._executor.meta(planned.inspection).get("kind", "")
 
+    def headline(self, planned: Evaluation) -> Evaluation:
+        """What is to be recorded: the attacks, with the scans of a file that found something.
+
+        Failed encodings are left out of it, unless the score is higher with them.
+        """
+        if not planned.parts:
+            return planned
+        own = with_scans(planned, self._scanned(planned))
+        if planned.everyone is None:
+            return own
+        everyone = replace(with_scans(planned.everyone, self._scanned(planned.everyone)), kept=planned.kept)
+        ours, theirs = self._best(own), self._best(everyone)
+        proven = (theirs.low or 0) > self._study.tolerance
+        return everyone if proven and (theirs.score or 0) > (ours.score or 0) else own
+
     def control(self, planned: Evaluation, record: schema.Evaluation) -> Control | None:
         """For the attacks that must show that they work: all, or after a leak those that found nothing."""
         if planned.role != "hide" or not self._study.gives_verdicts or not self.release_kind(planned):
             return None
         leaks = (self._strongest(self._evidence(planned, record)).low or 0) > record.tolerance
         doubted = {one.attack for one in record.attempts if one.low is not None and not (leaks and one.low > 0)}
-        attacks = [cell.attack for cell in planned.cells if cell.attack.label in doubted]
+        attacks = [cell.attack for cell in planned.cells if cell.plain and cell.label in doubted]
         attacks = [attack for attack in attacks if attack.knows != "own-model" and not attack.specialist]
         return self._planner.control(planned, self.release_kind(planned), attacks) if attacks else None
 
@@ -59,13 +75,15 @@ class Judge:
             _assign(record, asdict(verdicts.judge(evidence, best, record.tolerance)))
         elif planned.role == "hide":
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
-        named = [cell.attack.label for cell in planned.cells if cell.named]
+        named = [cell.label for cell in planned.cells if cell.named]
         duplicates = self._planner.duplicates
         pictures = self._executor.result(duplicates).arrays["pictures"] if self._executor.done(duplicates) else None
         record.flags = [
             *flags.of_attacks(record, named, self._problems),
             *self._cramped(planned),
             *self._own_doubts(planned),
+            *self._useless(planned),
+            *(one.finding for one in self._telling(planned) if one.part.remedy),
             *flags.of_ladder(record, evidence),
             *flags.of_release(record, planned, self._cohort, self._executor.meta(planned.inspection)),
             *flags.of_data(planned, self._cohort),
@@ -101,7 +119,6 @@ class Judge:
             self._scorer(planned),
             attackers,
             len(np.unique(self._cohort.subjects)),
-            record.smallest_tolerance,
             [label for label in dict.fromkeys(wanted) if label not in settled],
             list(self._doubts(planned)),
         )
@@ -116,13 +133,38 @@ class Judge:
             yield f"{count} victims' images are released unchanged"
         yield from self._cramped(planned)
         yield from self._own_doubts(planned)
-        if joined := self._cohort.stored.get(planned.chain[0].label):
-            yield from joined.doubts
+        yield from self._useless(planned)
+        if file := self._cohort.stored.get(planned.chain[0].label):
+            yield from file.doubts
+            yield from (one.finding for one in self._telling(planned) if one.blocks)
+            if file.rounded and len(planned.chain) > 1:
+                yield "the rest of the chain gets the vectors as float32, which drops bits of their integers"
         if self._cohort.images is None and not self._study.hide:
             yield "no image was found, so pixels are not audited: if that is meant, name the targets with --hide"
         unknown = any(defense.trained_elsewhere for defense in planned.chain) or not planned.defended[0].learns()
         if self._cohort.draws(target) and unknown:
             yield "the defense was not trained here alone: say who trained it in a column called membership"
+
+    def _scanned(self, planned: Evaluation) -> list[Telling]:
+        return list(telling_parts(planned, self._scorer(planned), self._executor, self._study.tolerance))
+
+    def _telling(self, planned: Evaluation) -> list[Telling]:
+        """Each part once. What it tells of the rows that did not fail comes first."""
+        found = [*(self._scanned(planned.everyone) if planned.everyone else ()), *self._scanned(planned)]
+        return list({one.part.what: one for one in sorted(found, key=lambda one: one.blocks)}.values())
+
+    def _useless(self, planned: Evaluation) -> Iterator[str]:
+        for kept in planned.kept:
+            if (self._best(kept).low or 0) <= flags.NOTICEABLE:
+                name = kept.victims.target.name
+                yield f"the kept target {name} is at its floor, so the join or the pipeline may be broken"
+
+    def _best(self, planned: Evaluation) -> Strongest:
+        done = [
+            one for one in planned.cells if self._executor.done(one.score) and counts(one.attack.knows, planned.role)
+        ]
+        values = {cell.label: self._executor.result(cell.score).arrays["values"] for cell in done}
+        return self._scorer(planned).strongest(values)
 
     def _own_doubts(self, planned: Evaluation) -> Iterator[str]:
         for step in planned.checks:
@@ -134,7 +176,7 @@ class Judge:
         for cell in planned.cells:
             own = (self._executor.outcomes.get(s.key) for s in ancestry(cell.guesses) if s.key not in released)
             if any(one and one.done and one.note for one in own):
-                yield f"{cell.attack.label} ran in smaller batches for lack of GPU memory, and may be weaker for it"
+                yield f"{cell.label} ran in smaller batches for lack of GPU memory, and may be weaker for it"
 
     def _strongest(self, evidence: verdicts.Evidence) -> Strongest:
         return evidence.scorer.strongest({attacker.name: attacker.values for attacker in evidence.attackers})

@@ -47,7 +47,7 @@ class Victims:
         return smallest_tolerance(self.target.kind, self.subjects, self.labels, self.worth)
 
     def scorer(self, seed: int) -> Scorer:
-        return Scorer(self.target.kind, self.subjects, self.worth, seed)
+        return Scorer(self.target.kind, self.subjects, self.worth, seed, self.smallest_tolerance)
 
 
 def blind(context: Context, target: Target, learn: Array, labels: Array | None, originals: Artifact) -> Artifact:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
+from privplat.scoring.scores import UNSEEN_PEOPLE
 from privplat.scoring.statistics import TAIL, Array, effective_count
 
 _Z = -float(special.ndtri(TAIL))
@@ -20,7 +21,7 @@ def smallest_tolerance(kind: str, subjects: Array, labels: Array | None, worth: 
         count = len(classes)  # The rank of the true class varies more than accuracy does, and must be low too.
         variance = sparseness / 3 * (1 if kind == "membership" else (count + 1) / (count**2 * (count - 1)))
     # However steady the scores, a share 3 / n of all people could be wholly exposed with none of them in the sample.
-    return min(1.0, max(_Z * math.sqrt(variance), 3 / worth))
+    return min(1.0, max(_Z * math.sqrt(variance), UNSEEN_PEOPLE / worth))
 
 
 def subjects_to_settle(subjects: int, margin: float, gap: float) -> int | None:

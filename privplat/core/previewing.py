@@ -23,6 +23,7 @@ def preview(study: Study, watcher: Watcher) -> dict[str, Any]:
     for planned in prepared.evaluations:
         settled += executor.run(planned.steps)
         due = any(executor.outcomes[step.key].status == "due" for step in planned.steps)
+        planned = planned if due else judge.headline(planned)
         if not due and (control := judge.control(planned, recorder.evaluation(planned, 0, None))):
             settled += executor.run(control.steps)
 

@@ -59,12 +59,14 @@ class Recorder:
             self._executor.result(step).meta["content"] if self._executor.done(step) else step.key
             for step in planned.releases
         ]
+        if file := self._cohort.stored.get(planned.chain[0].label):
+            releases += file.extras
         galleries = [lineup.width for lineup in victims.lineups if lineup.fixed is None]
         ok = self._statuses(planned)
-        outcomes = {cell.attack.label: self._executor.outcomes[cell.score.key] for cell in planned.cells}
         # Numbers can be read as classes or as ranges, and attacks on the two readings must not add up.
         reading = [target.classes] if target.binned or len(target.classes) > MAX_FRACTIONAL_CLASSES else []
         name = target.name.casefold()
+        outcomes = {cell.label: self._executor.outcomes[cell.score.key] for cell in planned.cells if cell.plain}
         return schema.Evaluation(
             key=digest(self._setting_key, defense, releases, planned.sides, name, planned.role, *reading),
             setting_key=self._setting_key,
@@ -79,7 +81,7 @@ class Recorder:
             tolerance=self._study.tolerance,
             worth=victims.worth,
             smallest_tolerance=victims.smallest_tolerance,
-            kept_alone=self._kept_alone(planned.kept_alone),
+            kept_alone=self._kept_alone(planned),
             unfit={label: outcome.note for label, outcome in outcomes.items() if outcome.status == "skipped"},
             victims=np.stack([victims.rows, victims.folds, ok], axis=1).astype(np.int32),
             metrics=self._metrics(planned),
@@ -109,15 +111,15 @@ class Recorder:
                     curves[f"{step.label.partition(', fold ')[0]}, fold {fold + 1}"] = dict(outcome.curves)
         return curves
 
-    def _kept_alone(self, step: Step | None) -> dict[str, Any] | None:
-        if not (meta := self._executor.meta(step)):
+    def _kept_alone(self, planned: Evaluation) -> dict[str, Any] | None:
+        if not (meta := self._executor.meta(planned.kept_alone)):
             return None
         score, low, high = (max(0.0, meta[key]) for key in ("value", "low", "high"))
         return {
             "labels": [t.name for t in self._cohort.keep if t.kind == "label"],
             "score": score,
             "low": low,
-            "high": high,
+            "high": max(high, planned.victims.smallest_tolerance),
         }
 
     def _attempt(self, planned: Evaluation, cell: Cell) -> Iterator[schema.Attempt]:
@@ -125,7 +127,7 @@ class Recorder:
         if outcome.status == "skipped":
             return
         attempt = schema.Attempt(
-            attack=cell.attack.label,
+            attack=cell.label,
             knows=cell.attack.knows,
             parameters=_parameters(cell.attack),
             step_key=cell.score.key,

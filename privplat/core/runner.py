@@ -69,6 +69,7 @@ def run_study(study: Study, watcher: Watcher) -> Report:
             executor.expect(planned.steps)
         for number, planned in enumerate(evaluations):
             settle(planned.steps)
+            planned = judge.headline(planned)
             record = recorder.evaluation(planned, run_id, command(study, planned.chain, prepared.registry))
             if control := judge.control(planned, record):
                 store.use(run_id, checks := _keys(control.steps))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,14 @@ class Fold:
 
     def sides(self, role: str) -> Sides:
         return self.hide if role == "hide" else self.keep
+
+    def only(self, wanted: Array) -> "Fold":
+        """With just these rows for attackers and victims. `wanted` is a mask over the dataset."""
+
+        def narrowed(sides: Sides) -> Sides:
+            return replace(sides, learn=sides.learn[wanted[sides.learn]], score=sides.score[wanted[sides.score]])
+
+        return Fold(self.fit, narrowed(self.hide), narrowed(self.keep), self.membership and narrowed(self.membership))
 
 
 def roles(subjects: Array, folds: int, seed: int) -> list[Fold]:

@@ -1,7 +1,7 @@
 """What may be concluded about a hidden target. A leak needs one attacker. Its absence needs much more."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from privplat.core.exposure import FALSE_POSITIVE_RATE, Exposure
 from privplat.core.power import subjects_to_settle
@@ -31,7 +31,6 @@ class Evidence:
     attackers: Sequence[Attacker]
     subjects: int
     """Of the whole study."""
-    smallest_tolerance: float
     missing: Sequence[str] = ()
     """The attacks of the suite that fit this release, and have no result."""
     doubts: Sequence[str] = ()
@@ -50,18 +49,19 @@ def judge(evidence: Evidence, best: Strongest, tolerance: float) -> Judgement:
         return Judgement("inconclusive", "no attack on it finished")
     if best.low > tolerance:
         return Judgement("leak", f"the score is at least {best.low:.3f}, above the tolerance of {tolerance:g}")
-    bound = f"the score is at most {best.high:.3f}"
     obstacles, needed = list(_obstacles(evidence, tolerance)), None
+    bound, smallest = f"the score is at most {best.high:.3f}", evidence.scorer.smallest_tolerance
     fewest = evidence.subjects * FEW_SUBJECTS / evidence.scorer.worth
-    if best.high >= tolerance or evidence.smallest_tolerance > tolerance or fewest > evidence.subjects:
-        if best.high >= tolerance:
-            bound = f"the score may be as high as {best.high:.3f}, and the tolerance is {tolerance:g}"
+    if best.high >= tolerance or fewest > evidence.subjects:
+        if smallest > tolerance or best.high < tolerance:
+            bound = f"the score may be as high as {best.high:.3f}, and these subjects are too few for a tolerance of "
+            bound += f"{tolerance:g}"
         else:
-            bound += f", but these subjects are too few for a tolerance of {tolerance:g}"
+            bound = f"the score may be as high as {best.high:.3f}, and the tolerance is {tolerance:g}"
         if best.score > tolerance:
             needed = subjects_to_settle(evidence.subjects, best.score - best.low, best.score - tolerance)
         else:
-            margin = max(best.high - best.score, evidence.smallest_tolerance)
+            margin = max(best.high - best.score, smallest)
             needed = subjects_to_settle(evidence.subjects, margin, tolerance - best.score)
         if needed is not None:
             needed = max(needed, round(fewest))
@@ -74,10 +74,8 @@ def judge(evidence: Evidence, best: Strongest, tolerance: float) -> Judgement:
 
 def detail(evidence: Evidence) -> Strongest | None:
     """For pixels, and for a label of more than two classes: the strongest attacker by the second, finer score."""
-    kind, values = evidence.scorer.kind, {one.name: one.values for one in evidence.attackers}
-    if kind not in DETAILS or not values or (kind == "label" and evidence.attackers[0].values[:, 0].max() < 2):
-        return None
-    return replace(evidence.scorer, kind=f"{kind} detail").strongest(values)
+    finer = evidence.scorer.detail(evidence.attackers[0].values) if evidence.attackers else None
+    return finer.strongest({one.name: one.values for one in evidence.attackers}) if finer else None
 
 
 def _obstacles(evidence: Evidence, tolerance: float) -> Iterator[str]:

@@ -13,6 +13,8 @@ from privplat.scoring.statistics import effective_count
 
 def sides_for(target: Target, fold: Fold, role: str, cohort: Cohort) -> Sides:
     sides = fold.sides(role)
+    if not len(sides.learn) or not len(sides.score):
+        raise InputError(f"too few images for {target.name}: a role of one fold gets none")
     if target.kind == "identity":
         return _lined_up(sides, cohort)
     if cohort.draws(target):

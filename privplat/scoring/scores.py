@@ -1,11 +1,14 @@
 """Scores from the floor (0) to perfect (1), as functions of the per-image values that the store keeps."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from privplat.scoring.statistics import Array, Estimate, intervals, resampled_sums
+
+UNSEEN_PEOPLE = 3
+"""The rule of three: a share 3 / n of a population is missed by one sample of n in twenty."""
 
 
 @dataclass(frozen=True)
@@ -77,16 +80,27 @@ class Scorer:
     subjects: Array
     worth: float
     seed: int
+    smallest_tolerance: float = 0.0
+    """No target's upper bound is lower, however steady its attackers' answers are."""
 
     def together(self, attackers: Sequence[Array]) -> list[Estimate]:
-        return intervals(self._draws(attackers), self.worth)
+        # Resampling cannot show the share of people who may be wholly exposed with none of them in the sample.
+        unseen = min(1, UNSEEN_PEOPLE / self.worth)
+        estimates = intervals(self._draws(attackers), self.worth)
+        return [replace(one, high=max(one.high, one.value + (1 - one.value) * unseen)) for one in estimates]
+
+    def detail(self, values: Array) -> "Scorer | None":
+        """For pixels, and for a label of more than two classes: the scorer of the second, finer score."""
+        finer = self.kind == "pixels" or (self.kind == "label" and values[:, 0].max() >= 2)
+        return replace(self, kind=f"{self.kind} detail") if finer else None
 
     def strongest(self, attackers: Mapping[str, Array]) -> Strongest:
         if not attackers:
             return Strongest()
         names = sorted(attackers)
         bounds = np.array([[one.value, one.low, one.high] for one in self.together([attackers[n] for n in names])])
-        return Strongest(names[bounds[:, 0].argmax()], *bounds.max(axis=0).clip(0, 1).tolist())
+        score, low, high = bounds.max(axis=0).clip(0, 1).tolist()
+        return Strongest(names[bounds[:, 0].argmax()], score, low, max(high, self.smallest_tolerance))
 
     def difference(self, first: Sequence[Array], second: Sequence[Array]) -> Estimate:
         """The strongest of `first` less the strongest of `second`, which are chosen anew in each resample."""

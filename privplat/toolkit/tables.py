@@ -35,6 +35,8 @@ class Table:
     rows: list[list[str]]
     lines: list[int]
     """Each row's line in the file, for messages."""
+    other_sheets: Sequence[str] = ()
+    """Those of a workbook that hold anything, hidden ones too."""
 
     def __contains__(self, name: str) -> bool:
         return _fold(name) in self._positions
@@ -97,10 +99,11 @@ def read_table(path: Path, required: Sequence[str | tuple[str, ...]], long_cells
     """
     spellings = [(names,) if isinstance(names, str) else names for names in required]
     try:
-        for records in _sheets(path) if path.suffix.lower() == ".xlsx" else _splittings(path):
+        workbook = path.suffix.lower() == ".xlsx"
+        for records, others in _sheets(path) if workbook else ((one, []) for one in _splittings(path)):
             for _, header in islice(records, _LINES_BEFORE_HEADER):
                 if all(set(map(_fold, names)) & set(map(_fold, header)) for names in spellings):
-                    return _table(path, header, list(records), long_cells or path.suffix.lower() == ".xlsx")
+                    return replace(_table(path, header, list(records), long_cells or workbook), other_sheets=others)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     wanted = ", ".join(names[0] for names in spellings)
@@ -130,7 +133,8 @@ def _splittings(path: Path) -> Iterator[Records]:
         yield _filled((reader.line_num, cells) for cells in reader)
 
 
-def _sheets(path: Path) -> list[Records]:
+def _sheets(path: Path) -> list[tuple[Records, list[str]]]:
+    """Each visible one, with the names of the others."""
     import openpyxl
 
     def shown(cell: Any) -> str:
@@ -143,10 +147,13 @@ def _sheets(path: Path) -> list[Records]:
             if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
                 raise InputError(f"{path} unpacks to more than {MAX_WORKBOOK_BYTES >> 20} MiB. Save it as CSV")
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            for sheet in sheets:
+            filled = {}
+            for sheet in book.worksheets:
                 sheet.reset_dimensions()  # Some writers state a wrong size.
-            return [_filled(enumerate([list(map(shown, row)) for row in sheet.iter_rows()], 1)) for sheet in sheets]
+                if records := list(_filled(enumerate((list(map(shown, row)) for row in sheet.iter_rows()), 1))):
+                    filled[sheet.title] = records
+            visible = [name for name in filled if book[name].sheet_state == "visible"]
+            return [(iter(filled[name]), [other for other in filled if other != name]) for name in visible]
     except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError):
         raise InputError(f"{path} is not an .xlsx workbook, or is cut short or locked with a password") from None
 

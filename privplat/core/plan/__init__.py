@@ -1,22 +1,28 @@
 """Builds a study's graph of steps. Equal work gets equal keys, which is how cells and studies share it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from privplat.core import inspecting, planting
 from privplat.core.cohort import Cohort
+from privplat.core.data import Target
 from privplat.core.graph import Hardware, Step
 from privplat.core.interfaces import Attack, Defense, Stored
+from privplat.core.plan import stored
 from privplat.core.plan.builder import Builder
 from privplat.core.plan.cells import Aim
 from privplat.core.plan.chains import defend, self_checks
-from privplat.core.plan.parts import Control, Evaluation
+from privplat.core.plan.parts import Control, Defended, Evaluation
 from privplat.core.registry import Registry, of_type
-from privplat.core.selection import Pairing, Selection
+from privplat.core.selection import Chain, Pairing, Selection
+from privplat.core.splits import Fold
 from privplat.core.study import Study
 from privplat.core.victims import sides_for
+from privplat.errors import InputError
 
 CONTROLS = {
     "images": ("none", "undefended images"),
@@ -37,36 +43,72 @@ class Planner:
         goals = [(target, "hide") for target in cohort.hide] + [(target, "keep") for target in cohort.keep]
         tuned_for = ", ".join(f"{role} {target.name}" for target, role in goals)
         goals += [(target, "keep") for target in cohort.unseen]
-        aims = [(Aim(build, t, [sides_for(t, fold, role, cohort) for fold in self.folds]), role) for t, role in goals]
+        aims = [(self._aim(target, role, self.folds), role) for target, role in goals]
         evaluations = []
         for chain in selection.chains:
             usual = defend(build, chain, self.folds)
-            checks = self_checks(build, usual[0], self.folds[0])
+            checks, planned = self_checks(build, usual[0], self.folds[0]), []
             for aim, role in aims:
-                target = aim.target
-                defended = defend(build, chain, self.folds, members_too=True) if cohort.draws(target) else usual
-                inspection = Step(
-                    f"inspect the release of {defended[0].label}",
-                    inspecting.release,
-                    {"victims": [np.sort(side.score) for side in aim.sides]},
-                    {"releases": [one.release for one in defended], "originals": self.decode},
-                )
-                evaluations.append(
-                    Evaluation(
-                        chain,
-                        defended,
-                        tuned_for if defended[0].learns(from_labels=True) else None,
-                        role,
-                        aim.sides,
-                        aim.victims,
-                        inspection,
-                        checks,
-                        aim.kept_alone() if role == "hide" else None,
-                        [aim.cell(one, defended, selection.metrics(target)) for one in selection.attacks(target, role)],
-                        selection.suite(target, role),
-                    )
-                )
+                defended = defend(build, chain, self.folds, members_too=True) if cohort.draws(aim.target) else usual
+                tuned = tuned_for if defended[0].learns(from_labels=True) else None
+                evaluation = partial(self._evaluation, selection, chain, defended, tuned, checks, role)
+                if (working := self._without_failures(chain, aim, role)) is None:
+                    planned.append(evaluation(aim))
+                else:
+                    everyone = replace(evaluation(aim), cells=[]) if role == "hide" else None
+                    planned.append(replace(evaluation(working), everyone=everyone))
+            foreign = any(defense.trained_elsewhere for defense in chain)
+            kept = [one for one in planned if foreign and one.victims.target in cohort.keep]
+            evaluations += [replace(one, kept=kept) if one.role == "hide" else one for one in planned]
         return evaluations
+
+    def _aim(self, target: Target, role: str, folds: list[Fold]) -> Aim:
+        return Aim(self._build, target, [sides_for(target, fold, role, self._build.cohort) for fold in folds])
+
+    def _without_failures(self, chain: Chain, aim: Aim, role: str) -> Aim | None:
+        """None if no stored vector failed, or if the others are too few or all of one class."""
+        file = self._build.cohort.stored.get(chain[0].label)
+        if file is not None and file.failures.any():
+            with suppress(InputError):
+                return self._aim(aim.target, role, [fold.only(file.failures == 0) for fold in self.folds])
+        return None
+
+    def _evaluation(
+        self,
+        selection: Selection,
+        chain: Chain,
+        defended: list[Defended],
+        tuned_for: str | None,
+        checks: list[Step],
+        role: str,
+        aim: Aim,
+    ) -> Evaluation:
+        inspection = Step(
+            f"inspect the release of {defended[0].label}",
+            inspecting.release,
+            {"victims": [np.sort(side.score) for side in aim.sides]},
+            {"releases": [one.release for one in defended], "originals": self.decode},
+        )
+        pairings, metrics = selection.attacks(aim.target, role), selection.metrics(aim.target)
+        cells, parts = [aim.cell(one, defended, metrics) for one in pairings], []
+        if (file := self._build.cohort.stored.get(chain[0].label)) and defended[0].stages:
+            cells += stored.wider_cells(file, aim, defended, pairings, metrics, role)
+            parts = list(stored.parts(file, aim, defended, metrics)) if role == "hide" else []
+        kept_alone, suite = aim.kept_alone() if role == "hide" else None, selection.suite(aim.target, role)
+        return Evaluation(
+            chain,
+            defended,
+            tuned_for,
+            role,
+            aim.sides,
+            aim.victims,
+            inspection,
+            checks,
+            kept_alone,
+            cells,
+            suite,
+            parts,
+        )
 
     def control(self, planned: Evaluation, kind: str, attacks: Iterable[Attack]) -> Control:
         """For an evaluation whose release turned out to be of this kind."""

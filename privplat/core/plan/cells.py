@@ -30,21 +30,23 @@ class Aim:
         self.victims = pooled_victims(target, sides, build.cohort)
         self._blinds = [self._blind(side) for side in sides]
 
-    def cell(self, pairing: Pairing, defended: list[Defended], metrics: Sequence[Metric] = ()) -> Cell:
-        attack, name = pairing.attack, self.target.name
+    def cell(
+        self, pairing: Pairing, defended: list[Defended], metrics: Sequence[Metric] = (), label: str | None = None
+    ) -> Cell:
+        attack, name, label = pairing.attack, self.target.name, label or pairing.attack.label
         sides = [replace(side, learn=self._fewer(side.learn, attack.subjects)) for side in self.sides]
         try:
             guesses = [self._attack(pairing, self.target, defended[n], n, side) for n, side in enumerate(sides)]
         except Exception as error:
-            guesses = [failing(f"{attack.label} on {name}", error)] * len(sides)
-        where = f"{attack.label} on {name} of {defended[0].label}"
+            guesses = [failing(f"{label} on {name}", error)] * len(sides)
+        where = f"{label} on {name} of {defended[0].label}"
         measurements = []
         for metric in metrics:
             measured = self._judging(f"{metric.label} of {where}", measuring.measure, {"guesses": guesses}, metric)
             floor = self._judging(f"{metric.label} floor of {name}", measuring.floor, {"blinds": self._blinds}, metric)
             measurements.append(Measurement(metric, measured, floor if metric.output == "number" else None))
         subjects = round(np.mean([len(np.unique(self._build.cohort.subjects[side.learn])) for side in sides]))
-        return Cell(attack, pairing.named, subjects, guesses, self._score(where, guesses), measurements)
+        return Cell(label, attack, pairing.named, subjects, guesses, self._score(where, guesses), measurements)
 
     def kept_alone(self) -> Step | None:
         """The score of an attacker who has the true kept labels, and no release."""

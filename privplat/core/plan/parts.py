@@ -1,6 +1,6 @@
 """What a plan is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from privplat.core.graph import Step
@@ -43,6 +43,8 @@ class Measurement:
 class Cell:
     """One attack on one target of one defense, over all folds."""
 
+    label: str
+    """The attack's, and what it is given if that is not the release as it stands."""
     attack: Attack
     named: bool
     subjects: int
@@ -50,6 +52,28 @@ class Cell:
     guesses: list[Step]
     score: Step
     measurements: list[Measurement]
+
+    @property
+    def plain(self) -> bool:
+        return self.label == self.attack.label
+
+    @property
+    def steps(self) -> list[Step]:
+        return [self.score, *(step for one in self.measurements for step in (one.step, one.floor) if step)]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Something that a stored file holds beside its vectors, and the quick attack on it."""
+
+    what: str
+    remedy: str | None
+    """None for a way of reading the vectors themselves, which is no finding of its own."""
+    cell: Cell
+    scored: bool = False
+    """Whether what it tells counts in the score. Names and order may not be shared, so they only bar `none-found`."""
+    speculative: bool = False
+    """Whether it is a guess at how the file is broken, which only a clear leak bears out."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +94,11 @@ class Evaluation:
     cells: list[Cell]
     suite: list[Attack]
     """All attacks that a run with none named would try."""
+    parts: list[Part] = field(default_factory=list)
+    everyone: "Evaluation | None" = None
+    """If failed encodings are left out of this one: the scans of all rows, since failing can itself tell."""
+    kept: list["Evaluation"] = field(default_factory=list)
+    """The kept targets that must show that a release made elsewhere arrived intact."""
 
     @property
     def releases(self) -> list[Step]:
@@ -77,9 +106,17 @@ class Evaluation:
 
     @property
     def steps(self) -> list[Step]:
-        measured = [step for cell in self.cells for m in cell.measurements for step in (m.step, m.floor) if step]
-        scores = [cell.score for cell in self.cells]
-        return [*self.releases, self.inspection, *self.checks, *filter(None, [self.kept_alone]), *scores, *measured]
+        cells = [*(part.cell for part in self.parts), *self.cells]
+        return [
+            *self.releases,
+            self.inspection,
+            *self.checks,
+            *filter(None, [self.kept_alone]),
+            *(cell.score for cell in cells),
+            *(step for cell in cells for step in cell.steps),
+            *(self.everyone.steps if self.everyone else ()),
+            *(cell.score for other in self.kept for cell in other.cells),
+        ]
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,22 +21,20 @@ Parts = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Joined:
-    values: Array
-    """[N, D], for the dataset's files. A row is NaN where no vector joined."""
+    vectors: Vectors
+    source: Array
+    """For each of the dataset's files, its row of the vectors, or -1."""
     remarks: list[str]
     doubts: list[str]
     """Why finding no leak in these vectors would not clear the file."""
 
     @property
     def found(self) -> Array:
-        return ~np.isnan(self.values[:, 0])
+        return self.source >= 0
 
 
-def join(vectors: Vectors, files: Sequence[str], label: str, columns: Iterable[str] = ()) -> Joined:
-    """Letter case, the kind of slash, leading folders and a missing image suffix make no difference.
-
-    `columns` are the dataset's.
-    """
+def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
+    """Letter case, the kind of slash, leading folders and a missing image suffix make no difference."""
     names, values = _checked(vectors, label)
     listed, stored = _by_last_part(files), _by_last_part(names)
     source = np.full(len(files), -1)
@@ -71,10 +69,6 @@ def join(vectors: Vectors, files: Sequence[str], label: str, columns: Iterable[s
     if (source < 0).all():
         raise InputError(f"{label}: none of its names ({some(names, 3)}) is a file of the dataset ({some(files, 3)})")
     remarks, doubts = [], []
-    own = {name.casefold() for name in [*columns, "subject"]}
-    if others := [name for name in vectors.left_out if name.casefold() not in own]:
-        remarks.append(f"the file also holds {some(others)}, which is not audited")
-        doubts.append("a part of the file is not audited")
     if guessed:
         remarks.append(f"{len(guessed)} vectors are joined although their folders differ: {some(guessed, 2)}")
         doubts.append("some vectors may be joined to the wrong images")
@@ -84,7 +78,7 @@ def join(vectors: Vectors, files: Sequence[str], label: str, columns: Iterable[s
         remarks.append(f"{len(strays)} vectors match no file of the dataset, and are not audited: {some(strays, 10)}")
     if bare := [files[row] for row in np.flatnonzero(source < 0).tolist()]:
         remarks.append(f"{len(bare)} files of the dataset have no vector, and are left out: {some(bare, 10)}")
-    return Joined(np.where(source[:, None] >= 0, values[source], np.nan), remarks, doubts)
+    return Joined(replace(vectors, files=names, values=values), source, remarks, doubts)
 
 
 def _checked(vectors: Vectors, label: str) -> tuple[list[str], Array]:
@@ -93,8 +87,9 @@ def _checked(vectors: Vectors, label: str) -> tuple[list[str], Array]:
         raise InputError(f"{label}: the vectors must be real numbers, not {values.dtype}")
     if values.ndim == 0 or len(values) != len(names) or not values.size:
         raise InputError(f"{label}: it has {len(names)} file names, but vectors of shape {list(values.shape)}")
-    with np.errstate(over="ignore"):
-        values = values.reshape(len(names), -1).astype(np.float32)
+    values = values.reshape(len(names), -1)
+    if uneven := [name for name, column in vectors.others.items() if len(column) != len(names)]:
+        raise InputError(f"{label}: {some(uneven)} must have a row for each of its {len(names)} vectors")
     if broken := [names[row] for row in np.flatnonzero(~np.isfinite(values).all(axis=1))]:
         raise InputError(f"{label}: {len(broken)} vectors hold NaN or infinity: {some(broken)}")
     return names, values
