@@ -151,6 +151,8 @@ def test_a_cell_is_read_as_it_was_meant(cells, values):
         (["0,05,1,25", "2,5,3,5"], "both decimal and between numbers"),
         (["0,512,1,257,2,941,0,333"] * 5, "both decimal and between numbers"),
         ([str(2**70), "5"], "more than 64 bits"),
+        (["1.200,5", "2.500,25"], "thousands separators or brackets"),
+        (["(1.25)", "2.5"], "thousands separators or brackets: write it plainly: line 2"),
         (["[0.1 0.2 ... 0.9]"], "not a number"),
         (["a3f0", "1e50"], "not a number: line 2"),
         (["[1 2]", "[1 2]", "[1]"], "does not have 2 numbers: line 4"),

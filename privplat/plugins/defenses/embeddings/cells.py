@@ -14,6 +14,7 @@ _WORD = re.compile(r"[^\s,;\[\]()]+")
 _WORD_WITH_COMMA = re.compile(r"[^\s,;\[\]()]+(?:,[^\s,;\[\]()]+)*")
 _NESTED = re.compile(r"[\[(]\s*[\[(]")
 _LISTED = re.compile(r"[\s;\[\]()]|,.*[,.]|\..*,")
+_FORMATTED = re.compile(r"\([\d.]+\)|-?[1-9]\d{0,2}([.,\s]\d{3})+[.,]\d+")
 _BITS = re.compile(r"[01]+")
 _TRUTHS = {"true": "1", "false": "0"}
 _NOT_A_NUMBER = "the vector has a cell that is empty or not a number"
@@ -32,7 +33,11 @@ def numbers(cells: Sequence[str]) -> NDArray[Any]:
         return (digits - ord("0")).reshape(len(cells), width)
     with suppress(ValueError):
         return _parsed(cells)[:, None]
-    rows = _split(cells) if any(map(_LISTED.search, cells)) else [[cell.replace(",", ".")] for cell in cells]
+    listed = list(filter(_LISTED.search, cells))
+    if listed and all(map(_FORMATTED.fullmatch, listed)):
+        problem = "a number has thousands separators or brackets: write it plainly"
+        raise Unreadable(problem, [bool(_LISTED.search(cell)) for cell in cells])
+    rows = _split(cells) if listed else [[cell.replace(",", ".")] for cell in cells]
     try:
         values = _parsed([_TRUTHS.get(word.lower(), word) for word in chain.from_iterable(rows)])
     except ValueError:
