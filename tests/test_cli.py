@@ -247,3 +247,8 @@ def test_long_work_shows_progress_in_a_log(monkeypatch):
     monkeypatch.setattr("privplat.progress._HEARTBEAT_SECONDS", 0)
     run = cli("run", "--defense", "colorspace:epochs=4", "--attack", "inversion:linear", "--hide", "pixels", *SMALL)
     assert "fit colorspace:rgb-hsv,epochs=4, fold 2: 75%" in run.stderr
+
+
+def test_a_column_name_that_is_given_twice_is_refused():
+    run = cli("inspect", make_folder("data"), "--column", "subject=tone", "--column", "Subject=subject")
+    assert run.exit_code == 2 and "more than once" in run.stderr

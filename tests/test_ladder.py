@@ -18,7 +18,9 @@ def rng():
 
 
 def found(vectors, attack, hide="secret", photos=1, **labels):
-    report = evaluate(**stored(vectors.astype(np.float32), photos, **labels), attack=attack, hide=hide, folds=1, metric=[])
+    report = evaluate(
+        **stored(vectors.astype(np.float32), photos, **labels), attack=attack, hide=hide, folds=1, metric=[]
+    )
     assert not report.failures
     return scores(report.summary[0])
 

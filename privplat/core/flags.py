@@ -77,7 +77,8 @@ def of_data(planned: Evaluation, cohort: Cohort) -> Iterator[str]:
     if target.name not in cohort.labels:
         return
     if target.binned:
-        yield f"{BINNED}: {', '.join(target.classes)}. A leak of finer differences would not show"
+        ranges = ", ".join(target.classes)
+        yield f"{BINNED}: {ranges}. A leak of finer differences would not show. If they are codes, see --kind"
     labels = cohort.labels[target.name]
     if unlabelled := int((labels < 0).sum()):
         yield f"{unlabelled} images have no label and sit out"

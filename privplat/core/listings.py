@@ -43,6 +43,8 @@ def _told(dataset: Dataset, study: Study) -> Dataset:
     columns = {name.strip(): header.strip() for name, _, header in (item.partition("=") for item in study.column)}
     if not all(columns) or not all(columns.values()):
         raise InputError("write --column as NAME=HEADER, such as --column subject=MRN")
+    if len({name.casefold() for name in columns}) < len(study.column):
+        raise InputError("--column gives the same name more than once")
     told = {key: value for key, value in {"columns": columns, "folders": study.folders}.items() if value}
     if told.keys() - dataset.parameters.keys():
         raise InputError(f"the layout {dataset.name} is fixed: --column and --folders are for a folder of your own")

@@ -55,6 +55,7 @@ class Axis:
             if one["score"] is not None and counts(one["knows"], self.goal.role) and chosen(one):
                 if self._numbers is None:
                     score, low, high = (max(0, one[key]) for key in ("score", "low", "high"))
+                    high = max(high, self.rows[name]["smallest_tolerance"])
                     readings.append(Reading(score, low, high, one["attack"]))
                 elif numbers := self._numbers.get(one["id"]):
                     readings.append(Reading(numbers[0], numbers[1], numbers[2], one["attack"]))

@@ -23,7 +23,8 @@ def differences(session: Session, first: str, second: str) -> list[dict[str, Any
     rows = [difference(ours, theirs) for ours, theirs in itertools.product(*sides) if comparable(ours, theirs)]
     if not rows:
         raise InputError(
-            f"{first} and {second} share no target on the same data, size, split and seed. Run both in one study"
+            f"{first} and {second} share no target on the same data, size, split, seed and victims. Run both in one "
+            "study, and leave out of it any images whose encoding failed"
         )
     return rows
 
@@ -74,7 +75,7 @@ def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str,
 def scorer(evaluation: schema.Evaluation) -> Scorer:
     setting, rows = evaluation.setting, evaluation.victims[:, 0]
     subjects = rows if setting.subject_names is None else np.array(setting.subject_names)[rows]
-    return Scorer(evaluation.kind, subjects, evaluation.worth, setting.seed)
+    return Scorer(evaluation.kind, subjects, evaluation.worth, setting.seed, evaluation.smallest_tolerance)
 
 
 def attackers(evaluation: schema.Evaluation) -> dict[str, Array]:
