@@ -44,19 +44,15 @@ class Backbone(nn.Module):
     deviation: Tensor
     network: Any
 
-    def __init__(self, name: str, outputs: int, size: int, pretrained: bool) -> None:
+    def __init__(self, name: str, outputs: int, size: int, pretrained: bool, whole_patches: bool = True) -> None:
+        """With `whole_patches`, images are enlarged to a multiple of the patch, or their border would be cut off."""
         super().__init__()
-        fixed = pretrained_config(name).fixed_input_size
-        self.arguments = {"name": name, "outputs": outputs, "size": size}
         self.side = max(size, SMALLEST_SIDE)
-        try:
-            sizing: dict[str, Any] = {"img_size": self.side} if fixed else {}
-            self.network = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
-        except Exception as error:
-            raise InputError(
-                f"the weights of {name} cannot be loaded ({describe(error)}). They come from huggingface.co: run once "
-                "with access to it, or copy timm's entry in the Hugging Face cache from a machine that has"
-            ) from None
+        self.network = _created(name, outputs, self.side, pretrained)
+        if whole_patches and (lacking := -self.side % _patch(self.network)):
+            self.side += lacking
+            self.network = _created(name, outputs, self.side, pretrained)
+        self.arguments = {"name": name, "outputs": outputs, "size": self.side}
         config: Any = self.network.pretrained_cfg
         if outputs not in (0, config.get("num_classes")):
             # timm starts a narrow last layer of some families so large that the first epochs go on undoing it.
@@ -90,9 +86,28 @@ class Backbone(nn.Module):
     @classmethod
     def restored(cls, state: dict[str, Any], device: torch.device) -> "Backbone":
         """Frozen, from what `saved` returned."""
-        backbone = cls(**state["backbone"], pretrained=False)
+        backbone = cls(**state["backbone"], pretrained=False, whole_patches=False)
         backbone.load_state_dict({name: state[name] for name in backbone.state_dict()})
         return backbone.frozen(device)
+
+
+def _created(name: str, outputs: int, side: int, pretrained: bool) -> nn.Module:
+    sizing: dict[str, Any] = {"img_size": side} if pretrained_config(name).fixed_input_size else {}
+    try:
+        return timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
+    except Exception as error:
+        raise InputError(
+            f"the weights of {name} cannot be loaded ({describe(error)}). They come from huggingface.co: run once "
+            "with access to it, or copy timm's entry in the Hugging Face cache from a machine that has"
+        ) from None
+
+
+def _patch(network: nn.Module) -> int:
+    """The side of the squares into which its first layer cuts an image, or 1 if it does no such thing."""
+    first = next(
+        (layer for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer.in_channels == 3), None
+    )
+    return first.stride[0] if first is not None and first.stride == first.kernel_size else 1
 
 
 def pays_in_bf16(network: nn.Module, context: Context) -> bool:

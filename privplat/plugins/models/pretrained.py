@@ -21,6 +21,8 @@ class Pretrained(Model):
     backbone: str
     size: PositiveInt | None = None
     """Images are resized to it. By default, the size that it was trained at."""
+    whole_patches: bool = True
+    """Whether a transformer's size is raised to a multiple of its patch. Without that it misses the border."""
 
     def check(self) -> None:
         pretrained_config(self.backbone)
@@ -34,7 +36,7 @@ class Pretrained(Model):
 
     @functools.cached_property
     def _network(self) -> Backbone:
-        return Backbone(self.backbone, 0, self.side, pretrained=True).frozen(self.context.device)
+        return Backbone(self.backbone, 0, self.side, True, self.whole_patches).frozen(self.context.device)
 
 
 class Probe(Pretrained):
