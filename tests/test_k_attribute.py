@@ -162,7 +162,22 @@ def test_a_classifier_in_training_mode_is_refused():
     report = evaluate(
         dataset="tones", defense="k-attribute:classifier=m.pt2", attack="attribute:own-model", hide="tone", folds=1
     )
-    assert "exported in training mode" in report.failures[0]
+    assert "put it in eval mode" in report.failures[0]
+
+
+@pytest.mark.parametrize(
+    ("variant", "step", "cause"),
+    [("", lambda x: (255 * x).round() / 255, "gradients of zero"), ("paper,", torch.Tensor.detach, "no gradients")],
+)
+def test_a_classifier_without_gradients_is_diagnosed_before_the_search(variant, step, cause):
+    class Blunt(Brightness):
+        def forward(self, images):
+            return super().forward(step(images))
+
+    torch.export.save(torch.export.export(Blunt(), (torch.rand(2, 3, 16, 16),)), "m.pt2")
+    study = {"dataset": "tones", "attack": "attribute:own-model", "hide": "tone", "folds": 1}
+    (failure,) = evaluate(defense=f"k-attribute:{variant}classifier=m.pt2", **study).failures
+    assert failure.startswith("fit ") and f"for tone the classifier gives {cause}" in failure
 
 
 def test_a_target_class_makes_every_answer_the_same(exported):

@@ -36,6 +36,27 @@ def test_a_familys_parameter_goes_to_the_members_that_have_it():
 def test_paths_and_exponents_are_neither_sweeps_nor_chains():
     assert spec.links("a:x=1e+3+b:file=/p/q+r.npz + c") == ["a:x=1e+3", "b:file=/p/q+r.npz", "c"]
     assert [point.items for point in spec.parse("b:file=runs/2/4")] == [{"file": "runs/2/4"}]
+    assert len(spec.parse(f"b:file={'1234/' * 50}x")) == 1
+
+
+def sweep(count):
+    return "/".join(str(n + 2) for n in range(count))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"defense": f"colorspace:code={sweep(9999)},epochs={sweep(9999)}"},
+        {"defense": "+".join([f"noise:sigma={sweep(10)}"] * 12)},
+        {"defense": [f"noise:sigma={sweep(501)}", f"blur:sigma={sweep(500)}"]},
+        {"defense": "none", "attack": f"attribute:linear,subjects={sweep(1001)}"},
+        {"defense": f"noise:sigma={sweep(101)}", "attack": f"attribute:linear,subjects={sweep(100)}"},
+    ],
+)
+def test_a_sweep_of_absurd_size_is_refused_by_a_stated_limit(options):
+    with pytest.raises(InputError, match=r"more than 10?,000 .* the limit"):
+        evaluate(**options)
+    assert len(spec.parse(f"noise:sigma={sweep(1000)}")) == 1000
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,9 @@ def test_a_run_takes_only_its_own_attacks_and_what_is_left_rules_nothing_out():
 
 def test_a_run_that_stored_no_result_is_deleted_with_its_images():
     def stop(images):
-        raise KeyboardInterrupt
+        if len(images) > 4:  # Not while it is tried out, before the run.
+            raise KeyboardInterrupt
+        return images
 
     with pytest.raises(KeyboardInterrupt):
         evaluate(dataset=make_folder("clinic"), defense=stop)

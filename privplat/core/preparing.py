@@ -5,12 +5,14 @@ from importlib.util import find_spec
 from typing import Any
 
 from privplat.core.cohort import load_cohort
+from privplat.core.context import Context
+from privplat.core.encoders import OwnEncoder
 from privplat.core.executor import Executor
 from privplat.core.graph import Hardware, Watcher
 from privplat.core.plan import Planner
 from privplat.core.plan.parts import Evaluation
 from privplat.core.registry import Registry
-from privplat.core.selection import Selection
+from privplat.core.selection import Selection, chain_size
 from privplat.core.study import Study
 from privplat.errors import InputError
 from privplat.storage.artifacts import Cache
@@ -36,6 +38,7 @@ class Prepared:
                 watcher.warn(problem)
         if study.max_leak is not None and not cohort.hide:
             raise InputError("--max-leak has nothing to judge: the study hides no target")
+        self._try_encoders(selection, watcher)
         self.planner = Planner(study, cohort, registry, self.hardware)
         self.evaluations = self.planner.evaluations(selection)
         for label, joined in cohort.stored.items():
@@ -57,6 +60,18 @@ class Prepared:
         if self._client is not None:
             return ClusterExecutor(cache, watcher, Network(self._client, *shared))
         return ClusterExecutor(cache, watcher, SharedCache(self._study.workers, self.hardware.device, *shared))
+
+    def _try_encoders(self, selection: Selection, watcher: Watcher) -> None:
+        sizes = {
+            link: chain_size(chain) or self.cohort.size
+            for chain in selection.chains
+            for link in chain
+            if isinstance(link, OwnEncoder) and self.cohort.images is not None
+        }
+        for encoder, size in sizes.items():
+            encoder.fresh(Context(device=self.hardware.device)).try_out(size)
+        for line in dict.fromkeys(filter(None, (encoder.introduced(size) for encoder, size in sizes.items()))):
+            watcher.tell(line)
 
     def _hardware(self, watcher: Watcher, stack: ExitStack) -> Hardware:
         study = self._study

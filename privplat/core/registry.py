@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import pluggy
 
@@ -96,7 +96,17 @@ class Registry:
 
     def create(self, kind: str, text: str) -> list[Plugin]:
         """Every instance that `text` names: the points of a sweep, and the members of an attack's family."""
-        return [plugin for point in spec.parse(text) for plugin in self._create(kind, point)]
+        return [plugin for point in spec.parse(text, self._whole(kind, text)) for plugin in self._create(kind, point)]
+
+    def count(self, kind: str, text: str) -> int:
+        """How many points the sweep in `text` has. None of them is made."""
+        return spec.count(text, self._whole(kind, text))
+
+    def _whole(self, kind: str, text: str) -> set[str]:
+        """The parameters whose one value is a list of numbers."""
+        family = [parameter_model(cls).model_fields for cls in self.classes(kind) if cls.name == spec.name_of(text)]
+        types = [(key, field.annotation) for fields in family for key, field in fields.items()]
+        return {key for key, hint in types if spec.Numbers in (hint, *get_args(hint))}
 
     def defaults(self, kind: str) -> list[Plugin]:
         """Every plugin of a kind that needs no parameter."""

@@ -1,6 +1,7 @@
 """Which plugins a study runs, and which attacks go with which target."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from privplat.core import spec
 from privplat.core.callables import as_defense
 from privplat.core.checks import check_class
 from privplat.core.data import Target
+from privplat.core.encoders import OwnEncoder
 from privplat.core.interfaces import Attack, Defense, Metric, Stored
 from privplat.core.keys import digest
 from privplat.core.plugin import Plugin
@@ -19,6 +21,7 @@ from privplat.scoring.scores import counts
 
 P = TypeVar("P", bound=Plugin)
 Chain = tuple[Defense, ...]
+MOST_PAIRS = 10_000
 
 
 def chain_label(chain: Sequence[Plugin]) -> str:
@@ -43,23 +46,33 @@ class Pairing:
 class Selection:
     def __init__(self, study: Study, registry: Registry) -> None:
         self._registry = registry
+        self._require_few(study)
         chains: list[Chain] = []
         wrapped: dict[int, Defense] = {}
-        for choice in study.defense:
-            links: Sequence[Any]
-            links = spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
+        for links in map(_links, study.defense):
             for link in links:
                 if callable(link) and not isinstance(link, Plugin) and id(link) not in wrapped:
                     taken = [*(one.name for one in wrapped.values()), *(c.name for c in registry.classes("defense"))]
                     wrapped[id(link)] = as_defense(link, taken)
             stages = (self._create("defense", [wrapped.get(id(link), link)]) for link in links)
-            chains += itertools.product(*(of_type(stage, Defense) for stage in stages))
+            chains += itertools.product(*([_vetted(one, study) for one in of_type(stage, Defense)] for stage in stages))
         for late in (defense for chain in chains for defense in chain[1:] if isinstance(defense, Stored)):
             raise InputError(f"{late.label} is a ready-made release, so it must come first in its chain")
         self.chains = _once_each(chains)
         self._named = [of_type(self._create("attack", [choice]), Attack) for choice in study.attack]
         self._fixed = study.named and of_type(self._create("attack", study.named.suite), Attack)
         self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))
+
+    def _require_few(self, study: Study) -> None:
+        def count(kind: str, choice: Any) -> int:
+            return self._registry.count(kind, choice) if isinstance(choice, str) else 1
+
+        defenses = sum(math.prod(count("defense", link) for link in _links(choice)) for choice in study.defense)
+        attacks = sum(count("attack", choice) for choice in study.attack)
+        spec.require_few(defenses, "defenses")
+        spec.require_few(attacks, "attacks")
+        spec.require_few(sum(count("metric", choice) for choice in study.metric), "metrics")
+        spec.require_few(defenses * attacks, "pairs of a defense and a named attack", MOST_PAIRS)
 
     def _create(self, kind: str, choices: Iterable[str | Plugin]) -> list[Plugin]:
         plugins = []
@@ -109,6 +122,14 @@ class Selection:
         """The named metrics that fit the target, or all that fit if no named one does."""
         named = [metric for metric in self._metrics if target.kind in metric.targets]
         return named or [m for m in of_type(self._registry.defaults("metric"), Metric) if target.kind in m.targets]
+
+
+def _links(choice: Any) -> Sequence[Any]:
+    return spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
+
+
+def _vetted(defense: Defense, study: Study) -> Defense:
+    return defense.vetted(study.size) if isinstance(defense, OwnEncoder) else defense
 
 
 def _suited(attacks: Iterable[Attack], target: Target, role: str) -> list[Attack]:

@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,49 +8,49 @@ import torch
 from torch import Tensor
 
 from privplat import InputError, Model, hookimpl
-from privplat.toolkit.programs import Input, joined
+from privplat.toolkit.encoders import MOST_REPEATS
+from privplat.toolkit.programs import ANY, Input, Program, exactly
 
-_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_TYPES: dict[str, Any] = {"float": np.float32, "float16": np.float16, "double": np.float64}
+_TYPES |= {name: getattr(np, name) for name in ("uint8", "int32", "int64")}
+_DRAWING = ("Random", "Bernoulli", "Multinomial")
 
 
-class Onnx(Model):
+class Onnx(Program):
     """An ONNX model of one RGB image input, run on the CPU. Several outputs are joined into one vector."""
 
     name = "onnx"
-    positional = "file"
-
-    file: Path
-
-    @property
-    def side(self) -> int | None:
-        return self._input.side
 
     def depends_on(self) -> Sequence[Path]:
         """PyTorch's exporter puts the weights in a second file."""
         return [self.file.parent / name for name in _weight_files(self.file, self.file.stat().st_ctime_ns)]
 
-    def apply(self, images: Tensor) -> Tensor:
-        return self._input.in_batches(self._run, images)
-
-    def _run(self, images: Tensor) -> Tensor:
-        (entry,) = self._session.get_inputs()
-        pixels = images.detach().cpu().numpy()
-        pixels = (pixels * 255).round().astype(np.uint8) if entry.type == "tensor(uint8)" else pixels
-        outputs = self._session.run(None, {entry.name: pixels.astype(_TYPES.get(entry.type, pixels.dtype), order="C")})
-        return joined([torch.as_tensor(output) for output in outputs], len(images)).to(images.device)
-
     @functools.cached_property
-    def _input(self) -> Input:
-        shapes = [
-            [n if isinstance(n, int) and n > 0 else None for n in one.shape] for one in self._session.get_inputs()
-        ]
-        return Input.of(shapes, self.file)
+    def takes(self) -> Input:
+        inputs = self._session.get_inputs()
+        shapes = [[exactly(n) if isinstance(n, int) and n > 0 else ANY for n in one.shape] for one in inputs]
+        return Input.of(shapes, any("int" in one.type for one in inputs), self.file)
+
+    def run(self, batch: Tensor) -> Sequence[Tensor]:
+        (entry,) = self._session.get_inputs()
+        if (kind := _TYPES.get(entry.type.removeprefix("tensor(").removesuffix(")"))) is None:
+            raise InputError(f"{self.file} takes {entry.type}, but images can be given only as {', '.join(_TYPES)}")
+        outputs = self._session.run(None, {entry.name: batch.detach().cpu().numpy().astype(kind, order="C")})
+        return [torch.as_tensor(output).to(batch.device) for output in outputs]
+
+    def repeats(self) -> int:
+        """The runtime hides its draws. An operator that can draw is a reason to try longer, and no proof."""
+        nodes = _nodes(_structure(self.file))
+        draws = any(one.op_type.startswith(_DRAWING) or (one.op_type == "Dropout" and one.input[2:]) for one in nodes)
+        return MOST_REPEATS if draws else super().repeats()
 
     @functools.cached_property
     def _session(self) -> Any:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
+        # Otherwise every session of a process repeats the same noise.
+        onnxruntime.set_seed(int(torch.randint(2**31, ())))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
         try:
@@ -59,12 +59,24 @@ class Onnx(Model):
             raise InputError(f"{self.file} is not an ONNX model that can be run: {error}") from None
 
 
-@functools.lru_cache(16)
-def _weight_files(file: Path, version: int) -> list[str]:
+def _structure(file: Path) -> Any:
     import onnx
 
+    return onnx.load(file, load_external_data=False)
+
+
+def _nodes(model: Any) -> Iterator[Any]:
+    graphs = [model.graph, *model.functions]
+    while graphs:
+        for node in graphs.pop().node:
+            graphs += [attribute.g for attribute in node.attribute]
+            yield node
+
+
+@functools.lru_cache(16)
+def _weight_files(file: Path, version: int) -> list[str]:
     try:
-        graph = onnx.load(file, load_external_data=False).graph
+        graph = _structure(file).graph
     except Exception:  # Running it gives the message.
         return []
     tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]

@@ -13,6 +13,7 @@ from privplat import Attack, NotApplicable, Task
 from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.batches import batches, each, fitting, joined, on_host
+from privplat.toolkit.encoders import gradient_fault
 from privplat.toolkit.linear import Ridge, Scaler, subject_folds
 from privplat.toolkit.principal import principal_axes
 
@@ -100,16 +101,8 @@ class Optimise(Attack):
 def _differentiable(task: Task) -> Function:
     if (encode := task.public().get("encoder")) is None:
         raise NotApplicable
-    images = task.learn.images[:2]
-    with torch.no_grad():
-        encode(images)  # An encoder that is simply broken must fail the step, not skip it.
-    try:
-        with torch.enable_grad():
-            torch.autograd.grad(encode(images.requires_grad_()).sum(), images)
-    except (RuntimeError, TypeError) as error:
-        if isinstance(error, torch.OutOfMemoryError) or "alloc" in str(error).lower():
-            raise
-        raise NotApplicable("the encoder gives no gradients. A torch.export file of it would") from None
+    if fault := gradient_fault(encode, task.learn.images[: fitting(4)]):
+        raise NotApplicable(f"the encoder {fault}. A torch.export file with no such step would let it run")
     return lambda batch: encode(batch).flatten(1)
 
 

@@ -33,6 +33,7 @@ from privplat.plugins.models.exported import Exported
 from privplat.plugins.models.facenet import FaceNet
 from privplat.plugins.models.finetuned import RESNET, Classifier, Embedder, FineTuned
 from privplat.toolkit.batches import fitting, on_host
+from privplat.toolkit.encoders import gradient_fault, unsteadiness
 
 BATCH = {"cpu": 16, "cuda": 1024}
 
@@ -59,14 +60,15 @@ class Off(Defense):
         targets = [target for target in data.hide + data.keep if target.kind == "label"]
         self.classes = {target.name: list(target.classes) for target in targets}
         self.hidden = [target.name for target in targets if target in data.hide]
+        classify = self.models["classifier"].apply
         with torch.no_grad():
-            few, more = (self.models["classifier"].apply(data.images[:count]) for count in (2, 4))
-        if (shape := list(few.shape)) != [2, sum(map(len, self.classes.values()))]:
+            shape = list(classify(data.images[:2]).shape)
+        if shape != [2, sum(map(len, self.classes.values()))]:
             raise ContractError(
                 f"the classifier gave {shape} for 2 images, but must give a logit for each of {self.classes}"
             )
-        if not torch.allclose(few, more[:2], rtol=1e-3, atol=1e-3):
-            raise ContractError("the classifier's answer is random or depends on the batch: put it in eval mode")
+        if fault := unsteadiness(classify, data.images[:4]):
+            raise ContractError(f"the classifier {fault}: put it in eval mode")
 
     def release(self, images: Tensor) -> Tensor | Release:
         return images
@@ -102,6 +104,15 @@ class Perturbing(Off, Adversarial):
                 Embedder(backbone=self.backbone) if trained else FaceNet(weights=self.matcher, folder=self.folder)
             )
         return models
+
+    def fit(self, data: Examples) -> None:
+        super().fit(data)
+        heads, images = self.public()["classifiers"], data.images[: fitting(8)]
+        for name in self.hidden:
+            if fault := gradient_fault(heads[name], images):
+                raise ContractError(
+                    f"for {name} the classifier {fault}. The search follows its gradient: give one with no such step"
+                )
 
     def goal(self) -> Goal:
         attributes = []

@@ -1,0 +1,46 @@
+"""For plugins that run a user's own network: its input convention, and checks that it can be audited."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from privplat.core.conventions import NAMED, USUAL, Convention
+from privplat.core.encoders import OwnEncoder
+from privplat.core.repeating import MOST_REPEATS, trial_images, unsteadiness
+from privplat.core.spec import Numbers
+
+__all__ = [
+    "MOST_REPEATS",
+    "NAMED",
+    "USUAL",
+    "Convention",
+    "Numbers",
+    "OwnEncoder",
+    "gradient_fault",
+    "trial_images",
+    "unsteadiness",
+]
+
+
+def gradient_fault(function: Callable[[Tensor], Tensor], images: Tensor) -> str | None:
+    """Why the function's gradient cannot steer a search from these images, as a clause, or None if it can."""
+    with torch.no_grad():
+        function(images.clone())  # A function that is simply broken must fail its step.
+    images = images.detach().requires_grad_()
+    try:
+        with torch.enable_grad():
+            outputs = function(images.clone())
+            # Unequal weights, since a softmax always sums to one.
+            weights = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).to(outputs)
+            (gradient,) = torch.autograd.grad(outputs, images, weights)
+    except (RuntimeError, TypeError) as error:
+        if isinstance(error, torch.OutOfMemoryError) or "alloc" in str(error).lower():
+            raise
+        return "gives no gradients, as when it detaches its input, or runs under no_grad or outside PyTorch"
+    lengths = gradient.flatten(1).norm(dim=1)
+    if (lengths.isfinite() & (lengths > 0)).any():
+        return None
+    if lengths.isfinite().all():
+        return "gives gradients of zero, as when it rounds or thresholds its input or its output"
+    return "gives gradients that are not finite"
