@@ -132,6 +132,7 @@ def classes_of(name, cells, kind=None):
         ["(-)", "(+)", "(±)"],
         ["-", "trace", "1+", "3+"],
         ["-", "+1", "+2"],
+        ["-", "trace", "pos"],
         ["--", "-", "0", "+", "++"],
     ],
 )
@@ -159,6 +160,27 @@ CODES = [str(code) for code in range(101, 131)] * 4
 @pytest.mark.parametrize("name", ["icd9", "Diagnosis Code", "zip", "siteID", "postcode", "label"])
 def test_codes_are_classes(name):
     assert classes_of(name, CODES) == CODES
+
+
+@pytest.mark.parametrize(
+    "name", ["PATIENTAGE", "Alter", "âge", "birthyear", "age_at_diagnosis", "hospital_days", "SBP"]
+)
+def test_a_header_that_names_a_measure_is_a_quantity(name):
+    assert classes_of(name, CODES)[0] == "101 to 106"
+
+
+@pytest.mark.parametrize("name", ["label", "MMSE"])
+def test_measurements_are_a_quantity_by_their_values_too(name):
+    values = np.random.default_rng(0).normal(60, 10, 400)
+    for cells in (values.round(), values[:60].round(2)):
+        assert len(set(classes_of(name, cells))) == 5
+
+
+def test_ages_in_several_units_are_one_quantity_and_other_mixed_units_are_refused():
+    ranges = classes_of("age", ["030D", "018M", *(f"{age:03}Y" for age in range(2, 50))])
+    assert ranges[:3] == ["030d to 009y"] * 3
+    with pytest.raises(InputError, match="of numbers, but for 150 lb"):
+        classes_of("weight", ["150 lb", *(f"{weight} kg" for weight in range(50, 90))])
 
 
 def test_numbers_that_could_be_either_are_refused_until_they_are_declared():

@@ -35,14 +35,22 @@ _AMOUNT = re.compile(
     r" ?(?P<number>[-+]?[\d.,]*\d) ?(?P<plus>\+|plus)? ?(?P<unit>.*?)"
     r" ?(?P<open>\+|(?:or|and|&) (?:more|over|older|above|up|less|under|younger|below))?"
 )
-_CODE_WORDS = re.compile(
-    r"\b(\w*code|id|zip|postal|icd|cpt|snomed|fips|diagnosis|dx|class|category|type|label|site|hospital|clinic|ward"
-    r"|cent(er|re)|department|device|scanner|camera|region|district|county|country|state|occupation|ethnicity)s?\b"
+_CODE_WORDS = re.compile(r"\b(\w*code|id|zip|postal|icd|cpt|snomed|fips|diagnosis|dx)s?\b")
+_GROUP_WORDS = re.compile(
+    r"\b(class|category|type|label|site|hospital|clinic|ward|cent(er|re)|department|device|scanner|camera|region"
+    r"|district|county|country|state|occupation|ethnicity|race)s?\b"
 )
 _QUANTITY_WORDS = re.compile(
-    r"\b(age|year|month|week|day|hour|minute|duration|time|weight|height|length|size|thickness|volume|bmi|pressure|rate"
-    r"|score|dose|count|amount|income|salary|price|cost|percent|kg|cm|mm|mmhg)s?\b"
+    r"\b((patient|pat|pt|subject|birth|body)?(age|year|weight|height)|age(yr|year|at)\w*|yr|yob|month|week|day|hour"
+    r"|minute|duration|time|length|size|thickness|volume|bmi|pressure|rate|pulse|hr|[sd]?bp|iop|glucose|cholesterol"
+    r"|temp(erature)?|score|dose|count|amount|income|salary|price|cost|percent|kg|lb|cm|mm|mmhg"
+    r"|(patienten)?alter|geburtsjahr|âge|edad|idade|età|leeftijd|ålder|wiek|yaş|возраст|年齢|年龄|나이)s?\b"
 )
+_YEARS = {
+    unit: years
+    for word, years in {"year": 1, "month": 1 / 12, "week": 7 / 365.25, "day": 1 / 365.25}.items()
+    for unit in (word, f"{word}s", word[0])
+}
 
 
 class _Amount(NamedTuple):
@@ -116,7 +124,8 @@ def encode_membership(column: Sequence[str | None]) -> Array:
 def _graded(values: set[str]) -> bool:
     """Whether these are a laboratory's grades, among which `-` is the negative one. In 0, 1, 2 and 3+, it is not."""
     spelled = any(re.fullmatch(r"-?[\d.]+|neg(ative)?", value) for value in values)
-    return "+" in values or (any(map(_POSITIVE.fullmatch, values)) and not spelled)
+    positive = any(map(_POSITIVE.fullmatch, values)) or bool(values & {"pos", "positive"})
+    return "+" in values or (positive and not spelled)
 
 
 def _real(values: set[str], kind: str | None) -> set[str]:
@@ -136,19 +145,27 @@ def _amounts(values: set[str]) -> dict[str, _Amount]:
             bound = any(parts[name] for name in ("above", "below", "bound", "plus", "open"))
             side, text = bool(parts["above"]) - bool(parts["below"]), value if bound else f"{float(number):.10g}"
             amounts[value] = _Amount(float(number), side, bound, parts["unit"], text)
-    units = {amount.unit for amount in amounts.values() if not amount.bound}
-    unit = units.pop() if len(units) == 1 else ""
+    units = Counter(amount.unit for _, amount in sorted(amounts.items()) if not amount.bound)
+    if len(units) > 1 and units.keys() <= _YEARS.keys():  # An infant's age is in months or days: 006M beside 045Y.
+        return {
+            value: one._replace(number=one.number * _YEARS.get(one.unit, 1), text=value)
+            for value, one in amounts.items()
+            if one.unit in ("", *_YEARS)
+        }
+    unit = max(units, key=units.__getitem__, default="")
     return {value: amount for value, amount in amounts.items() if amount.unit in ("", unit)}
 
 
 def _kind(name: str, amounts: dict[str, _Amount], counts: dict[str, int]) -> str:
     """Either mistake would look private: ranges of codes mean nothing, and an age missed by a year would not count."""
     words = re.sub(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    codes, measured = bool(_CODE_WORDS.search(words)), bool(_QUANTITY_WORDS.search(words))
+    whole = all(amount.number.is_integer() for amount in amounts.values())
+    measured = bool(_QUANTITY_WORDS.search(words))
+    smooth = whole and _smooth({int(amount.number): counts[value] for value, amount in amounts.items()})
+    codes = _CODE_WORDS.search(words) or (_GROUP_WORDS.search(words) and whole and not smooth)
     if codes and not measured and not any(amount.bound for amount in amounts.values()):
         return "classes"
-    whole = all(amount.number.is_integer() for amount in amounts.values())
-    named = measured and not codes
+    named = measured and not re.search(r"(code|\bid)s? *$", words)
     most = MAX_WHOLE_CLASSES if whole and not (named and len(amounts) == len(counts)) else MAX_FRACTIONAL_CLASSES
     if len(amounts) <= most:
         if sum(bool(re.fullmatch(r"[\d.,/: -]+", value)) for value in counts) > MAX_WHOLE_CLASSES:
@@ -159,12 +176,21 @@ def _kind(name: str, amounts: dict[str, _Amount], counts: dict[str, int]) -> str
         return "classes"
     bare = whole and not any(amount.bound or amount.unit or amount.number < 0 for amount in amounts.values())
     # Values that hardly repeat could not be learned as classes.
-    if bare and not named and len(counts) <= MAX_CLASSES and median(counts.values()) > 2:
+    if bare and not named and not smooth and len(counts) <= MAX_CLASSES and median(counts.values()) > 2:
         raise InputError(
             f"the column {name} has {len(amounts)} different whole numbers, which could be codes or a quantity. "
             f"Say which, with --kind {_option(name, 'classes')} or --kind {_option(name, 'quantity')}"
         )
     return "quantity"
+
+
+def _smooth(counts: dict[int, int]) -> bool:
+    """Whether neighbouring numbers are about equally common, and the ends rare. Codes are not like that."""
+    if len(counts) <= MAX_WHOLE_CLASSES or max(counts) - min(counts) > 2 * len(counts):
+        return False
+    heights = np.array([counts.get(number, 0) for number in range(min(counts), max(counts) + 1)])
+    ends_rare = max(heights[0], heights[-1]) < heights.mean()
+    return bool(ends_rare and np.mean(np.diff(heights) ** 2) < heights.var())
 
 
 def _option(name: str, kind: str) -> str:
