@@ -108,6 +108,21 @@ def test_text_with_soft_edges_leaves_the_scan_most_of_the_range():
     assert decoded((TRUTH + ink * (65535 - TRUTH)).astype(np.uint16))[INNER].std() > 0.5 * TRUTH[INNER].std() / 4000
 
 
+@pytest.mark.parametrize(
+    "scans",
+    [
+        marked(np.s_[:, :12], 55000 + 2000 * NOISE[:, :12]),
+        marked(np.s_[:, :4], np.linspace(0, 60000, SIDE)),
+        marked(np.s_[::5, :12], 45000 + 4 * TRUTH[::5, :12]),
+        marked(np.s_[:, :12], 100 + 10 * NOISE[:, :12], scans=TRUTH + 30000),
+        marked(np.s_[:, :12], 200 + 10 * NOISE[:, :12], np.uint8, TRUTH / 200),
+    ],
+    ids=["banner", "grey wedge", "banner in some", "dark border", "8 bits"],
+)
+def test_a_textured_banner_or_border_leaves_the_scan_most_of_the_range(scans):
+    assert decoded(scans)[INNER].std() > 0.5 * TRUTH[INNER].std() / 4000
+
+
 def test_a_dim_scan_stays_dim():
     scans = TRUTH * np.tile([1, 1, 0.25, 0.25], COUNT // 4)[:, None, None]
     assert np.abs(decoded(scans.astype(np.uint16)) - (scans - scans.min()) / np.ptp(scans)).max() < 0.01

@@ -76,6 +76,8 @@ class Range:
     shaped: bool
     """Whether the bulk shows more than noise."""
     blank: bool
+    framed: bool
+    """Whether the bulk is that of its middle, which a far brighter or darker banner or border would flatten."""
     marks: tuple[float, ...]
     """The levels of flat shapes far outside the range, which are neither at the border nor pure white."""
 
@@ -95,13 +97,17 @@ def measure(picture: Picture) -> Range:
     known = np.isfinite(raw + smooth + beside)
     colour = bool((known & (raw != raw[..., :1])).any())
     edge = np.concatenate([smooth[[0, -1]].ravel(), smooth[:, [0, -1]].ravel()])
-    raw, smooth, beside = raw[known], smooth[known], beside[known]
+    middle = np.zeros(raw.shape, bool)
+    middle[tuple(slice(length // 3, length - length // 3) for length in raw.shape[:2])] = True
+    raw, smooth, beside, middle = raw[known], smooth[known], beside[known], middle[known]
     if not raw.size:
-        return Range(Scale(0, 0, 0, 0), picture.unit, picture.white, shallow, shaped=False, blank=True, marks=())
-    scale, shaped, marks = _used(raw, smooth, beside, edge, picture.white)
+        return Range(
+            Scale(0, 0, 0, 0), picture.unit, picture.white, shallow, shaped=False, blank=True, framed=False, marks=()
+        )
+    scale, shaped, framed, marks = _used(raw, smooth, beside, edge, middle, picture.white)
     step = float(np.array_equal(raw, raw.round()))
     blank = not shaped and scale.highest - scale.lowest <= FEW_LEVELS * step
-    return Range(scale, picture.unit, picture.white, shallow or colour, shaped, blank, tuple(marks))
+    return Range(scale, picture.unit, picture.white, shallow or colour, shaped, blank, framed, tuple(marks))
 
 
 def alone(picture: Picture) -> Scale | None:
@@ -128,7 +134,9 @@ def fit(ranges: Sequence[Range], names: Sequence[str]) -> Scaling:
     for unit, members in units.items():
         shared, odd = _shared(members)
         white = next(iter(members.values())).white
-        used = _levels_used([one.scale for one in members.values()]) if white == 255 else shared.high - shared.low
+        used = shared.high - shared.low
+        if white == 255 and 2 * sum(one.framed for one in members.values()) <= len(members):
+            used = _levels_used([one.scale for one in members.values()])
         photos = 2 * sum(one.photo for one in members.values()) > len(members)
         if white and (used == 0 or (photos and used > ENOUGH * white)):
             if white == 255 or used == 0:
@@ -220,8 +228,16 @@ def _sample(values: Array, side: int) -> tuple[Array, Array, Array]:
     return near[1, 1].astype(float), smooth.astype(float), median(near[0, 1], near[1, 0], near[2, 2]).astype(float)
 
 
-def _used(raw: Array, smooth: Array, beside: Array, edge: Array, white: int | None) -> tuple[Scale, bool, Array]:
-    """The `scale`, `shaped` and `marks` of a Range."""
+def _used(
+    raw: Array, smooth: Array, beside: Array, edge: Array, middle: Array, white: int | None
+) -> tuple[Scale, bool, bool, Array]:
+    """The `scale`, `shaped`, `framed` and `marks` of a Range."""
+
+    def around(low: float, high: float) -> tuple[Array, bool]:
+        """The bulk, and whether it is shaped: in a picture a pixel is like its neighbours, and in noise it is not."""
+        bulk = real & _within(smooth, low, high, 1) & _within(raw, low, high, 2)
+        pairs = bulk & _within(beside, low, high, 2)
+        return bulk, bool(pairs.any() and (raw - beside)[pairs].var() < 0.6 * (raw[pairs].var() + beside[pairs].var()))
 
     def without(marks: Array) -> Array:
         rest = ~np.isin(smooth, marks) & ~np.isin(raw, marks)
@@ -231,10 +247,13 @@ def _used(raw: Array, smooth: Array, beside: Array, edge: Array, white: int | No
     # The soft edges of white text take many levels, and can cover more than a twentieth of a scan.
     lettered = white == WHITE and raw.max() == WHITE
     low, high = np.quantile(smooth[real], [0.05, 0.75 if lettered else 0.95])
-    bulk = real & _within(smooth, low, high, 1) & _within(raw, low, high, 2)
-    # In a picture a pixel is like its neighbours, and in noise it is not.
-    pairs = bulk & _within(beside, low, high, 2)
-    shaped = bool(pairs.any() and (raw - beside)[pairs].var() < 0.6 * (raw[pairs].var() + beside[pairs].var()))
+    (bulk, shaped), framed = around(low, high), False
+    if bulk.any() and (real & middle).any():
+        inner_low, inner_high = np.quantile(smooth[real & middle], [0.05, 0.95])
+        if inner_high - inner_low < FAINT * np.ptp(np.quantile(smooth[bulk], [0.005, 0.995])):
+            inner, inner_shaped = around(inner_low, inner_high)
+            if framed := bool(inner_shaped and inner.mean() > 1 / 3):
+                bulk, shaped = inner, True
     surely = np.isin(marks, edge) | (marks == white)
     if not shaped:  # On an empty ground, a flat shape is the picture.
         real = without(marks[surely])
@@ -250,6 +269,7 @@ def _used(raw: Array, smooth: Array, beside: Array, edge: Array, white: int | No
     return (
         Scale(float(min(low, kept.min())), float(low), float(high), float(max(high, kept.max()))),
         shaped,
+        framed,
         marks[~surely],
     )
 
