@@ -1,5 +1,6 @@
 import struct
 import zlib
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from privplat import Context, InputError, Rows
 from privplat.core.decoding import decode
-from privplat.core.images import letterbox, read_image
+from privplat.core.images import letterbox, load, read_image
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (6, 10, 3), dtype=np.uint8)
 DEEP = np.random.default_rng(0).integers(0, 65536, (6, 10, 3), dtype=np.uint16)
@@ -159,3 +160,13 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     (tmp_path / "a.png").write_bytes(data)
     with pytest.raises(InputError, match="more than 150,000,000 pixels"):
         read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("imagej", [False, True])
+def test_a_stack_that_is_written_as_one_page_is_refused(imagej):
+    stack = np.arange(6 * 64, dtype=np.uint16).reshape(6, 8, 8)
+    tifffile.imwrite("one.tif", stack[0], imagej=imagej)
+    tifffile.imwrite("six.tif", stack, imagej=imagej, truncate=True)
+    assert load(Path("one.tif")).values.shape == (8, 8, 1)
+    with pytest.raises(InputError, match="several frames or pages"):
+        load(Path("six.tif"))

@@ -1,6 +1,7 @@
 """Tells the files that hold several pictures. Previews, thumbnails, depth maps and gain maps do not count."""
 
 import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from PIL.ExifTags import Base as Tag
 _THUMBNAIL_OR_MASK = 0b101
 _MOST_PAGES = 10_000
 _MPO_ENTRIES = 0xB002
+_STACK = re.compile(r'^ImageJ=.*\nimages=(?!1\n)|^\{"shape".*"truncated": true', re.DOTALL)
 
 
 def tiff_pages(path: Path) -> list[dict[int, Any]]:
@@ -25,6 +27,9 @@ def tiff_pages(path: Path) -> list[dict[int, Any]]:
             tags.load(file)
             pages[start] = dict(tags)
     first, *later = pages.values()
+    # ImageJ and tifffile can write a stack as one page, whose description alone tells of the rest.
+    if not later and _STACK.search(str(first.get(Tag.ImageDescription, ""))):
+        return [first, first]
     return [first, *(page for page in later if page and not page.get(Tag.NewSubfileType, 0) & _THUMBNAIL_OR_MASK)]
 
 
