@@ -10,13 +10,17 @@ from privplat.plugins.datasets.subfolders import PARTS, SKIP
 from privplat.toolkit.tables import Table
 
 FOLDER = "folder"
-_SITE = r"(site|hospital|hosp|clinic|cent(er|re)|institut(e|ion)|issuer|facility|lab|cohort|source|dataset)s?"
+_SITE = (
+    r"(site|hospital|hosp|clinic|cent(er|re)|institut(e|ion)|issuer|facility|lab|city|country|cohort|source|dataset)s?"
+)
 _SITE_COLUMN = re.compile(rf"(study |clinical |data )?{_SITE}( ?(id|name|code|no|number))?")
 _SITE_FOLDER = re.compile(rf"\b{_SITE}[a-z]?\b")
 _OCCASION = re.compile(
     rf"\b({'|'.join(PARTS)}|visit|session|ses|day|week|month|year|baseline|follow ?up|before|after|pre|post|left|right"
-    r"|front|frontal|profile|neutral|smiling|cam|camera|view|pose|gallery|probe|query)s?\b"
+    r"|front|frontal|profile|neutral|smiling|cam|camera|view|pose|gallery|probe|query|side|smile|happy|sad|angry"
+    r"|time ?point|round|take|scan|series|od|os|ct|mri?|pet|oct|fundus)s?\b"
 )
+_DATE = re.compile(r"(19|20)\d\d")
 _LIFELONG = re.compile(r"(patient )?(sex|gender|dob|birth( ?(date|year))?|(date|year) of birth)")
 
 
@@ -75,10 +79,12 @@ def _folders(
         parts = name.split("/")[start:-1]
         own = next((level for level, part in enumerate(parts) if part.casefold() == one), None)
         named = [part for part in parts[:own] if _SITE_FOLDER.search(_words(part))]
-        above = [part for part in parts[:own] if not _OCCASION.search(_words(part))]
-        folders.append("/".join(named or (above[:1] if own is None else above)).casefold())
+        above = [part for part in parts[:own] if not _OCCASION.search(_words(part)) and not _DATE.match(part)]
+        above = above[:1] if own is None else above
+        folders.append("/".join(named or above).casefold())
         # A person's name is not reused as a number is, and a folder named for one of the row's labels is no site.
-        numbered = own is not None and any(map(str.isdigit, one))
+        in_name = name.rpartition("/")[2].casefold().startswith(one)
+        numbered = (own is not None or in_name) and any(map(str.isdigit, one))
         labels = {column[row] for column in cells.values()} if numbered else set()
         telling.append(bool(named) or (numbered and any(_words(part, digits=True) not in labels for part in above)))
     return folders, telling
