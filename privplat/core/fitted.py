@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -107,12 +107,21 @@ def obtain(
         raise InputError("name one defense that takes images: not several, a sweep, or stored vectors")
     vet(chain)
     if has_data:
-        return _fit(study, chain, registry, hardware, watcher)
+        made = _fit(study, chain, registry, hardware, watcher)
+        # A dataset's size is chosen for studies. A filter that learned nothing at it need not hide a face at it.
+        if not (study.size or chain_size(chain) or _learns(made.stages)) and hiding_size(chain):
+            return replace(made, origin=replace(made.origin, size=None))
+        return made
     stages = [] if any(defense.learns() for defense in chain) else [stage_of(one, (), (), registry) for one in chain]
-    if not stages or any(model.learns() for one in stages for model in (*one.uses.values(), *one.features.values())):
+    if not stages or _learns(stages):
         raise InputError(f"{chain_label(chain)} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
     states = [{"fitted": None, "models": dict.fromkeys(s.uses), "features": dict.fromkeys(s.features)} for s in stages]
     return Fitted(stages, states, Origin(None, chain_size(chain) or study.size, False))
+
+
+def hiding_size(chain: Sequence[Defense]) -> int | None:
+    """The largest side at which some defense of the chain hides a face."""
+    return max(filter(None, (defense.hiding_size() for defense in chain)), default=None)
 
 
 def load(path: Path, registry: Registry) -> Fitted:
@@ -145,6 +154,10 @@ def load(path: Path, registry: Registry) -> Fitted:
         raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")
     chain = tuple(classes[name](**parameters) for name, parameters in about["chain"])
     return Fitted([stage_of(one, origin.hide, origin.keep, registry) for one in chain], states, origin)
+
+
+def _learns(stages: Sequence[Stage]) -> bool:
+    return any(part.learns() for one in stages for part in (one.defense, *one.uses.values(), *one.features.values()))
 
 
 def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:

@@ -92,6 +92,13 @@ class Defense(Fittable, UsesModels, ABC):
         """For an encoder: the side at which it takes images. Its chain gets them decoded at that size."""
         return None
 
+    def hiding_size(self) -> int | None:
+        """For a filter with lengths in pixels: the largest side at which it hides a face that fills the picture.
+
+        Unless it is given a size, `protect` shrinks each face to this one first.
+        """
+        return None
+
     def doubts(self, data: Examples) -> Sequence[str]:
         """Reasons to think that it runs differently here than in real use, found by trying it on the attacker's data.
 

@@ -20,7 +20,7 @@ from privplat.core.selection import Chain, chain_label
 from privplat.core.study import Study
 from privplat.errors import InputError, PrivplatError, describe, some
 from privplat.progress import ProgressDisplay
-from privplat.protecting import claims, exporting, files
+from privplat.protecting import claims, exporting, files, frames
 from privplat.protecting.pictures import Protector, Refused
 from privplat.storage.store import Store
 
@@ -77,7 +77,7 @@ def protect(
         if save is not None:
             exporting.write(defense, save, context)
         hidden = [target.name for target in defense.origin.hide] or study.hide
-        evaluations = claims.stored(defense.label, hidden, study.store)
+        evaluations = claims.stored(defense.label, hidden, protector.working_size, study.store)
         ledger = Store(study.store, create=True) if protector.adversarial else None
         watcher.planned(len(sources), anew=True)
         statuses = [_one(protector, source, out, suffix, ledger, watcher) for source in sources]
@@ -110,6 +110,7 @@ def _one(
     result: dict[str, Any] = {"input": str(source), "output": None, "status": "error", "faces": None, "message": None}
     try:
         pixels = eight_bits(read_image(source, blank_hidden=True))
+        frames.require_one(source)
         if ledger and ledger.has_output(file_digest(source)):
             raise InputError("it is an earlier output, and protecting it again would change its answers back")
         data, result["faces"] = protector(pixels)

@@ -10,17 +10,21 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from privplat.core import fitted
 from privplat.core.data import Array
 from privplat.core.images import letterbox, read_image
 from privplat.core.interfaces import Adversarial
 from privplat.core.steps import Live
 from privplat.protecting.scene import Scene
+from privplat.protecting.search import Face, search
 from privplat.toolkit import filters
 from privplat.toolkit.faces import Box, find_faces
 
 ROUNDS = 6
 SAME_FACE = 0.3
 """The overlap of two boxes, as a share of their union, above which they are of one face."""
+ALIKE = 0.65
+"""The `likeness` above which a face counts as left in place."""
 
 
 class Refused(Exception):
@@ -33,7 +37,7 @@ class Refused(Exception):
 class Protector:
     live: Live
     size: int | None
-    """The side at which the defense works, or None for the photo's own."""
+    """The side that the defense was fitted at, or given."""
     faces: bool
     quality: int | None
     """Of JPEG, or None for PNG."""
@@ -42,33 +46,75 @@ class Protector:
     def adversarial(self) -> Adversarial | None:
         return next((defense for defense in self.live.defenses if isinstance(defense, Adversarial)), None)
 
+    @property
+    def hiding_size(self) -> int | None:
+        return fitted.hiding_size(self.live.defenses)
+
+    @property
+    def working_size(self) -> int | None:
+        """The side at which a face, or else the picture, meets the defense. None for the photo's own pixels."""
+        return self.size or self.hiding_size
+
     def __call__(self, pixels: Array) -> tuple[bytes, int | None]:
-        """The file, and how many faces it has."""
-        boxes = self._regions(pixels)
-        if not boxes:
+        """The file, and how many faces it surely has."""
+        if not self.faces:
+            if self.adversarial:
+                return self._perturbed(self.adversarial, pixels, self._regions(pixels))
+            self._apply(result := pixels.copy(), _whole(pixels), None)
+            if self._may_leave_faces:
+                self._require_hidden(pixels, result, [face for face in search(pixels) if face.sure], None)
+            return self._encoded(result), None
+        faces = search(pixels)
+        if not (sure := [face for face in faces if face.sure]):
             raise Refused("no-face", "no face was found", 0)
+        askew = [face for face in sure if not face.upright]
         if self.adversarial:
-            return self._perturbed(self.adversarial, pixels, boxes)
+            if askew:
+                why = f"{len(askew)} of {len(sure)} faces are turned or cut by the edge, and cannot be verified"
+                raise Refused("not-verified", why, len(sure))
+            return self._perturbed(self.adversarial, pixels, [face.box for face in sure])
         result = pixels.copy()
-        for box in boxes:
-            place = box.within(pixels.shape)
+        for face in faces:
             # Each region is taken from the result, so that one face's box cannot bring back a part of another.
-            whole = self.size is None and not self.faces
-            released = self._released(result if whole else box.cut(result), len(boxes))
-            result[place] = released if whole else released[box.inner(pixels.shape)]
-        return self._encoded(result), len(boxes) if self.faces else None
+            self._apply(result, face.box if self.size and face.upright else face.extent, len(sure))
+        # What was fitted on upright faces may do nothing to others.
+        self._require_hidden(pixels, result, sure if self._may_leave_faces else askew, len(sure))
+        return self._encoded(result), len(sure)
+
+    @property
+    def _may_leave_faces(self) -> bool:
+        """Whether a filter works on finer pixels than it is known to hide a face at. `none` promises nothing."""
+        if self.size is not None:
+            return self.size > (self.hiding_size or self.size) and not any(one.learns() for one in self.live.defenses)
+        return self.hiding_size is None and any(one.name != "none" for one in self.live.defenses)
+
+    def _require_hidden(self, before: Array, after: Array, faces: list[Face], count: int | None) -> None:
+        places = [face.box.within(before.shape) for face in faces]
+        if left := sum(likeness(before[place], after[place]) > ALIKE for place in places):
+            remedy = "`blur` and `pixelate` hide faces of any size, if they are given no --size"
+            raise Refused("not-hidden", f"{left} of its faces would still look much the same. {remedy}", count)
 
     def _regions(self, pixels: Array) -> list[Box]:
-        height, width = pixels.shape[:2]
-        return find_faces(pixels) if self.faces else [Box.about(width / 2, height / 2, max(height, width))]
+        return find_faces(pixels) if self.faces else [_whole(pixels)]
 
-    def _released(self, pixels: Array, faces: int) -> Array:
-        """With a size, nothing finer than it survives, just as in a study."""
-        values, ok = self.live.release(self._tensor(pixels))
+    def _apply(self, pixels: Array, box: Box, faces: int | None) -> None:
+        """In place. Nothing finer than the working size survives, just as in a study."""
+        place = box.within(pixels.shape)
+        if self.size is not None:
+            released = filters.resized(self._released(self._tensor(box.cut(pixels)), faces), box.side)
+            pixels[place] = _pixels(released)[box.inner(pixels.shape)]
+            return
+        region, scale = Image.fromarray(pixels[place]), min(1, (self.hiding_size or box.side) / box.side)
+        width, height = (max(1, round(scale * side)) for side in region.size)
+        small = np.asarray(region.resize((width, height), Image.Resampling.LANCZOS))
+        result = Image.fromarray(_pixels(self._released(self._tensor(small), faces)))
+        pixels[place] = np.asarray(result.resize(region.size, Image.Resampling.BICUBIC))
+
+    def _released(self, images: Tensor, faces: int | None) -> Tensor:
+        values, ok = self.live.release(images)
         if not ok.all():
-            raise Refused("not-verified", "the defense says that it failed", faces if self.faces else None)
-        values = values if self.size is None else filters.resized(values, len(pixels))
-        return (values[0] * 255).round().byte().permute(1, 2, 0).cpu().numpy()
+            raise Refused("not-verified", "the defense says that it failed", faces)
+        return values
 
     def _perturbed(self, defense: Adversarial, pixels: Array, boxes: list[Box]) -> tuple[bytes, int | None]:
         assert self.size is not None
@@ -119,6 +165,23 @@ class Protector:
         options = {"format": "PNG"} if self.quality is None else {"format": "JPEG", "quality": self.quality}
         Image.fromarray(pixels).save(file := io.BytesIO(), **options)
         return file.getvalue()
+
+
+def likeness(before: Array, after: Array) -> float:
+    """The correlation of two pictures' detail at 32 px, where a face's eyes, nose and mouth show and noise does not."""
+    greys = [Image.fromarray(one).convert("F").resize((32, 32), Image.Resampling.LANCZOS) for one in (before, after)]
+    pair = torch.tensor(np.stack(greys))[:, None]
+    first, second = (pair - filters.blur(pair, 1.5)).flatten(1)
+    return torch.cosine_similarity(first, second, dim=0).item()
+
+
+def _whole(pixels: Array) -> Box:
+    height, width = pixels.shape[:2]
+    return Box.about(width / 2, height / 2, max(height, width))
+
+
+def _pixels(images: Tensor) -> Array:
+    return (images[0] * 255).round().byte().permute(1, 2, 0).cpu().numpy()
 
 
 def _reloaded(data: bytes) -> Array:

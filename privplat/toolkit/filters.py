@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+SIGMAS_ACROSS_A_FACE, BLOCKS_ACROSS_A_FACE = 8, 4
+"""With so few, a face matcher that was not retrained is near chance: see docs/protect.md."""
 _REACH = 4  # In sigmas.
 
 

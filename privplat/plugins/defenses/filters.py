@@ -1,5 +1,6 @@
 """The filters that people use by default. `inversion` and the informed attackers see through mild ones."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -19,6 +20,9 @@ class Blur(Defense):
     def release(self, images: Tensor) -> Tensor:
         return filters.blur(images, self.sigma)
 
+    def hiding_size(self) -> int:
+        return math.ceil(filters.SIGMAS_ACROSS_A_FACE * self.sigma)
+
 
 class Pixelate(Defense):
     """Replace each square block of pixels by its mean."""
@@ -29,6 +33,9 @@ class Pixelate(Defense):
 
     def release(self, images: Tensor) -> Tensor:
         return filters.enlarged(filters.block_means(images, self.block), self.block, images)
+
+    def hiding_size(self) -> int:
+        return filters.BLOCKS_ACROSS_A_FACE * self.block
 
 
 class Jpeg(Defense):

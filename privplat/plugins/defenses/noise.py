@@ -38,6 +38,9 @@ class DpPix(Defense):
         noisy = means + sensitivity / self.epsilon * self.context.noise(means, "laplace")
         return filters.enlarged(noisy.clamp(0, 1), self.block, images)
 
+    def hiding_size(self) -> int:
+        return filters.BLOCKS_ACROSS_A_FACE * self.block
+
 
 @hookimpl
 def privplat_defenses() -> list[type[Defense]]:
