@@ -108,7 +108,19 @@ def test_the_stores_strongest_attacker_is_quoted_with_the_size_that_it_holds_for
     line = privplat.protect("a.png", "out", defense="blur:sigma=4").checked
     assert f"{summary['score']:.2f} on pixels (inversion:linear, leak, on demonstration data at 16 px" in line
     assert "--size 16 applies what was measured" in line and "\n" not in line
+    assert "no evaluation of it at this size: `privplat run --size 32`" in line and "not applied here" in line
     assert "no evaluation" in privplat.protect("a.png", "out", defense="blur:sigma=3").checked
+    (applied,) = evaluate(defense="blur", attack=["as-is"], size=32).summary
+    done = privplat.protect("a.png", "out", defense="blur")
+    assert [one["evaluation"] for one in done.evaluations] == [applied["evaluation"]]
+    assert "at no more than 32 px" in done.checked and "retrained" in done.checked and "16 px" not in done.checked
+
+
+def test_an_evaluation_at_another_size_never_reassures():
+    (summary,) = evaluate(defense="pixelate:block=16", attack=["as-is"]).summary
+    assert summary["verdict"] != "leak"
+    assert not privplat.protect(photo("a.png"), "out", defense="pixelate:block=16").evaluations
+    assert privplat.protect("a.png", "out", defense="pixelate:block=16", size=16).evaluations
 
 
 @pytest.mark.parametrize(
@@ -257,6 +269,13 @@ def test_a_face_that_does_not_verify_gets_no_file(two_faces, monkeypatch):
     code, output = protect(photo("two.png", two_faces), "--out", "out", *k_attribute(shortcut=1), "--faces")
     assert (code, output["files"][0]["message"]) == (1, "2 of 2 faces did not verify in the saved file")
     assert not Path("out").exists()
+
+
+def test_a_turned_face_is_not_passed_off_as_verified(two_faces):
+    small = np.array(Image.fromarray(two_faces).resize((256, 114)))
+    small[:, :114] = np.rot90(small[:, :114], 2).copy()
+    code, output = protect(photo("two.png", small), "--out", "out", *k_attribute(), "--faces")
+    assert (code, statuses(output)) == (1, ["not-verified"]) and "1 of 2 faces are turned" in str(output["files"])
 
 
 def test_a_picture_that_is_no_face_is_perturbed_whole():

@@ -6,7 +6,7 @@ from typing import Any
 from PIL import ExifTags, Image, ImageSequence
 
 from privplat.core import dicom
-from privplat.core.images import FORMATS
+from privplat.core.images import FORMATS, read_image
 from privplat.errors import InputError
 
 _TIFF_THUMBNAIL_OR_MASK = 0b101
@@ -15,13 +15,14 @@ _MPO_ENTRIES = 0xB002
 
 def require_one(path: Path) -> None:
     """Previews, thumbnails, depth maps and gain maps belong to their photo, and do not count."""
-    if (count := _count(path)) > 1:
-        what = f"it has {count} frames or pages"
-    elif _is_heif_sequence(path):
-        what = "it is an image sequence, with several frames"
-    else:
-        return
-    raise InputError(f"{what}, and all but one would be lost. Save each as a file of its own, and protect those")
+    try:
+        count = None if _is_heif_sequence(path) else _count(path)
+    except Exception as error:  # Decoders meet damage with errors of every type.
+        read_image(path)  # It says best what is wrong, unless only a later frame is damaged.
+        raise InputError(f"its frames or pages cannot be counted ({error})") from None
+    if count != 1:
+        what = f"it has {count} frames or pages" if count else "it is an image sequence, with several frames"
+        raise InputError(f"{what}, and all but one would be lost. Save each as a file of its own, and protect those")
 
 
 def _count(path: Path) -> int:

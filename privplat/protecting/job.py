@@ -109,8 +109,8 @@ def _one(
     watcher.started(str(source))
     result: dict[str, Any] = {"input": str(source), "output": None, "status": "error", "faces": None, "message": None}
     try:
-        pixels = eight_bits(read_image(source, blank_hidden=True))
         frames.require_one(source)
+        pixels = eight_bits(read_image(source, blank_hidden=True))
         if ledger and ledger.has_output(file_digest(source)):
             raise InputError("it is an earlier output, and protecting it again would change its answers back")
         data, result["faces"] = protector(pixels)

@@ -73,13 +73,17 @@ class Protector:
                 why = f"{len(askew)} of {len(sure)} faces are turned or cut by the edge, and cannot be verified"
                 raise Refused("not-verified", why, len(sure))
             return self._perturbed(self.adversarial, pixels, [face.box for face in sure])
-        result = pixels.copy()
-        for face in faces:
-            # Each region is taken from the result, so that one face's box cannot bring back a part of another.
-            self._apply(result, face.box if self.size and face.upright else face.extent, len(sure))
+        result = self.covered(pixels, faces)
         # What was fitted on upright faces may do nothing to others.
         self._require_hidden(pixels, result, sure if self._may_leave_faces else askew, len(sure))
         return self._encoded(result), len(sure)
+
+    def covered(self, pixels: Array, faces: list[Face]) -> Array:
+        result, count = pixels.copy(), sum(face.sure for face in faces)
+        for face in faces:
+            # Each region is taken from the result, so that one face's box cannot bring back a part of another.
+            self._apply(result, face.box if self.size and face.upright else face.extent, count)
+        return result
 
     @property
     def _may_leave_faces(self) -> bool:

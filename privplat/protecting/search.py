@@ -17,7 +17,7 @@ PASSES = ((256, 30), (1024, 30), (2048, 90))
 SMALLEST, PADDING = 24, 56
 """In pixels of a pass. A face that needs more padding is large enough for the pass before."""
 POSSIBLE, SURE = 0.8, 0.95
-"""Of MTCNN's score."""
+"""Of MTCNN's score. A possible face counts if it is found twice."""
 WIDER = 1.25
 """Than a face's crop, to take in its outline and ears."""
 _GREY = (128, 128, 128)
@@ -50,7 +50,7 @@ def search(pixels: Array) -> list[Face]:
             group.append(find)
         else:
             groups.append([find])
-    return [_face(group) for group in groups]
+    return [_face(group) for group in groups if _credible(group)]
 
 
 @functools.cache
@@ -91,6 +91,12 @@ def _turned(image: Image.Image, angle: int) -> Iterator[tuple[float, float, floa
 
 def _same_face(first: Box, other: Box) -> bool:
     return math.dist(first.centre, other.centre) < 0.4 * first.side and other.side < 2 * first.side
+
+
+def _credible(group: Sequence[_Find]) -> bool:
+    """Among so many copies, clutter looks like a face once by chance."""
+    first, *others = group
+    return first.angle is None or first.score >= SURE or any(2 * one.box.side > first.box.side for one in others)
 
 
 def _face(group: Sequence[_Find]) -> Face:
