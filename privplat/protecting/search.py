@@ -50,7 +50,10 @@ def search(pixels: Array) -> list[Face]:
             group.append(find)
         else:
             groups.append([find])
-    return [_face(group) for group in groups if _credible(group)]
+    faces: list[Face] = []
+    for group in filter(_credible, groups):
+        faces.append(_face(group, faces))
+    return faces
 
 
 @functools.cache
@@ -99,10 +102,12 @@ def _credible(group: Sequence[_Find]) -> bool:
     return first.angle is None or first.score >= SURE or any(2 * one.box.side > first.box.side for one in others)
 
 
-def _face(group: Sequence[_Find]) -> Face:
+def _face(group: Sequence[_Find], better: Sequence[Face]) -> Face:
     """From all finds of one face. The first is that in the photo as it is, or else the best."""
     first, best = group[0], max(group, key=lambda find: find.score)
-    plain, sure = first.angle is None, best.score >= SURE
+    # A forehead or a chin, upside down, can pass for a second face. It is covered, but not counted.
+    part = any(face.sure and math.dist(face.box.centre, first.box.centre) < face.box.side / 2 for face in better)
+    plain, sure = first.angle is None, best.score >= SURE and not part
     turned = sure and best.angle not in (0, 30, 330)
     wide = [Box.about(*find.box.centre, WIDER * find.box.side) for find in (first, best)]
     left, top = min(box.left for box in wide), min(box.top for box in wide)
