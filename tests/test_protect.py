@@ -141,7 +141,8 @@ def test_an_evaluation_at_another_size_never_reassures():
 )
 def test_what_cannot_work_is_refused_and_writes_nothing(arguments, message):
     Path("page.safetensors").write_text("<html>" * 9)
-    run = cli("protect", photo("a.png"), "--out", "out", *arguments)
+    out = [] if "--out" in arguments else ["--out", "out"]
+    run = cli("protect", photo("a.png"), *out, *arguments)
     assert run.exit_code == 2 and message in run.stderr and not Path("out").exists()
 
 

@@ -174,7 +174,7 @@ class Protector:
 def likeness(before: Array, after: Array) -> float:
     """The correlation of two pictures' detail at 32 px, where a face's eyes, nose and mouth show and noise does not."""
     greys = [Image.fromarray(one).convert("F").resize((32, 32), Image.Resampling.LANCZOS) for one in (before, after)]
-    pair = torch.tensor(np.stack(greys))[:, None]
+    pair = torch.tensor(np.array(greys))[:, None]
     first, second = (pair - filters.blur(pair, 1.5)).flatten(1)
     return torch.cosine_similarity(first, second, dim=0).item()
 
