@@ -1,6 +1,7 @@
 """A user's own encoder: it is audited as production runs it, or refused."""
 
 import io
+import json
 import re
 import zipfile
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 import timm
 import torch
 import torch.nn.functional as F
@@ -478,3 +480,17 @@ def test_a_transformer_sees_its_border_and_one_saved_without_it_is_restored_as_i
     assert torch.equal(cut(images), cut(marked)) and not torch.equal(whole(images), whole(marked))
     for backbone in (whole, cut):
         assert torch.equal(Backbone.restored(backbone.saved(), images.device)(images), backbone(images))
+
+
+def test_a_transformer_saved_in_the_first_format_keeps_the_view_that_it_was_fitted_on():
+    privplat.export("new.safetensors", defense="encoder:vit_small_patch14_dinov2.lvd142m,size=32")
+    with safetensors.safe_open("new.safetensors", "numpy") as file:
+        about = json.loads(file.metadata()["privplat"])
+    del about["origin"]["whole_patches"]
+    safetensors.numpy.save_file({}, "old.safetensors", {"privplat": json.dumps(about | {"format": 1})})
+    images = torch.rand(1, 3, 32, 32).repeat(2, 1, 1, 1)
+    images[1, :, 30:] = 0
+    old, new = (
+        fitted.load(Path(f"{n}.safetensors"), Registry()).live(Context()).release(images)[0] for n in ("old", "new")
+    )
+    assert torch.allclose(*old, atol=1e-4) and not torch.allclose(*new, atol=1e-2)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import PLANTED, cli, evaluate, python
+from conftest import PLANTED, ROOT, cli, evaluate, python
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
@@ -163,8 +163,9 @@ def test_a_defense_that_learns_nothing_is_saved_with_its_size():
     assert Path("out/a.png").read_bytes() == Path("out/a-2.png").read_bytes()
 
 
-def test_a_defense_saved_in_the_first_format_still_loads():
-    privplat.protect(photo("a.png"), "out", defense=str(Path(__file__).parent / "saved" / "k-same-1.safetensors"))
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_defense_saved_in_every_released_format_still_loads(number):
+    privplat.protect(photo("a.png"), "out", defense=str(ROOT / "tests" / "saved" / f"k-same-{number}.safetensors"))
     red, _, blue = read_image(Path("out/a.png"))[20, 30]
     assert red > 2 * blue  # The average of some phantom retinas.
 

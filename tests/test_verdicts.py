@@ -279,3 +279,11 @@ def test_no_upper_bound_is_lower_than_the_subjects_can_support():
         assert one["high"] >= one["smallest_tolerance"] >= 3 / 27 and "at most" not in (one["reason"] or "")
         assert all(part["high"] >= one["smallest_tolerance"] for part in (one["detail"], one["kept_alone"]) if part)
         assert all(own["high"] - own["score"] >= 0.99 * 3 / 27 for own in one["attackers"])
+
+
+def test_an_attack_that_lacked_the_encoders_gradients_is_still_owed():
+    def rounded(images):
+        return (images.mean((2, 3)) * 4).round()
+
+    (summary,) = evaluate(defense=rounded, attack="inversion:optimise", folds=1).summary
+    assert "inversion:optimise" in summary["missing"]

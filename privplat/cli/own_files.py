@@ -65,7 +65,7 @@ def protect(
     quality: Annotated[int | None, Option(metavar="Q", help="Of JPEG. Default: 90.")] = None,
     save: Annotated[Path | None, Option(metavar="FILE", help="Also save the fitted defense, as .safetensors.")] = None,
     size: Annotated[
-        int | None, Option(metavar="PX", help="The side to work at. Default: the dataset's, or with none the photo's.")
+        int | None, Option(metavar="PX", help="The side to work at. Default: one at which a filter hides a face.")
     ] = None,
     column: Column = None,
     folders: Folders = None,

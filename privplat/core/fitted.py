@@ -30,7 +30,7 @@ from privplat.errors import InputError, PrivplatError, describe, unknown
 from privplat.storage.artifacts import Artifact
 
 SUFFIX = ".safetensors"
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Origin:
     faces: bool
     hide: Sequence[Target] = ()
     keep: Sequence[Target] = ()
+    whole_patches: bool = True
+    """False in format 1, whose frozen transformers were fitted without seeing an image's border."""
 
 
 @dataclass(frozen=True)
@@ -148,12 +150,16 @@ def load(path: Path, registry: Registry) -> Fitted:
         role: [Target(**one | {"classes": tuple(one["classes"])}) for one in about["origin"][role]]
         for role in ("hide", "keep")
     }
-    origin = Origin(**about["origin"] | targets)
+    origin = Origin(**{"whole_patches": False} | about["origin"] | targets)
     classes = {cls.full_name(): cls for cls in registry.classes("defense") if issubclass(cls, Defense)}
     for name in {name for name, _ in about["chain"]} - classes.keys():
         raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")
     chain = tuple(classes[name](**parameters) for name, parameters in about["chain"])
-    return Fitted([stage_of(one, origin.hide, origin.keep, registry) for one in chain], states, origin)
+    stages = [stage_of(one, origin.hide, origin.keep, registry) for one in chain]
+    for model in (model for one in stages for model in (*one.uses.values(), *one.features.values())):
+        if "whole_patches" in model.parameters and not origin.whole_patches:
+            vars(model)["whole_patches"] = False
+    return Fitted(stages, states, origin)
 
 
 def _learns(stages: Sequence[Stage]) -> bool:

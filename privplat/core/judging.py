@@ -11,6 +11,7 @@ from privplat.core.cohort import Cohort
 from privplat.core.executor import Executor
 from privplat.core.exposure import Exposure
 from privplat.core.graph import ancestry
+from privplat.core.interfaces import Stored
 from privplat.core.keys import derive_seed
 from privplat.core.plan import Planner
 from privplat.core.plan.parts import Control, Evaluation
@@ -114,7 +115,9 @@ class Judge:
         kind = self.release_kind(planned)
         wanted = [attack.label for attack in planned.suite if kind in attack.releases]
         wanted += [one.attack for one in record.attempts]
-        settled = {attacker.name for attacker in attackers} | record.unfit.keys()
+        # Whoever has an encoder can make up for what an attack lacked here. Stored vectors come without one.
+        excused = isinstance(planned.chain[0], Stored)
+        settled = {one.name for one in attackers} | {one for one, lack in record.unfit.items() if excused or not lack}
         return verdicts.Evidence(
             self._scorer(planned),
             attackers,

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from privplat.core import fitted
+from privplat.core import fitted, interrupts
 from privplat.core.context import Context, seeded, true_fp32
 from privplat.core.graph import Hardware, Outcome
 from privplat.core.images import eight_bits, read_image
@@ -113,7 +113,8 @@ def _one(
         pixels = eight_bits(read_image(source, blank_hidden=True))
         if ledger and ledger.has_output(file_digest(source)):
             raise InputError("it is an earlier output, and protecting it again would change its answers back")
-        data, result["faces"] = protector(pixels)
+        with interrupts.unswallowed():
+            data, result["faces"] = protector(pixels)
         if ledger:
             ledger.add_output(hashlib.sha256(data).hexdigest())
         result["output"] = str(files.write_beside_others(out, source.stem, suffix, data))
