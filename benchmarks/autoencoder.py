@@ -18,11 +18,11 @@ import torch.nn.functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from privplat import Context, Examples, Rows
-from privplat.core.cohort import load_cohort
-from privplat.core.context import choose_device, choose_precision, device_name
-from privplat.core.decoding import decode
-from privplat.core.registry import Registry
-from privplat.core.study import Study
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import Study
+from privplat.core.data.cohort import load_cohort
+from privplat.core.interface.context import choose_device, choose_precision, device_name
+from privplat.core.steps.decode import decode
 from privplat.plugins.defenses.colorspace import LEARNING_RATE, Autoencoder, Colorspace
 from privplat.toolkit.networks import from_patches
 from privplat.toolkit.training import one_cycle

@@ -16,11 +16,12 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from privplat import Pairs, Target
-from privplat.core import splits, verdicts
-from privplat.core.exposure import exposure
-from privplat.core.labels import MEMBERSHIP
-from privplat.core.targets import TARGET_KINDS
-from privplat.core.victims import pooled_victims, sides_for
+from privplat.core.data import splits
+from privplat.core.data.labels import MEMBERSHIP
+from privplat.scoring import verdicts
+from privplat.scoring.exposure import exposure
+from privplat.targets.kinds import TARGET_KINDS
+from privplat.targets.victims import pooled_victims, sides_for
 
 WIDTH, POPULATION = 12, 20_000
 TARGETS = {

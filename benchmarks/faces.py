@@ -9,12 +9,12 @@ from art.attacks.evasion import CarliniL2Method
 from art.estimators.classification import PyTorchClassifier
 
 from privplat import Context, Examples, Rows
-from privplat.core import state
-from privplat.core.cohort import load_cohort
-from privplat.core.context import choose_device, choose_precision, device_name, seeded
-from privplat.core.decoding import decode
-from privplat.core.registry import Registry
-from privplat.core.study import Study
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import Study
+from privplat.core.data.cohort import load_cohort
+from privplat.core.interface import state
+from privplat.core.interface.context import choose_device, choose_precision, device_name, seeded
+from privplat.core.steps.decode import decode
 from privplat.plugins.models.finetuned import Classifier
 
 

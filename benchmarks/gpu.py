@@ -16,7 +16,7 @@ import torch
 from faces import Bench, art_attack
 
 from privplat import api
-from privplat.core.context import true_fp32
+from privplat.core.interface.context import true_fp32
 from privplat.plugins.defenses.k_attribute import KAttribute
 from privplat.plugins.models.finetuned import Classifier
 

@@ -19,11 +19,11 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
 
 import privplat
-from privplat.core import fitted
-from privplat.core.graph import Hardware
-from privplat.core.images import read_image
-from privplat.core.registry import Registry
-from privplat.core.study import Study
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import Study
+from privplat.core.data.images import read_image
+from privplat.core.engine.graph import Hardware
+from privplat.protecting import saved_defense
 from privplat.protecting.pictures import Protector
 from privplat.protecting.search import WIDER, search
 from privplat.toolkit.faces import MARGIN, Box, find_faces
@@ -40,7 +40,7 @@ def resized(pixels, side):
 
 
 def protector(name):
-    defense = fitted.obtain(Study(defense=name), Registry(), Hardware.chosen("cpu", "fp32"), None)
+    defense = saved_defense.obtain(Study(defense=name), Registry(), Hardware.chosen("cpu", "fp32"), None)
     return Protector(defense.live(privplat.Context()), None, True, None)
 
 
@@ -91,7 +91,7 @@ def posed(tile, box, kind, rng):
 
 
 def misses(london, fairface):
-    """Beside an upright face. A face is missed if over a tenth of what shows of it is left uncovered."""
+    """LocalWorker an upright face. A face is missed if over a tenth of what shows of it is left uncovered."""
     rng, portraits = np.random.default_rng(0), sorted((london / "smiling_front").glob("*.jpg"))[TUNED_ON:]
     beside = Image.open(portraits[-1]).resize((TILE, TILE))
     for name, files, side in (("London", portraits, TILE), ("FairFace", sorted((fairface / "val").glob("*.jpg")), 80)):

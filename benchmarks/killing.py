@@ -81,7 +81,7 @@ def main():
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["privplat.core.runner", "timm", "kornia", "xgboost", "sklearn.ensemble"])
+    processes.set_forkserver_preload(["privplat.core.run.runner", "timm", "kornia", "xgboost", "sklearn.ensemble"])
     with tempfile.TemporaryDirectory() as folder:
         trials = list(kill_and_resume(STUDY | {"workers": options.workers}, Path(folder), options.kills, processes))
     kept, same, repeated = ([getattr(one, name) for one in trials] for name in ("kept", "same", "repeated"))

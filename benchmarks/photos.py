@@ -16,9 +16,9 @@ import torch
 from skimage.metrics import structural_similarity
 
 import privplat
-from privplat.core import fitted
-from privplat.core.images import letterbox, read_image
-from privplat.core.registry import Registry
+from privplat.core.config.registry import Registry
+from privplat.core.data.images import letterbox, read_image
+from privplat.protecting import saved_defense
 from privplat.toolkit.faces import crop_face, find_faces, square
 from privplat.toolkit.files import photos_below
 
@@ -39,7 +39,7 @@ def main():
     arguments.add_argument("--format", default="png")
     arguments.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth photo")
     options = arguments.parse_args()
-    saved = fitted.load(options.defense, Registry())
+    saved = saved_defense.load(options.defense, Registry())
     classify = saved.live(privplat.Context()).defenses[0].public()["classifiers"][saved.origin.hide[0].name]
 
     def answer(crop):

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
         run,
         summary,
     )
-    from privplat.core.context import Context
-    from privplat.core.data import Examples, Listing, Release, Rows, Target, Task, Vectors
-    from privplat.core.hooks import hookimpl
-    from privplat.core.interfaces import Adversarial, Attack, Dataset, Defense, Metric, Model, Stored
-    from privplat.core.pairs import Pairs
+    from privplat.core.interface.classes import Adversarial, Attack, Dataset, Defense, Metric, Model, Stored
+    from privplat.core.interface.context import Context
+    from privplat.core.interface.data import Examples, Listing, Release, Rows, Target, Task, Vectors
+    from privplat.core.interface.hooks import hookimpl
     from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, unknown
+    from privplat.targets.pairs import Pairs
 
 __all__ = [
     "Adversarial",
@@ -66,7 +66,15 @@ __all__ = [
     "unknown",
 ]
 
-_HOMES = ("errors", "core.hooks", "api", "core.context", "core.data", "core.pairs", "core.interfaces")
+_HOMES = (
+    "errors",
+    "core.interface.hooks",
+    "api",
+    "core.interface.context",
+    "core.interface.data",
+    "targets.pairs",
+    "core.interface.classes",
+)
 
 
 def __getattr__(name: str) -> Any:

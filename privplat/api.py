@@ -11,7 +11,7 @@ from privplat.errors import printable, unknown
 if TYPE_CHECKING:
     import pandas as pd
 
-    from privplat.core.runner import Report
+    from privplat.core.run.runner import Report
     from privplat.protecting.job import Protection
 
 RESULT_COLUMNS = ("defense", "attack", "target", "metric", "value", "low", "high", "floor")
@@ -33,8 +33,8 @@ def run(study: str | Path | None = None, /, *, progress: bool = True, **options:
 
 def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **options: Any) -> Report:
     """`run`, with the result as plain lists and dicts."""
-    from privplat.core.runner import run_study
-    from privplat.core.study import make_study
+    from privplat.core.config.study import make_study
+    from privplat.core.run.runner import run_study
     from privplat.progress import ProgressDisplay
 
     checked = make_study(None if study is None else Path(study), options)
@@ -44,8 +44,8 @@ def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **opt
 
 def dry_run(study: str | Path | None = None, /, **options: Any) -> dict[str, Any]:
     """The steps of a study that are `cached`, that a run would `compute`, and that it would `if_it_fits`."""
-    from privplat.core.previewing import preview
-    from privplat.core.study import make_study
+    from privplat.core.config.study import make_study
+    from privplat.core.run.dry_run import preview
     from privplat.progress import ProgressDisplay
 
     return preview(make_study(None if study is None else Path(study), options), ProgressDisplay(quiet=True))
@@ -108,7 +108,7 @@ def compare(first: str, second: str, store: str | Path | None = None) -> pd.Data
 
 def differences(first: str, second: str, store: str | Path | None = None) -> list[dict[str, Any]]:
     """`compare`, with the result as plain lists and dicts."""
-    from privplat.core.spec import spells
+    from privplat.core.config.spec import spells
     from privplat.storage import comparison
     from privplat.storage.store import Store
 
@@ -146,8 +146,8 @@ def leaderboard(out: str | Path, *stores: str | Path) -> list[Path]:
 
 def inspect(dataset: Any, *, every_image: bool = False, **options: Any) -> dict[str, Any]:
     """What is understood of a dataset, and the `problems` that would stop a run. Options are the verb's."""
-    from privplat.core.study import make_study
-    from privplat.core.surveying import survey
+    from privplat.core.config.study import make_study
+    from privplat.core.data.inspection import survey
 
     return survey(make_study(None, options | {"defense": "none", "dataset": dataset}), every_image)
 
@@ -164,7 +164,7 @@ def protect(
     **options: Any,
 ) -> Protection:
     """Apply a defense to photos, or folders of them. The options are `privplat protect`'s."""
-    from privplat.core.study import make_study
+    from privplat.core.config.study import make_study
     from privplat.progress import ProgressDisplay
     from privplat.protecting import job
 
@@ -176,7 +176,7 @@ def protect(
 
 def export(out: str | Path, *, progress: bool = True, **options: Any) -> Path:
     """Fit a defense on a whole dataset, and write it as .safetensors or .pt2. The options are `privplat export`'s."""
-    from privplat.core.study import make_study
+    from privplat.core.config.study import make_study
     from privplat.progress import ProgressDisplay
     from privplat.protecting import exporting
 
@@ -188,9 +188,9 @@ def export(out: str | Path, *, progress: bool = True, **options: Any) -> Path:
 
 def describe_dataset(**options: Any) -> dict[str, Any]:
     """What kind of dataset a study with these options reads, and its default targets."""
-    from privplat.core.listings import load_listing
-    from privplat.core.registry import Registry
-    from privplat.core.study import make_study
+    from privplat.core.config.registry import Registry
+    from privplat.core.config.study import make_study
+    from privplat.core.data.listings import load_listing
 
     study = make_study(None, options | {"defense": "none"})
     dataset, listing = load_listing(study, Registry(study.plugins_dir))
@@ -201,8 +201,8 @@ def list_plugins(folders: Iterable[Path] = ()) -> dict[str, Any]:
     """Each kind's plugins with their parameters, and under `problems` those that could not be loaded."""
     import pydantic_core
 
-    from privplat.core.plugin import parameter_model
-    from privplat.core.registry import KINDS, Registry
+    from privplat.core.config.registry import KINDS, Registry
+    from privplat.core.interface.plugin import parameter_model
 
     registry = Registry(folders)
     listing: dict[str, Any] = {}

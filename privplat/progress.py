@@ -6,7 +6,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from privplat.core.graph import Outcome
+from privplat.core.engine.graph import Outcome
 
 _WORTH_A_LINE_SECONDS = 1
 _HEARTBEAT_SECONDS = 20

@@ -15,10 +15,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from privplat import api
-from privplat.core import checks
-from privplat.core.data import Task
-from privplat.core.interfaces import Attack, Dataset, Defense, Metric, Model
-from privplat.core.plugin import Plugin
+from privplat.core.interface import checks
+from privplat.core.interface.classes import Attack, Dataset, Defense, Metric, Model
+from privplat.core.interface.data import Task
+from privplat.core.interface.plugin import Plugin
 from privplat.errors import ContractError, InputError
 
 P = TypeVar("P", bound=Plugin)

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+NAME = r"[A-Za-z][\w-]*"
+"""Of a plugin."""
 DETAILS = {"pixels": "on fine detail", "label": "by the rank of the true class"}
 """What the second score of each kind of target measures."""
 

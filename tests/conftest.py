@@ -19,7 +19,8 @@ from privplat import api
 from privplat.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PLANTED = Path(__file__).parent / "plugins"
+PLANTED = ROOT / "tests" / "support" / "planted"
+SAVED = ROOT / "tests" / "saved"
 HOSTILE = "=<img src=x onerror=alert(1)>*a*|$b$ \\input{c}:red[d]"
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
@@ -75,7 +76,7 @@ def filled(tmp_path_factory):
     table = folder / "labels.csv"
     table.write_text(table.read_text().replace("tone", HOSTILE).replace("dark", f"{HOSTILE} dark"))
     store = folder.parent / "store"
-    common = {"store": store, "plugins_dir": [PLANTED, Path(__file__).parent / "third_party"], "folds": 1}
+    common = {"store": store, "plugins_dir": [PLANTED, PLANTED.parent / "third_party"], "folds": 1}
     evaluate(dataset=folder, defense="thumb", attack="attribute:linear", hide=HOSTILE, **common)
     evaluate(
         dataset="phantom:subjects=45,photos=2",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from privplat import api
-from privplat.core.runner import Report
+from privplat.core.run.runner import Report
 from privplat.papers.folds import paired_difference
 from privplat.papers.published import COLORSPACE_COLUMNS, COLORSPACE_TABLE_1
 from privplat.papers.sections import Reproduction, Section

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from privplat import api
-from privplat.core.data import Array
-from privplat.core.pairs import Pairs
-from privplat.core.runner import Report
+from privplat.core.interface.data import Array
+from privplat.core.run.runner import Report
 from privplat.papers.sections import Section
+from privplat.targets.pairs import Pairs
 
 OWN_MODEL = "attribute:own-model"
 RANKS = (1, 2, 5, 10)

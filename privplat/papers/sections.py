@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from privplat.core.runner import Report
+from privplat.core.run.runner import Report
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from privplat.core.data import Target
+from privplat.core.interface.data import Target
 from privplat.protecting.pictures import Protector
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader

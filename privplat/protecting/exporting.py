@@ -8,23 +8,24 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from privplat.core import fitted
-from privplat.core.context import Context
-from privplat.core.data import Release
-from privplat.core.graph import Hardware, Watcher
-from privplat.core.registry import Registry
-from privplat.core.steps import Live
-from privplat.core.study import Study
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import Study
+from privplat.core.engine.graph import Hardware, Watcher
+from privplat.core.interface.context import Context
+from privplat.core.interface.data import Release
+from privplat.core.steps.defense import LoadedChain
 from privplat.errors import InputError, describe
-from privplat.protecting import files
+from privplat.protecting import files, saved_defense
 from privplat.protecting.randomness import source_of_noise
 
 PROGRAM = ".pt2"
 
 
 def export(study: Study, out: Path, watcher: Watcher) -> None:
-    require_target(out, [fitted.SUFFIX, PROGRAM])
-    defense = fitted.obtain(study, Registry(study.plugins_dir), Hardware.chosen(study.device, study.precision), watcher)
+    require_target(out, [saved_defense.SUFFIX, PROGRAM])
+    defense = saved_defense.obtain(
+        study, Registry(study.plugins_dir), Hardware.chosen(study.device, study.precision), watcher
+    )
     write(defense, out, Context())
 
 
@@ -34,7 +35,7 @@ def require_target(out: Path, suffixes: Sequence[str]) -> None:
     files.require_new(out)
 
 
-def write(defense: fitted.Fitted, out: Path, context: Context) -> None:
+def write(defense: saved_defense.Fitted, out: Path, context: Context) -> None:
     data = _program(defense, context) if out.suffix.lower() == PROGRAM else defense.as_bytes()
     try:
         files.write_new(out, data, 0o600)  # A model can give away the people whom it was trained on.
@@ -42,20 +43,20 @@ def write(defense: fitted.Fitted, out: Path, context: Context) -> None:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
 
 
-def _program(defense: fitted.Fitted, context: Context) -> bytes:
+def _program(defense: saved_defense.Fitted, context: Context) -> bytes:
     """Only what the release needs goes in: an autoencoder's decoder, which would undo it, stays behind."""
     if (size := defense.origin.size) is None:
         raise InputError("a program takes one size of image: give --size")
     live, images = defense.live(context), torch.rand(5, 3, size, size, generator=torch.Generator().manual_seed(0))
     expected = live.release(images)[0]
     if expected.ndim != 2:
-        raise InputError(f"{defense.label} releases images. Save it as {fitted.SUFFIX}, for `privplat protect`")
+        raise InputError(f"{defense.label} releases images. Save it as {saved_defense.SUFFIX}, for `privplat protect`")
     source = source_of_noise(live, images)
     # Noise that is drawn once, when it loads or first releases, shows only in another instance.
     if source or not torch.equal(expected, defense.live(replace(context, seed=context.seed ^ 1)).release(images)[0]):
         how = f"it draws from {source}" if source else "two loads of it release differently"
         raise InputError(
-            f"{defense.label} is random ({how}), and a program would repeat one draw. Save it as {fitted.SUFFIX}"
+            f"{defense.label} is random ({how}), and a program would repeat one draw. Save it as {saved_defense.SUFFIX}"
         )
 
     class Program(nn.Module):
@@ -79,8 +80,8 @@ def _program(defense: fitted.Fitted, context: Context) -> bytes:
     return file.getvalue()
 
 
-def _traceable_release(live: Live, values: Tensor) -> Tensor:
-    """`Live.release` in tensors alone. A defense's public encoder may be something else, such as its clean scores."""
+def _traceable_release(live: LoadedChain, values: Tensor) -> Tensor:
+    """`LoadedChain.release` in tensors alone. A defense's public encoder may be something else."""
     for defense, models in zip(live.defenses, live.features, strict=True):
         features = {name: model.apply(values.clone()).float() for name, model in models.items()}
         if isinstance(released := defense.release(values.clone(), **features), Release):

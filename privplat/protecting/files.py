@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from privplat.core.images import SUFFIXES
+from privplat.core.data.images import SUFFIXES
 from privplat.errors import InputError, some
 from privplat.toolkit.files import files_below, is_litter, is_photo
 

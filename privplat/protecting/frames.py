@@ -5,8 +5,8 @@ from typing import Any
 
 from PIL import ExifTags, Image, ImageSequence
 
-from privplat.core import dicom
-from privplat.core.images import FORMATS, read_image
+from privplat.core.data import dicom
+from privplat.core.data.images import FORMATS, read_image
 from privplat.errors import InputError
 
 _TIFF_THUMBNAIL_OR_MASK = 0b101

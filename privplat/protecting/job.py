@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 
-from privplat.core import fitted, interrupts
-from privplat.core.context import Context, seeded, true_fp32
-from privplat.core.graph import Hardware, Outcome
-from privplat.core.images import eight_bits, read_image
-from privplat.core.interfaces import Adversarial
-from privplat.core.keys import file_digest
-from privplat.core.registry import Registry
-from privplat.core.selection import Chain, chain_label
-from privplat.core.study import Study
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import Study
+from privplat.core.data.images import eight_bits, read_image
+from privplat.core.engine import interrupts
+from privplat.core.engine.graph import Hardware, Outcome
+from privplat.core.engine.keys import file_digest
+from privplat.core.interface.classes import Adversarial
+from privplat.core.interface.context import Context, seeded, true_fp32
+from privplat.core.plan.selection import Chain, chain_label
 from privplat.errors import InputError, PrivplatError, describe, some
 from privplat.progress import ProgressDisplay
-from privplat.protecting import claims, exporting, files, frames
+from privplat.protecting import claims, exporting, files, frames, saved_defense
 from privplat.protecting.pictures import Protector, Refused
 from privplat.storage.store import Store
 
@@ -64,11 +64,11 @@ def protect(
         watcher.warn(f"{len(skipped)} files are in no format that is read, and get no output: {some(skipped)}")
     files.require_folder(out)
     if save is not None:
-        exporting.require_target(save, [fitted.SUFFIX])
+        exporting.require_target(save, [saved_defense.SUFFIX])
     hardware, registry = Hardware.chosen(study.device, study.precision), Registry(study.plugins_dir)
     for problem in registry.problems:
         watcher.warn(problem)
-    defense = fitted.obtain(study, registry, hardware, watcher, _vet)
+    defense = saved_defense.obtain(study, registry, hardware, watcher, _vet)
     defense = defense if faces is None else replace(defense, origin=replace(defense.origin, faces=faces))
     # Real noise must not follow from a seed that anyone could guess.
     context = Context(secrets.randbits(32), hardware.device, hardware.precision, watcher.advanced)
@@ -90,7 +90,7 @@ def _vet(chain: Chain) -> None:
         raise InputError(f"{chain_label(chain)}: a defense that is verified on the saved file cannot be in a chain")
 
 
-def _protector(defense: fitted.Fitted, context: Context, quality: int | None) -> Protector:
+def _protector(defense: saved_defense.Fitted, context: Context, quality: int | None) -> Protector:
     size = defense.origin.size
     protector = Protector(defense.live(context), size, defense.origin.faces, quality)
     if protector.adversarial is None:

@@ -10,11 +10,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from privplat.core import fitted
-from privplat.core.data import Array
-from privplat.core.images import letterbox, read_image
-from privplat.core.interfaces import Adversarial
-from privplat.core.steps import Live
+from privplat.core.data.images import letterbox, read_image
+from privplat.core.interface.classes import Adversarial
+from privplat.core.interface.data import Array
+from privplat.core.steps.defense import LoadedChain
+from privplat.protecting import saved_defense
 from privplat.protecting.scene import Scene
 from privplat.protecting.search import Face, search
 from privplat.toolkit import filters
@@ -35,7 +35,7 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Protector:
-    live: Live
+    live: LoadedChain
     size: int | None
     """The side that the defense was fitted at, or given."""
     faces: bool
@@ -48,7 +48,7 @@ class Protector:
 
     @property
     def hiding_size(self) -> int | None:
-        return fitted.hiding_size(self.live.defenses)
+        return saved_defense.hiding_size(self.live.defenses)
 
     @property
     def working_size(self) -> int | None:

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from privplat.core.context import Context
-from privplat.core.steps import Live
+from privplat.core.interface.context import Context
+from privplat.core.steps.defense import LoadedChain
 
 
-def source_of_noise(live: Live, images: Tensor) -> str | None:
+def source_of_noise(live: LoadedChain, images: Tensor) -> str | None:
     """What a release draws from, if anything. The chain must have released before, since building a network draws."""
     found: list[str] = []
 

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
-from privplat.core.context import Context
-from privplat.core.data import Rows
+from privplat.core.interface.context import Context
+from privplat.core.interface.data import Rows
 from privplat.errors import InputError, describe
 from privplat.toolkit.batches import each, fitting, on_host
 from privplat.toolkit.convolving import tiny_maps_as_products

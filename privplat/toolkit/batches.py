@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
-from privplat.core.data import BATCH, Array, Rows
-from privplat.core.memory import blank_tensor, fitting, on_host
+from privplat.core.interface.data import BATCH, Array, Rows
+from privplat.core.interface.memory import blank_tensor, fitting, on_host
 
 __all__ = ["Data", "batches", "blank_tensor", "each", "fitting", "joined", "mean_of", "on_host", "subset"]
 

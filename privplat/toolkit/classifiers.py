@@ -13,9 +13,9 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils.class_weight import compute_sample_weight
 from torch import Tensor
 
-from privplat.core.data import Array, Task
-from privplat.core.interfaces import Attack
-from privplat.core.memory import taken
+from privplat.core.interface.classes import Attack
+from privplat.core.interface.data import Array, Task
+from privplat.core.interface.memory import taken
 from privplat.toolkit.batches import each
 from privplat.toolkit.linear import Scaler, subject_folds
 

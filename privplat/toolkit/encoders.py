@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from privplat.core.conventions import NAMED, USUAL, Convention
-from privplat.core.encoders import OwnEncoder
-from privplat.core.repeating import MOST_REPEATS, trial_images, unsteadiness
-from privplat.core.spec import Numbers
+from privplat.core.config.spec import Numbers
+from privplat.core.encoders.base import OwnEncoder
+from privplat.core.encoders.conventions import NAMED, USUAL, Convention
+from privplat.core.encoders.determinism import MOST_REPEATS, trial_images, unsteadiness
 
 __all__ = [
     "MOST_REPEATS",

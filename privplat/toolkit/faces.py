@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from privplat.core.data import Array
+from privplat.core.interface.data import Array
 
 SEARCH_SIDE, LARGEST_SEARCH = 256, 4096
 SMALLEST_FACE = 20

@@ -8,7 +8,7 @@ from typing import Any
 
 import pooch
 
-from privplat.core import dicom, images
+from privplat.core.data import dicom, images
 from privplat.errors import InputError
 
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 from torch import Tensor
 
-from privplat.core.data import Array
+from privplat.core.interface.data import Array
 from privplat.toolkit.linear import subject_folds
 
 STRENGTHS = (0.003, 0.01, 0.03, 0.3)

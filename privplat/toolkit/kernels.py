@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 from torch import Tensor
 
-from privplat.core.data import Array
+from privplat.core.interface.data import Array
 from privplat.toolkit.batches import each
 
 EXACT_ROWS = 4000

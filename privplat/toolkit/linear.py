@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privplat.core.data import Array
+from privplat.core.interface.data import Array
 from privplat.toolkit.batches import Data, batches, blank_tensor, each, fitting, mean_of
 from privplat.toolkit.principal import EXACT_ROWS, column_gram
 

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from privplat.core.data import Array, Rows, Task
-from privplat.core.interfaces import Attack
-from privplat.core.pairs import Lineup, gallery_lineup
+from privplat.core.interface.classes import Attack
+from privplat.core.interface.data import Array, Rows, Task
+from privplat.targets.pairs import Lineup, gallery_lineup
 
 
 class Matcher(Attack):

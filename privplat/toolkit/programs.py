@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from privplat.core.interfaces import Model
-from privplat.core.repeating import REPEATS
+from privplat.core.encoders.determinism import REPEATS
+from privplat.core.interface.classes import Model
 from privplat.errors import InputError
 from privplat.toolkit.filters import resized
 

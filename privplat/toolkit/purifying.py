@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from privplat.core.interfaces import Attack
+from privplat.core.interface.classes import Attack
 from privplat.errors import InputError
 from privplat.toolkit import filters
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from privplat.core.context import Context
+from privplat.core.interface.context import Context
 from privplat.toolkit.batches import fitting, joined
 from privplat.toolkit.replaying import adamw, replayed, scale_rates
 

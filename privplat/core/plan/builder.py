@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from privplat.core import decoding, steps
-from privplat.core.cohort import Cohort
-from privplat.core.data import Array, Target
-from privplat.core.graph import Hardware, Step
-from privplat.core.interfaces import Defense, Fittable, Model
-from privplat.core.keys import derive_seed
-from privplat.core.registry import Registry, of_type
-from privplat.core.sources import code_of
+from privplat.core.config.registry import Registry, of_type
+from privplat.core.data.cohort import Cohort
+from privplat.core.engine.graph import Hardware, Step
+from privplat.core.engine.keys import derive_seed
+from privplat.core.engine.source_code import code_of
+from privplat.core.interface.classes import Defense, Model
+from privplat.core.interface.data import Array, Target
+from privplat.core.interface.fittable import Fittable
+from privplat.core.steps import decode as decoding
+from privplat.core.steps import defense as steps
 
 
 class Builder:

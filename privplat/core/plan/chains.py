@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from privplat.core import steps
-from privplat.core.data import Array
-from privplat.core.graph import Step
-from privplat.core.interfaces import Defense, Model, Stored
-from privplat.core.keys import derive_seed
+from privplat.core.data.splits import Fold
+from privplat.core.engine.graph import Step
+from privplat.core.engine.keys import derive_seed
+from privplat.core.interface.classes import Defense, Model, Stored
+from privplat.core.interface.data import Array
 from privplat.core.plan.builder import Builder, as_read_by, failing, stage_of
-from privplat.core.plan.parts import Defended
-from privplat.core.selection import Chain, chain_label, chain_size
-from privplat.core.splits import Fold
+from privplat.core.plan.evaluation import PlannedChain
+from privplat.core.plan.selection import Chain, chain_label, chain_size
+from privplat.core.steps import defense as steps
 
 
-def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = False) -> list[Defended]:
+def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = False) -> list[PlannedChain]:
     """For each fold. The defender's own images are released only if `members_too`, since nothing else attacks them."""
     try:
         return [_defend(build, chain, number, fold, members_too) for number, fold in enumerate(folds)]
     except Exception as error:
         label = chain_label(chain)
-        return [Defended(label, [], [], build.originals, [failing(label, error)])] * len(folds)
+        return [PlannedChain(label, [], [], build.originals, [failing(label, error)])] * len(folds)
 
 
-def self_checks(build: Builder, defended: Defended, fold: Fold) -> list[Step]:
+def self_checks(build: Builder, defended: PlannedChain, fold: Fold) -> list[Step]:
     """A step for each stage that can tell when it is not run as in real use."""
     role, found = _role(build, fold.hide.learn), []
     for stage, state, source in zip(
@@ -44,7 +44,7 @@ def _role(build: Builder, rows: Array) -> steps.Role:
     return replace(build.role(rows, labels), hide=tuple(cohort.hide), keep=tuple(cohort.keep))
 
 
-def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: bool) -> Defended:
+def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: bool) -> PlannedChain:
     cohort, role = build.cohort, _role(build, fold.fit)
     originals = build.decode(chain_size(chain) or cohort.size)
     source, stages, states, releases = originals, [], [], []
@@ -75,7 +75,7 @@ def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: 
         stages.append(stage)
         states.append({"fitted": fitted, "models": models, "features": feature_models})
         releases.append(source)
-    return Defended(chain_label(chain), stages, states, originals, releases)
+    return PlannedChain(chain_label(chain), stages, states, originals, releases)
 
 
 def _release(

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from privplat.core import steps as shared_steps
-from privplat.core.data import Array
-from privplat.core.graph import Step
-from privplat.core.interfaces import Metric
-from privplat.core.plan.cells import Aim
-from privplat.core.plan.parts import Cell, Defended, Part
-from privplat.core.selection import Pairing
-from privplat.core.stored import steps
-from privplat.core.stored.contents import Contents
-from privplat.core.stored.scanning import Scan
+from privplat.core.data.stored.contents import Contents
+from privplat.core.engine.graph import Step
+from privplat.core.interface.classes import Metric
+from privplat.core.interface.data import Array
+from privplat.core.plan.attacks import AttackPlanner
+from privplat.core.plan.evaluation import Cell, Part, PlannedChain
+from privplat.core.plan.selection import ChosenAttack
+from privplat.core.steps import defense
+from privplat.core.steps import views as steps
+from privplat.core.steps.scan import Scan
 from privplat.storage.artifacts import Artifact
 
 WIDEST_FOR_SPECIALISTS = 2048
@@ -23,9 +23,9 @@ WIDEST_FOR_SPECIALISTS = 2048
 
 def wider_cells(
     file: Contents,
-    aim: Aim,
-    defended: list[Defended],
-    pairings: Sequence[Pairing],
+    aim: AttackPlanner,
+    defended: list[PlannedChain],
+    pairings: Sequence[ChosenAttack],
     metrics: Sequence[Metric],
     role: str,
 ) -> Iterator[Cell]:
@@ -54,13 +54,15 @@ def wider_cells(
                 yield _cell(aim, replace(pairing, named=False), defended, releases, metrics, f"{attack.label} {name}")
 
 
-def parts(file: Contents, aim: Aim, defended: list[Defended], metrics: Sequence[Metric]) -> Iterator[Part]:
+def parts(
+    file: Contents, aim: AttackPlanner, defended: list[PlannedChain], metrics: Sequence[Metric]
+) -> Iterator[Part]:
     def part(what: str, source: Step | Array, remedy: str | None, **traits: bool) -> Part:
         if not isinstance(source, Step):
-            source = Step(f"read {what}", shared_steps.ready_made, {"values": source}, by_row=True)
+            source = Step(f"read {what}", defense.ready_made, {"values": source}, by_row=True)
         measured = metrics if traits.get("scored") else ()
         cell = _cell(
-            aim, Pairing(Scan(), ("vectors",)), defended, [source] * len(defended), measured, f"scan of {what}"
+            aim, ChosenAttack(Scan(), ("vectors",)), defended, [source] * len(defended), measured, f"scan of {what}"
         )
         return Part(what, remedy, cell, **traits)
 
@@ -86,7 +88,12 @@ def _step(label: str, function: Callable[..., Artifact], arguments: dict[str, Ar
 
 
 def _cell(
-    aim: Aim, pairing: Pairing, defended: list[Defended], releases: list[Step], metrics: Sequence[Metric], label: str
+    aim: AttackPlanner,
+    pairing: ChosenAttack,
+    defended: list[PlannedChain],
+    releases: list[Step],
+    metrics: Sequence[Metric],
+    label: str,
 ) -> Cell:
     shown = [replace(one, releases=[release]) for one, release in zip(defended, releases, strict=True)]
     return aim.cell(pairing, shown, metrics, label)

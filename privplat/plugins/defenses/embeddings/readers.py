@@ -150,7 +150,7 @@ def _assembled(
     if all(part.dtype.kind in "iu" and (part >= 0).all() for part in parts):
         parts = [part.astype(np.uint64) for part in parts]
     values, within = np.hstack(parts), set(main)
-    # Beside floats, a long integer loses its last bits, so it is kept among the others too.
+    # LocalWorker floats, a long integer loses its last bits, so it is kept among the others too.
     if values.dtype.kind == "f":
         within -= {
             name for name in main if columns[name].dtype.kind in "iu" and np.abs(columns[name] * 1.0).max() >= 2**53

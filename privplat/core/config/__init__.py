@@ -1,0 +1,1 @@
+"""Studies, the spelling of plugins, and the registry that finds them."""

@@ -1,0 +1,117 @@
+"""Hands Dask each step whose inputs are ready. Dask places them, and repeats those of a worker that dies."""
+
+import pickle
+import queue
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
+
+from distributed import Future, KilledWorker
+
+from privplat.core.dask.exchange import Exchange
+from privplat.core.dask.worker import Interrupted
+from privplat.core.engine.executor import Executor, Settled
+from privplat.core.engine.graph import Outcome, Step, Watcher
+from privplat.core.engine.job import JobResult
+from privplat.errors import PrivplatError, describe
+from privplat.storage.artifacts import Cache
+
+MOST_LOSSES = 5
+_NOW = 1
+
+
+class ClusterExecutor(Executor):
+    def __init__(self, cache: Cache, watcher: Watcher, exchange: Exchange) -> None:
+        super().__init__(cache, watcher)
+        self._exchange = exchange
+        self._expected: list[list[Step]] = []
+        self._priority: dict[str, int] = {}
+        self._open: dict[str, Step] = {}
+        """Steps that are running, or waiting for others."""
+        self._waiting: dict[str, dict[str, Step]] = defaultdict(dict)
+        self._running: dict[str, Future[JobResult]] = {}
+        self._ended: queue.SimpleQueue[Step] = queue.SimpleQueue()
+        self._losses: Counter[str] = Counter()
+
+    def expect(self, steps: Iterable[Step]) -> None:
+        self._expected.append(list(steps))
+
+    def run(self, steps: Iterable[Step]) -> Settled:
+        """It also yields the expected steps that end meanwhile."""
+        wanted, expected, self._expected = list(steps), self._expected, []
+        for priority, group in [(_NOW, wanted), *((-number, group) for number, group in enumerate(expected))]:
+            for step in group:
+                yield from self._pursue(step, priority)
+        for step in wanted:
+            while step.key not in self.outcomes or not self._ended.empty():
+                yield from self._take_one()
+
+    def _pursue(self, step: Step, priority: int) -> Settled:
+        if step.key not in self._priority:
+            self._priority[step.key], self._open[step.key] = priority, step
+            yield from self._advance(step)
+
+    def _advance(self, step: Step) -> Settled:
+        pending = []
+        for need in step.needs:
+            yield from self._pursue(need, self._priority[step.key])
+            if need.key not in self.outcomes:
+                pending.append(need)
+            if self._stops(need) or (need.gate and pending):
+                break
+        if pending:
+            self._waiting[pending[0].key][step.key] = step
+        elif outcome := self._known(step) or (self._submit(step) if step.hardware else self._compute(step)):
+            yield from self._close(step, outcome)
+
+    def _close(self, step: Step, outcome: Outcome) -> Settled:
+        del self._open[step.key]
+        yield self._settled(step, outcome)
+        for waiting in self._waiting.pop(step.key, {}).values():
+            yield from self._advance(waiting)
+
+    def _submit(self, step: Step) -> Outcome | None:
+        try:
+            future = self._exchange.submit(step, self._lineage(step), self._priority[step.key])
+        except (pickle.PicklingError, TypeError) as error:
+            return Outcome("failed", f"{step.label}: it cannot be sent to a worker: {describe(error)}")
+        except PrivplatError:
+            raise
+        except Exception as error:
+            raise _lost(error) from None
+        self._running[step.key] = future
+        future.add_done_callback(lambda _: self._ended.put(step))
+        return None
+
+    def _take_one(self) -> Settled:
+        try:
+            step = self._ended.get(timeout=1)
+        except queue.Empty:
+            first = self._open[max(self._running, key=self._priority.__getitem__)]
+            self._watcher.started(f"{first.label}, and {len(self._running) - 1} more that are ready")
+            if any(future.client.status != "running" for future in self._running.values()):
+                raise _lost(ConnectionError("the scheduler is gone")) from None
+            return
+        outcome: Outcome | None
+        try:
+            outcome = self._exchange.collect(step, self._lineage(step), self._running.pop(step.key))
+        except Interrupted:
+            raise KeyboardInterrupt from None
+        except KilledWorker:
+            outcome = Outcome("failed", f"{step.label}: every worker that took it died, perhaps for lack of memory")
+        except CancelledError as error:  # Its inputs went with a worker.
+            self._losses[step.key] += 1
+            if self._losses[step.key] > MOST_LOSSES:
+                raise _lost(error) from None
+            outcome = self._submit(step)
+        except PrivplatError:
+            raise
+        except Exception as error:
+            raise _lost(error) from None
+        if outcome is not None:
+            yield from self._close(step, outcome)
+            self._exchange.keep_only(lambda: {need.key for one in self._open.values() for need in one.needs})
+
+
+def _lost(error: BaseException) -> PrivplatError:
+    return PrivplatError(f"the cluster failed ({describe(error)}). What finished is kept: run again to resume")

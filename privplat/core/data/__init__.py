@@ -1,0 +1,1 @@
+"""From a path to checked, decoded and split images, or stored vectors."""

@@ -1,0 +1,1 @@
+"""A user's own encoder, run as production runs it."""

@@ -1,0 +1,1 @@
+"""What plugins extend and receive."""

@@ -1,0 +1,188 @@
+"""What plugins are handed, and what they hand back."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from privplat.core.interface import memory
+from privplat.errors import NotApplicable
+
+Array = NDArray[Any]
+ImageSource = Path | Array | Callable[[], Array]
+
+BATCH = 128
+
+
+class Rows:
+    """Images [N, 3, H, W] or vectors [N, D], held compactly.
+
+    Indexing gives a new float32 tensor on the step's device, with images in 0..1: `rows[:]` is all of them.
+    """
+
+    def __init__(self, array: Array, device: torch.device | str = "cpu") -> None:
+        self._array = array
+        self.device = torch.device(device)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def kind(self) -> str:
+        """`vectors` or `images`."""
+        return "vectors" if self._array.ndim == 2 else "images"
+
+    @cached_property
+    def resident(self) -> bool:
+        """Whether indexing by a tensor, as training does, is served from a copy on the device."""
+        return memory.stays_on(self.device, self._array.nbytes)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        if isinstance(index, Tensor) and self.resident:
+            values = self._copy[index].to(torch.float32, copy=index.ndim == 0)
+        else:
+            part = np.array(self._array[index.cpu().numpy() if isinstance(index, Tensor) else index], order="C")
+            values = torch.from_numpy(part).to(self.device).float()
+        return values.div_(np.iinfo(self._array.dtype).max) if self._array.dtype.kind == "u" else values
+
+    def batches(self, size: int = BATCH) -> Iterator[Tensor]:
+        for start in range(0, len(self), size := memory.fitting(size)):
+            yield self[start : start + size]
+
+    def take(self, index: Array) -> "Rows":
+        """A copy of some rows, which keeps no reference to the others."""
+        return type(self)(memory.taken(self._array, index), self.device)
+
+    @cached_property
+    def _copy(self) -> Tensor:
+        kind = np.int32 if self._array.dtype == np.uint16 else None  # CUDA cannot index uint16.
+        return torch.from_numpy(np.array(self._array, kind, order="C")).to(self.device)
+
+
+class Absent(Rows):
+    """Stands for the images of a dataset that has none. Whatever reads them is skipped."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotApplicable("the dataset has no images")
+
+    def __getitem__(self, index: Any) -> Tensor:
+        raise NotApplicable("the dataset has no images")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Something to recover: `pixels`, `identity`, `membership` or a `label` column. The last two have `classes`."""
+
+    name: str
+    kind: str
+    classes: tuple[str, ...] = ()
+    faces: bool = False
+    """For `identity`: whether the dataset says that its images are cropped faces."""
+    binned: bool = False
+    """Whether its classes are ranges of a quantity."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The data of one role: what a defense or a model is fitted on, or what an attacker learns from."""
+
+    images: Rows
+    """Originals. For a later defense in a chain, the release of the one before it."""
+    subjects: Array
+    """[N] integers, equal for images of one person."""
+    labels: Mapping[str, Array] = field(default_factory=dict)
+    """For each label target, [N] class indices, with -1 where the label is missing."""
+    hide: tuple[Target, ...] = ()
+    keep: tuple[Target, ...] = ()
+    features: Mapping[str, Rows] = field(default_factory=dict)
+    """The outputs that `Defense.features` asked for."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """What a defense that can fail returns: every image's output, and `ok` [N], false where it failed."""
+
+    values: Tensor
+    ok: Tensor
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A ready-made release: `values` [N, D] in the file's own type and order, each with the name of its image."""
+
+    files: Sequence[str]
+    values: Array
+    left_out: Sequence[str] = ()
+    """What else the file holds that cannot be read. It keeps a leak from being ruled out."""
+    others: Mapping[str, Array] = field(default_factory=dict)
+    """The file's other columns, of numbers or text, each with a row for each vector. They are attacked too."""
+    private: Collection[str] = ()
+    """Which of the file's `names` and its row `order` are not shared."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that an attacker has. The victims come in random order, without their truth."""
+
+    target: Target
+    learn: Examples
+    """The attacker's own originals, with their subjects and the target's labels."""
+    learn_release: Rows
+    victims: Rows
+    """The victims' releases. For `identity`, the probes."""
+    query: Callable[[Tensor], Tensor]
+    """Run the fitted defense on images of the attacker's choice."""
+    public: Callable[[], Mapping[str, Any]]
+    """Load the models that the defense makes public."""
+    earlier: Mapping[str, Rows] = field(default_factory=dict)
+    """The guesses about the same victims that `Attack.builds_on` asked for."""
+    gallery: Rows | None = None
+    """For `identity`: other images of the victims, as originals or as releases, whichever the attack declares."""
+    learn_plain: Rows | None = None
+    """What a naive attacker learns from: the attacker's data where it first has the release's shape. That is the
+    originals for released images, and for `encoder+noise` the encoder's clean vectors."""
+    pseudonyms: Array | None = None
+    """Only if the attack `pools`: [N] integers, equal for the victims' releases of one person."""
+    suspects: Rows | None = None
+    """For `membership`: the original of each release. Whoever asks about a person has their photo."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A dataset before it is decoded. Every sequence has one entry for each image."""
+
+    files: Sequence[str]
+    """Unique names that do not change when the dataset moves."""
+    images: Sequence[ImageSource] | None
+    """Files, uint8 or uint16 arrays [H, W] or [H, W, 3], or functions that make such arrays. With None, only stored
+    vectors can be audited."""
+    subjects: Sequence[str] | None = None
+    labels: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    hide: Sequence[str] | None = None
+    """By default `pixels`, and `identity` too if enough subjects have several images."""
+    keep: Sequence[str] = ()
+    size: int = 64
+    """The side in pixels to work at, unless the user chooses another."""
+    demo: bool = False
+    """Whether these are made-up images, which every result must then say."""
+    notes: Sequence[str] = ()
+    faces: bool = False
+    """Whether the images, once cropped, each show one face."""
+    crop: Callable[[Array], Array | None] | None = None
+    """A module-level function that cuts the part of interest from an image [H, W, 3], before it is resized. Where it
+    returns None the whole image is used, and counted."""
+    pairs: Sequence[tuple[str, str]] = ()
+    """Fixed pairs of files for `identity`, the probe first. The split `pairs` uses them."""
+    problems: Sequence[str] = ()
+    """Why it cannot be run as it stands. Unlike an exception, they leave `privplat inspect` the rest to show."""

@@ -1,0 +1,121 @@
+"""What all plugins share: a name, and parameters that are declared once as annotated class attributes."""
+
+import inspect
+import os
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pydantic
+
+from privplat.core.interface.context import Context
+from privplat.errors import ContractError, InputError, unknown
+
+_models: dict[type, type[pydantic.BaseModel]] = {}
+
+
+class Plugin:
+    name: ClassVar[str]
+    variant: ClassVar[str | None] = None
+    """Which member of a family this is: the `linear` of `inversion:linear`."""
+    positional: ClassVar[str | None] = None
+    """The parameter that a bare first item sets: the `spaces` of `colorspace:rgb-hsv`."""
+
+    context: Context
+
+    def __init__(self, **parameters: Any) -> None:
+        model = parameter_model(type(self))
+        for key in parameters.keys() - model.model_fields.keys():
+            raise unknown(f"{self.full_name()} parameter", key, model.model_fields)
+        try:
+            self._parameters = {k: expanded(v) if isinstance(v, Path) else v for k, v in model(**parameters)}
+        except pydantic.ValidationError as error:
+            raise InputError(f"{self.full_name()}: {explain(error)}") from None
+        vars(self).update(self._parameters)
+        self.context = Context()
+        self.check()
+
+    def check(self) -> None:
+        """Raise `InputError` for parameters that are each valid, and yet cannot work. It runs often."""
+
+    @classmethod
+    def full_name(cls) -> str:
+        return f"{cls.name}:{cls.variant}" if cls.variant else cls.name
+
+    @classmethod
+    def about(cls) -> str:
+        """The first line of the class's docstring."""
+        return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self._parameters}
+
+    @property
+    def label(self) -> str:
+        """The one spelling of this plugin and its parameters, as results show it. Defaults are left out."""
+        fields = parameter_model(type(self)).model_fields
+        parameters = self.parameters
+        items = [self.variant] if self.variant else []
+        if self.positional and not self.variant:
+            items.append(str(parameters.pop(self.positional)))
+        items += [f"{key}={value}" for key, value in sorted(parameters.items()) if value != fields[key].default]
+        return f"{self.name}:{','.join(items)}" if items else self.name
+
+    def depends_on(self) -> Sequence[Path]:
+        """Files that change its results although no parameter names them. Their content enters the cache key."""
+        return ()
+
+    def fresh(self, context: Context) -> Self:
+        """A new, unfitted instance, so that no state passes from one step to another."""
+        twin = type(self)(**self.parameters)
+        twin.context = context
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"
+
+
+def parameter_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
+    """The validator of a plugin's parameters."""
+    if cls not in _models:
+        _models[cls] = _build_model(cls)
+    return _models[cls]
+
+
+def _build_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
+    reserved = {
+        key
+        for base in cls.__mro__
+        if base.__module__.startswith("privplat.core.interface.")
+        for key in inspect.get_annotations(base)
+    } - {"subjects"}
+    fields: dict[str, Any] = {
+        key: (hint, getattr(cls, key, ...))
+        for key, hint in typing.get_type_hints(cls, include_extras=True).items()
+        if key not in reserved and not key.startswith("_") and ClassVar not in (hint, typing.get_origin(hint))
+    }
+    config = pydantic.ConfigDict(allow_inf_nan=False, validate_default=True, protected_namespaces=())
+    try:
+        return pydantic.create_model(cls.__name__, __config__=config, **fields)
+    except pydantic.PydanticSchemaGenerationError:
+        raise ContractError(
+            f"{cls.__name__}: annotated attributes are parameters, and one has a type that cannot be typed on a "
+            "command line. Start its name with an underscore if it is fitted state"
+        ) from None
+
+
+def expanded(path: str | Path) -> Path:
+    """With ~ spelled out, which a shell does not do in `name:file=~/x`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own method raises for an unknown user.)
+
+
+def explain(error: pydantic.ValidationError) -> str:
+    def one(problem: Mapping[str, Any]) -> str:
+        name = problem["loc"][0] if problem["loc"] else "options"
+        if problem["type"] == "missing":
+            return f"{name} is required"
+        return f"{name}={problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}"
+
+    return "; ".join(one(problem) for problem in error.errors())

@@ -1,0 +1,158 @@
+"""Which plugins a study runs, and which attacks go with which target."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from privplat.core.config import spec
+from privplat.core.config.registry import Registry, of_type
+from privplat.core.config.study import Study
+from privplat.core.encoders.base import OwnEncoder
+from privplat.core.encoders.callables import as_defense
+from privplat.core.engine.keys import digest
+from privplat.core.interface.checks import check_class
+from privplat.core.interface.classes import Attack, Defense, Metric, Stored
+from privplat.core.interface.data import Target
+from privplat.core.interface.plugin import Plugin
+from privplat.errors import InputError
+from privplat.scoring.scores import counts
+
+P = TypeVar("P", bound=Plugin)
+Chain = tuple[Defense, ...]
+MOST_PAIRS = 10_000
+
+
+def chain_label(chain: Sequence[Plugin]) -> str:
+    return "+".join(defense.label for defense in chain)
+
+
+def chain_size(chain: Chain) -> int | None:
+    """The side at which the chain takes images, if an encoder in it has one of its own."""
+    return next(filter(None, (defense.input_size() for defense in chain)), None)
+
+
+@dataclass(frozen=True)
+class ChosenAttack:
+    """An attack, and the kinds of release on which it is to run."""
+
+    attack: Attack
+    kinds: tuple[str, ...]
+    named: bool = False
+    """Whether the user asked for this very attack, rather than for its family or the default suite."""
+
+
+class Selection:
+    def __init__(self, study: Study, registry: Registry) -> None:
+        self._registry = registry
+        self._require_few(study)
+        chains: list[Chain] = []
+        wrapped: dict[int, Defense] = {}
+        for links in map(_links, study.defense):
+            for link in links:
+                if callable(link) and not isinstance(link, Plugin) and id(link) not in wrapped:
+                    taken = [*(one.name for one in wrapped.values()), *(c.name for c in registry.classes("defense"))]
+                    wrapped[id(link)] = as_defense(link, taken)
+            stages = (self._create("defense", [wrapped.get(id(link), link)]) for link in links)
+            chains += itertools.product(*([_vetted(one, study) for one in of_type(stage, Defense)] for stage in stages))
+        for late in (defense for chain in chains for defense in chain[1:] if isinstance(defense, Stored)):
+            raise InputError(f"{late.label} is a ready-made release, so it must come first in its chain")
+        self.chains = _once_each(chains)
+        self._named = [of_type(self._create("attack", [choice]), Attack) for choice in study.attack]
+        self._fixed = study.named and of_type(self._create("attack", study.named.suite), Attack)
+        self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))
+
+    def _require_few(self, study: Study) -> None:
+        def count(kind: str, choice: Any) -> int:
+            return self._registry.count(kind, choice) if isinstance(choice, str) else 1
+
+        defenses = sum(math.prod(count("defense", link) for link in _links(choice)) for choice in study.defense)
+        attacks = sum(count("attack", choice) for choice in study.attack)
+        spec.require_few(defenses, "defenses")
+        spec.require_few(attacks, "attacks")
+        spec.require_few(sum(count("metric", choice) for choice in study.metric), "metrics")
+        spec.require_few(defenses * attacks, "pairs of a defense and a named attack", MOST_PAIRS)
+
+    def _create(self, kind: str, choices: Iterable[str | Plugin]) -> list[Plugin]:
+        plugins = []
+        for choice in choices:
+            if isinstance(choice, str):
+                plugins += self._registry.create(kind, choice)
+            else:
+                check_class(type(choice))
+                if extra := sorted(vars(choice).keys() - vars(choice.fresh(choice.context)).keys()):
+                    raise InputError(f"{choice.label}: steps make new instances, so {extra[0]} must be a parameter")
+                plugins.append(choice)
+        return plugins
+
+    def require_fit(self, targets: Sequence[Target]) -> None:
+        """Refuse, before any training, a named attack or metric that has nothing to work on."""
+        kinds = {target.kind for target in targets}
+        named: list[Attack | Metric] = [*itertools.chain(*self._named), *self._metrics]
+        for plugin in named:
+            if not kinds & set(plugin.targets):
+                raise InputError(
+                    f"{plugin.label} needs a {' or '.join(plugin.targets)} target, but the study has only "
+                    f"{', '.join(target.name for target in targets)}. Add one with --hide or --keep"
+                )
+
+    def attacks(self, target: Target, role: str) -> list[ChosenAttack]:
+        """The named attacks that fit, or all that fit if none is named.
+
+        A kept target is always measured: all that fit stand in on any kind of release that the named ones miss.
+        """
+        singled_out = {type(family[0]) for family in self._named if len({type(one) for one in family}) == 1}
+        named = itertools.chain(*self._named)
+        chosen = _members([one for one in named if type(one) in singled_out or _wanted(one, target, role)], target)
+        pairings = [ChosenAttack(attack, tuple(attack.releases), type(attack) in singled_out) for attack in chosen]
+        if self._named and role == "hide":
+            return pairings
+        covered = {kind for pairing in pairings if counts(pairing.attack.knows, role) for kind in pairing.kinds}
+        for attack in _suited(self._fixed, target, role) if self._fixed else self.suite(target, role):
+            if kinds := tuple(kind for kind in attack.releases if kind not in covered):
+                pairings.append(ChosenAttack(attack, kinds))
+        return pairings
+
+    def suite(self, target: Target, role: str) -> list[Attack]:
+        """What a verdict waits for. It runs where no attack is named, unless a named study has its own list."""
+        return _suited(of_type(self._registry.defaults("attack"), Attack), target, role)
+
+    def metrics(self, target: Target) -> list[Metric]:
+        """The named metrics that fit the target, or all that fit if no named one does."""
+        named = [metric for metric in self._metrics if target.kind in metric.targets]
+        return named or [m for m in of_type(self._registry.defaults("metric"), Metric) if target.kind in m.targets]
+
+
+def _links(choice: Any) -> Sequence[Any]:
+    return spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
+
+
+def _vetted(defense: Defense, study: Study) -> Defense:
+    return defense.vetted(study.size) if isinstance(defense, OwnEncoder) else defense
+
+
+def _suited(attacks: Iterable[Attack], target: Target, role: str) -> list[Attack]:
+    return _members([attack for attack in attacks if _wanted(attack, target, role)], target)
+
+
+def _wanted(attack: Attack, target: Target, role: str) -> bool:
+    return attack.suits(target) and counts(attack.knows, role) and (role == "hide" or attack.utility)
+
+
+def _members(attacks: Iterable[Attack], target: Target) -> list[Attack]:
+    return _unique([one for attack in attacks if target.kind in attack.targets for one in attack.expand()])
+
+
+def _unique(plugins: list[P]) -> list[P]:
+    return [plugin for (plugin,) in _once_each([(plugin,) for plugin in plugins])]
+
+
+def _once_each(chains: list[tuple[P, ...]]) -> list[tuple[P, ...]]:
+    """Results are told apart by label, so different plugins must not share one."""
+    by_label: dict[str, tuple[P, ...]] = {}
+    for chain in chains:
+        first = by_label.setdefault(chain_label(chain), chain)
+        if first is not chain and digest(first) != digest(chain):
+            raise InputError(f"two different plugins are both called {chain_label(chain)}: rename one")
+    return list(by_label.values())

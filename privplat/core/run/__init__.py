@@ -1,0 +1,1 @@
+"""Drives one study, and turns its outcome into rows."""

@@ -1,0 +1,92 @@
+"""Runs a study: computes what is not cached, and stores each evaluation as it finishes."""
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from privplat.core.config.study import Study
+from privplat.core.engine.graph import Step, Watcher, ancestry
+from privplat.core.run.commands import command
+from privplat.core.run.heartbeat import Heartbeat
+from privplat.core.run.judge import Judge
+from privplat.core.run.records import Recorder, setting_of
+from privplat.core.run.setup import PreparedStudy
+from privplat.errors import InputError
+from privplat.storage import queries
+
+
+@dataclass
+class Report:
+    """What one run found, as JSON values."""
+
+    results: list[dict[str, Any]] = field(default_factory=list)
+    summary: list[dict[str, Any]] = field(default_factory=list)
+    steps: dict[str, int] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    max_leak: float | None = None
+
+    @property
+    def exit_status(self) -> int:
+        hidden = [row for row in self.summary if row["role"] == "hide"]
+        if self.max_leak is not None and any(row["verdict"] != "none-found" for row in hidden):
+            return 3
+        return 1 if self.failures else 0
+
+
+def run_study(study: Study, watcher: Watcher) -> Report:
+    with ExitStack() as stack:
+        prepared = PreparedStudy(study, watcher, stack)
+        planner, cohort, evaluations = prepared.planner, prepared.cohort, prepared.evaluations
+        report = Report(warnings=prepared.warnings, max_leak=study.max_leak)
+        work = [_keys(evaluation.steps) for evaluation in evaluations]
+
+        keys = _keys([planner.duplicates]).union(*work)
+        heartbeat = stack.enter_context(Heartbeat.of_new_run(study, cohort, prepared.hardware, watcher, keys))
+        store, run_id = heartbeat.store, heartbeat.run_id
+        executor = prepared.executor(store.cache, heartbeat, stack)
+        recorder = Recorder(study, cohort, prepared.hardware, executor)
+        judge = Judge(study, cohort, planner, executor, prepared.registry.problems)
+
+        def settle(steps: list[Step]) -> None:
+            for step, outcome in executor.run(steps):
+                if outcome.status == "failed" and outcome.error is not None:
+                    report.failures.append(outcome.error)
+                if outcome.done and outcome.note:
+                    report.warnings.append(f"{step.label}: {outcome.note}")
+                    heartbeat.warn(report.warnings[-1])
+                if outcome.status in ("computed", "failed"):
+                    heartbeat.log(step, outcome)
+
+        settle([planner.decode])
+        if report.failures:
+            raise InputError(report.failures[0])
+        settle([planner.duplicates])
+        setting = setting_of(study, cohort, executor.meta(planner.decode))
+        for planned in evaluations:
+            executor.expect(planned.steps)
+        for number, planned in enumerate(evaluations):
+            settle(planned.steps)
+            planned = judge.headline(planned)
+            record = recorder.evaluation(planned, run_id, command(study, planned.chain, prepared.registry))
+            if control := judge.control(planned, record):
+                store.use(run_id, checks := _keys(control.steps))
+                heartbeat.planned(len(checks.union(executor.outcomes, *work[number + 1 :])))
+                settle(control.steps)
+                judge.note_control(planned, record, control)
+            heartbeat.planned(len(set(executor.outcomes).union(*work[number + 1 :])))  # Less what was skipped.
+            judge.conclude(planned, record)
+            report.results += queries.result_rows(setting, record)
+            earlier = store.save(setting, record, partial(judge.conclude_stored, planned, record))
+            record.flags = [*record.flags, *earlier]
+            report.summary.append(queries.summary_row(setting, record))
+
+    counts = Counter(outcome.status for outcome in executor.outcomes.values())
+    report.steps = {"computed": counts["computed"], "cached": counts["cached"], "failed": counts["failed"]}
+    return report
+
+
+def _keys(steps: list[Step]) -> set[str]:
+    return {step.key for step in ancestry(steps)}

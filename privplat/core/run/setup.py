@@ -1,0 +1,92 @@
+"""Checks a study and plans it, before anything is computed or stored."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+from typing import Any
+
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import Study
+from privplat.core.data.cohort import load_cohort
+from privplat.core.encoders.base import OwnEncoder
+from privplat.core.engine.executor import Executor
+from privplat.core.engine.graph import Hardware, Watcher
+from privplat.core.interface.context import Context
+from privplat.core.plan.evaluation import Evaluation
+from privplat.core.plan.planner import Planner
+from privplat.core.plan.selection import Selection, chain_size
+from privplat.errors import InputError
+from privplat.storage.artifacts import Cache
+
+
+class PreparedStudy:
+    """A connection to a cluster lasts as long as `stack`."""
+
+    def __init__(self, study: Study, watcher: Watcher, stack: ExitStack) -> None:
+        if (study.workers > 1 or study.scheduler) and not (find_spec("distributed") and find_spec("cryptography")):
+            raise InputError('--workers and --scheduler need Dask: in the project\'s folder, pip install ".[cluster]"')
+        self._study = study
+        self._client: Any = None
+        self.registry = registry = Registry(study.plugins_dir)
+        try:
+            selection = Selection(study, registry)
+            self.hardware = self._hardware(watcher, stack)
+            self.cohort = cohort = load_cohort(study, registry, selection.chains)
+        finally:
+            # Said even if the study is refused: a plugin that did not load is often why its name is unknown.
+            self.warnings = list(registry.problems)
+            for problem in registry.problems:
+                watcher.warn(problem)
+        if study.max_leak is not None and not cohort.hide:
+            raise InputError("--max-leak has nothing to judge: the study hides no target")
+        self._try_encoders(selection, watcher)
+        self.planner = Planner(study, cohort, registry, self.hardware)
+        self.evaluations = self.planner.evaluations(selection)
+        for label, joined in cohort.stored.items():
+            for remark in joined.remarks:
+                self.warnings.append(f"{label}: {remark}")
+                watcher.warn(self.warnings[-1])
+        hidden = [one for one in self.evaluations if one.role == "hide" and study.gives_verdicts]
+        for line in dict.fromkeys(_reach(one, study) for one in hidden):
+            watcher.tell(line)
+
+    def executor(self, cache: Cache, watcher: Watcher, stack: ExitStack) -> Executor:
+        """Its workers last as long as `stack`."""
+        if self._client is None and self._study.workers == 1:
+            return Executor(cache, watcher)
+        from privplat.core.dask.exchange import Network, SharedCache
+        from privplat.core.dask.executor import ClusterExecutor
+
+        shared: Any = (self.registry, cache, stack)
+        if self._client is not None:
+            return ClusterExecutor(cache, watcher, Network(self._client, *shared))
+        return ClusterExecutor(cache, watcher, SharedCache(self._study.workers, self.hardware.device, *shared))
+
+    def _try_encoders(self, selection: Selection, watcher: Watcher) -> None:
+        sizes = {
+            link: chain_size(chain) or self.cohort.size
+            for chain in selection.chains
+            for link in chain
+            if isinstance(link, OwnEncoder) and self.cohort.images is not None
+        }
+        for encoder, size in sizes.items():
+            encoder.fresh(Context(device=self.hardware.device)).try_out(size)
+        for line in dict.fromkeys(filter(None, (encoder.introduced(size) for encoder, size in sizes.items()))):
+            watcher.tell(line)
+
+    def _hardware(self, watcher: Watcher, stack: ExitStack) -> Hardware:
+        study = self._study
+        if study.scheduler is None:
+            return Hardware.chosen(study.device, study.precision)
+        from privplat.core.dask import clients
+
+        self._client = client = stack.enter_context(clients.remote(study.scheduler))
+        return clients.hardware_of(client, study.device, study.precision, watcher)
+
+
+def _reach(planned: Evaluation, study: Study) -> str:
+    victims = planned.victims
+    line = f"{victims.target.name}: the smallest tolerance that these subjects can support is "
+    line += f"{victims.smallest_tolerance:.3f}"
+    if victims.smallest_tolerance > study.tolerance:
+        line += f". At {study.tolerance:g}, this study can show a leak but cannot rule one out"
+    return line

@@ -1,0 +1,1 @@
+"""What each step computes. Each is a pure function of its arguments and its inputs' results."""

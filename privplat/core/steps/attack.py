@@ -1,0 +1,134 @@
+"""The step that runs an attack. It decides what an attacker is handed, which never includes the victims' truth."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from privplat.core.engine.keys import derive_seed
+from privplat.core.engine.versions import versioned
+from privplat.core.interface import checks, memory
+from privplat.core.interface.classes import Attack, Model
+from privplat.core.interface.context import Context, seeded
+from privplat.core.interface.data import BATCH, Array, Rows, Target, Task
+from privplat.core.steps.defense import LoadedChain, Role, Saved, Stage, gather, restore_models, rows_of
+from privplat.errors import NotApplicable
+from privplat.storage.artifacts import Artifact
+
+
+@dataclass(frozen=True)
+class VictimBatch:
+    """Dataset rows, in the random order in which the attacker gets them."""
+
+    rows: Array
+    gallery: Array | None
+    pseudonyms: Array | None
+
+
+@versioned("require kind", 1)
+def require_kind(context: Context, kinds: Sequence[str], released: Artifact) -> Artifact:
+    """An attack's first input, so that no model is trained for a release that the attack does not fit."""
+    if Rows(released.arrays["values"]).kind not in kinds:
+        raise NotApplicable
+    return Artifact({})
+
+
+@versioned("attack", 1)
+def attack(
+    context: Context,
+    attacker: Attack,
+    uses: Mapping[str, Model],
+    target: Target,
+    role: Role,
+    victims: Sequence[VictimBatch],
+    stages: Sequence[Stage],
+    fits: Artifact,
+    models: Saved,
+    originals: Artifact,
+    source: Artifact,
+    releases: Sequence[Artifact],
+    defense_states: Sequence[Mapping[str, Any]],
+    earlier: Mapping[str, Artifact],
+) -> Artifact:
+    attacker = attacker.fresh(context)
+    attacker.models = restore_models(context, uses, models)
+    released, membership = releases[-1], target.kind == "membership"
+    shape = released.arrays["values"].shape[1:]
+    plain = next(one for one in (originals, *releases) if one.arrays["values"].shape[1:] == shape)
+    learn_release = rows_of(context, released, role.rows)
+    # An attacker who puts suspects or a gallery through the encoder must practise on images of that size.
+    encodes = membership or (target.kind == "identity" and len(shape) == 1)
+    learn = role.examples(context, source if encodes else originals)
+    learn_plain = learn.images if plain is originals else rows_of(context, plain, role.rows)
+    access = _access(context, stages, defense_states, [source, *releases])
+
+    def guess(block: VictimBatch) -> Array:
+        gallery = block.gallery
+        task = Task(
+            target,
+            learn,
+            learn_release,
+            rows_of(context, released, block.rows),
+            *access,
+            earlier={name: _earlier(context, guessed, block) for name, guessed in earlier.items()},
+            gallery=None
+            if gallery is None
+            else rows_of(context, released if attacker.released_gallery() else source, gallery),
+            learn_plain=learn_plain,
+            pseudonyms=None if block.pseudonyms is None else block.pseudonyms.copy(),
+            suspects=rows_of(context, source, block.rows) if membership else None,
+        )
+        values = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])
+        return values if gallery is None else values[:, np.argsort(gallery)]
+
+    rows = np.concatenate([block.rows for block in victims])
+    values = gather(map(guess, victims), len(rows))
+    return Artifact({"rows": np.sort(rows), "values": memory.taken(values, np.argsort(rows))})
+
+
+def _earlier(context: Context, guess: Artifact, victims: VictimBatch) -> Rows:
+    """A stored guess, back in the order in which attackers get the victims and the gallery."""
+    values = memory.taken(guess.arrays["values"], np.searchsorted(guess.arrays["rows"], victims.rows))
+    if victims.gallery is not None and values.ndim == 2:
+        values = values[:, np.searchsorted(np.sort(victims.gallery), victims.gallery)]
+    return Rows(values, context.device)
+
+
+def _access(
+    context: Context, stages: Sequence[Stage], saved: Sequence[Mapping[str, Any]], inputs: Sequence[Artifact]
+) -> tuple[Callable[[Tensor], Tensor], Callable[[], Mapping[str, Any]]]:
+    """An attacker's access to the fitted chain. It draws noise of its own, so the victims' cannot be replayed."""
+    own = replace(context, seed=derive_seed(context.seed, "query"), curves={})
+    shapes = [one.arrays["values"].shape for one in inputs]
+    side = shapes[0][-1]
+    draws = np.random.default_rng(own.seed)
+
+    @functools.cache
+    def chain() -> LoadedChain:
+        return LoadedChain(own, stages, saved)
+
+    def through(values: Tensor) -> Tensor:
+        if values.shape[-1] != side:
+            values = F.interpolate(values, side, mode="bicubic", antialias=True).clamp(0, 1)
+        return chain().release(values, draws)[0]
+
+    def query(images: Tensor) -> Tensor:
+        with seeded(int(draws.integers(2**31)), context.device):
+            return torch.cat(
+                [through(part.to(context.device)) for part in images.detach().split(memory.fitting(BATCH))]
+            )
+
+    def public() -> Mapping[str, Any]:
+        return {
+            name: model
+            for defense, shape in zip(chain().defenses, shapes, strict=False)
+            for name, model in defense.public().items()
+            if name != "encoder" or len(shape) == 4  # An encoder is a function of images.
+        }
+
+    return query, public

@@ -1,0 +1,185 @@
+"""A defense outside a study: fitted on a whole dataset, and saved as one safetensors file."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic_core
+import safetensors
+import safetensors.numpy
+
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import Study
+from privplat.core.data.cohort import load_cohort
+from privplat.core.data.splits import Fold, TargetSplit
+from privplat.core.engine.executor import Executor
+from privplat.core.engine.graph import Hardware, Step, Watcher, ancestry, mapped
+from privplat.core.interface.classes import Defense, Stored
+from privplat.core.interface.context import Context
+from privplat.core.interface.data import Target
+from privplat.core.interface.plugin import expanded
+from privplat.core.plan.builder import Builder, stage_of
+from privplat.core.plan.chains import defend
+from privplat.core.plan.selection import Chain, Selection, chain_label, chain_size
+from privplat.core.run.heartbeat import Heartbeat
+from privplat.core.steps.defense import LoadedChain, Stage
+from privplat.errors import InputError, PrivplatError, describe, unknown
+from privplat.storage.artifacts import Artifact
+
+SUFFIX = ".safetensors"
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What it was fitted on and for, and how it is applied. A defense that learns nothing may have no dataset."""
+
+    dataset: str | None
+    size: int | None
+    faces: bool
+    hide: Sequence[Target] = ()
+    keep: Sequence[Target] = ()
+    whole_patches: bool = True
+    """False in format 1, whose frozen transformers were fitted without seeing an image's border."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    stages: list[Stage]
+    states: list[dict[str, Any]]
+    origin: Origin
+
+    @property
+    def label(self) -> str:
+        return chain_label([stage.defense for stage in self.stages])
+
+    def live(self, context: Context) -> LoadedChain:
+        return LoadedChain(context, self.stages, self.states)
+
+    def as_bytes(self) -> bytes:
+        arrays: dict[str, Any] = {}
+
+        def entry(artifact: Artifact) -> dict[str, Any]:
+            names = {name: str(len(arrays) + n) for n, name in enumerate(artifact.arrays)}
+            arrays.update({names[name]: np.array(array, order="C") for name, array in artifact.arrays.items()})
+            return {"arrays": names, "meta": artifact.meta}
+
+        about = {
+            "format": FORMAT,
+            "chain": [
+                [one.defense.full_name(), pydantic_core.to_jsonable_python(one.defense.parameters)]
+                for one in self.stages
+            ],
+            "states": mapped(self.states, entry, Artifact),
+            "origin": asdict(self.origin),
+        }
+        try:
+            return safetensors.numpy.save(arrays, {"privplat": json.dumps(about)})
+        except safetensors.SafetensorError as error:
+            raise PrivplatError(
+                f"{self.label} cannot be saved: its state must be arrays of numbers ({error})"
+            ) from None
+
+
+def obtain(
+    study: Study,
+    registry: Registry,
+    hardware: Hardware,
+    watcher: Watcher,
+    vet: Callable[[Chain], None] = lambda chain: None,
+) -> Fitted:
+    """The study's one defense: from a file that it names, fitted on its dataset, or as it is if it learns nothing.
+
+    `vet` can refuse a chain before it is trained.
+    """
+    (choice, *others), has_data = study.defense, "dataset" in study.model_fields_set
+    if not others and isinstance(choice, str) and choice.lower().endswith(SUFFIX) and "=" not in choice:
+        if has_data or study.hide or study.keep:
+            raise InputError(f"{choice} is already fitted, for its own targets: leave out --dataset, --hide and --keep")
+        saved = load(expanded(choice), registry)
+        if study.size not in (None, saved.origin.size):
+            raise InputError(f"{choice} was saved with its own size: leave out --size")
+        vet(tuple(stage.defense for stage in saved.stages))
+        return saved
+    chain, *more = Selection(study, registry).chains
+    if more or isinstance(chain[0], Stored):
+        raise InputError("name one defense that takes images: not several, a sweep, or stored vectors")
+    vet(chain)
+    if has_data:
+        made = _fit(study, chain, registry, hardware, watcher)
+        # A dataset's size is chosen for studies. A filter that learned nothing at it need not hide a face at it.
+        if not (study.size or chain_size(chain) or _learns(made.stages)) and hiding_size(chain):
+            return replace(made, origin=replace(made.origin, size=None))
+        return made
+    stages = [] if any(defense.learns() for defense in chain) else [stage_of(one, (), (), registry) for one in chain]
+    if not stages or _learns(stages):
+        raise InputError(f"{chain_label(chain)} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
+    states = [{"fitted": None, "models": dict.fromkeys(s.uses), "features": dict.fromkeys(s.features)} for s in stages]
+    return Fitted(stages, states, Origin(None, chain_size(chain) or study.size, False))
+
+
+def hiding_size(chain: Sequence[Defense]) -> int | None:
+    """The largest side at which some defense of the chain hides a face."""
+    return max(filter(None, (defense.hiding_size() for defense in chain)), default=None)
+
+
+def load(path: Path, registry: Registry) -> Fitted:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["privplat"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is no dict.)
+    except FileNotFoundError:
+        raise InputError(f"the saved defense {path} does not exist") from None
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not a defense that privplat saved, or is cut short") from None
+    if about["format"] > FORMAT:
+        raise InputError(f"{path} was saved by a newer privplat. Upgrade to use it")
+
+    def artifact(entry: dict[str, Any] | None) -> Artifact | None:
+        return entry and Artifact({name: arrays[key] for name, key in entry["arrays"].items()}, entry["meta"])  # type: ignore[return-value]
+
+    states = [
+        {"fitted": artifact(state["fitted"])}
+        | {part: {name: artifact(entry) for name, entry in state[part].items()} for part in ("models", "features")}
+        for state in about["states"]
+    ]
+    targets = {
+        role: [Target(**one | {"classes": tuple(one["classes"])}) for one in about["origin"][role]]
+        for role in ("hide", "keep")
+    }
+    origin = Origin(**{"whole_patches": False} | about["origin"] | targets)
+    classes = {cls.full_name(): cls for cls in registry.classes("defense") if issubclass(cls, Defense)}
+    for name in {name for name, _ in about["chain"]} - classes.keys():
+        raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")
+    chain = tuple(classes[name](**parameters) for name, parameters in about["chain"])
+    stages = [stage_of(one, origin.hide, origin.keep, registry) for one in chain]
+    for model in (model for one in stages for model in (*one.uses.values(), *one.features.values())):
+        if "whole_patches" in model.parameters and not origin.whole_patches:
+            vars(model)["whole_patches"] = False
+    return Fitted(stages, states, origin)
+
+
+def _learns(stages: Sequence[Stage]) -> bool:
+    return any(part.learns() for one in stages for part in (one.defense, *one.uses.values(), *one.features.values()))
+
+
+def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
+    cohort = load_cohort(study, registry, [chain])
+    nobody = TargetSplit(np.arange(0), np.arange(0))
+    fold = Fold(np.arange(len(cohort.files)), nobody, nobody)
+    (defended,) = defend(Builder(study.seed, cohort, registry, hardware), chain, [fold])
+    if not defended.stages:
+        raise InputError(f"{defended.label}: {describe(defended.release.arguments['error'])}")
+    steps: list[Step] = []
+    mapped(defended.states, steps.append)
+    keys = [step.key for step in ancestry(steps)]
+    with Heartbeat.of_new_run(study, cohort, hardware, watcher, keys) as heartbeat:
+        executor = Executor(heartbeat.store.cache, heartbeat)
+        for step, outcome in executor.run(steps):
+            if outcome.error:
+                raise (InputError if step.key == defended.source.key else PrivplatError)(outcome.error)
+        origin = Origin(cohort.name, chain_size(chain) or cohort.size, cohort.faces, cohort.hide, cohort.keep)
+        return Fitted(defended.stages, mapped(defended.states, executor.result), origin)

@@ -1,0 +1,108 @@
+"""The reserved victims, the named studies, and their leaderboard."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import PLANTED, cli, evaluate
+
+import privplat
+from privplat.core.config import named
+from privplat.core.config.registry import Registry
+from privplat.core.config.study import make_study
+from privplat.core.data import splits
+from privplat.core.data.cohort import load_cohort
+from privplat.core.plan.selection import Selection
+from privplat.storage.reader import Reader
+
+
+def test_who_is_reserved_never_changes():
+    assert np.flatnonzero(splits.reserved([str(number) for number in range(20)])).tolist() == [
+        0,
+        1,
+        2,
+        4,
+        11,
+        13,
+        16,
+        17,
+        18,
+    ]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_development_never_touches_the_final_victims_and_they_teach_nobody(seed):
+    def people(split):
+        study = make_study(None, {"defense": "none", "dataset": "phantom:subjects=60", "split": split, "seed": seed})
+        cohort = load_cohort(study, Registry())
+        fold = cohort.folds(study)[0]
+        roles = [{cohort.subject_names[row] for row in rows} for rows in (fold.fit, fold.hide.learn, fold.hide.score)]
+        return set(cohort.subject_names), roles
+
+    (everyone, (fit, learn, victims)), (tuned_on, _) = people("final"), people("development")
+    assert victims == everyone - tuned_on and fit | learn == tuned_on and not fit & learn
+    assert abs(len(fit) - len(learn)) <= 1 and splits.reserved(sorted(victims)).all()
+
+
+@pytest.mark.parametrize("name", named.names())
+def test_a_named_study_has_the_whole_built_in_suite_and_its_defenses_exist(name):
+    study, registry = make_study(Path(name), {"dataset": "anything"}), Registry()
+    selection = Selection(study, registry)
+    for target in [privplat.Target(one, one if one in ("pixels", "identity") else "label") for one in study.hide]:
+        ran = {pairing.attack.label for pairing in selection.attacks(target, "hide")}
+        assert {attack.label for attack in selection.suite(target, "hide")} <= ran
+
+
+def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repeats_it(real_data, monkeypatch):
+    options_of = named.options_of
+
+    def quick(name, given):
+        options = options_of(name, given)
+        options["named"].suite = ["inversion:linear", "matcher:plain", "attribute:nearest"]
+        return options
+
+    monkeypatch.setattr(named, "options_of", quick)
+    plugins = PLANTED
+    run = cli("run", "retina", "--dataset", real_data / "deepdrid", "--defense", "thumb", "--plugins-dir", plugins)
+    assert run.exit_code == 0 and "reserved subjects as victims" in run.stdout
+    evaluate(defense="thumb", attack="inversion:linear")
+    summary = privplat.summary().query("split == 'final'").set_index("target")
+    assert list(summary.index) == ["pixels", "identity", "grade", "quality"]
+    assert summary.kept_alone["identity"]["labels"] == ["grade"] and summary.gallery["identity"] == 128
+
+    assert cli("leaderboard", "--out", "docs/board.md").exit_code == 0
+    page = Path("docs/board.md").read_text()
+    assert f"| thumb | {summary.score['pixels']:.2f} " in page and "only a part of the suite ran" in page
+    assert page.count("## ") == 1 and page.count(".svg)") == len(list(Path("docs").glob("*.svg"))) == 2
+    assert "the true grade alone" in cli("leaderboard").stdout
+
+    (command,) = Reader(None).evaluations(summary.setting.iloc[0])[0]["commands"]
+    assert command.startswith("privplat run retina") and "0 computed" in cli(*shlex.split(command)[1:]).stderr
+
+
+def test_other_labels_are_not_the_studys_data(real_data):
+    table = next(Path(shutil.copytree(real_data / "deepdrid", "copy")).rglob("*training.csv"))
+    table.chmod(0o600)
+    table.write_text("\n".join(table.read_text().splitlines()[:-1]))
+    run = cli("run", "retina", "--dataset", "copy", "--defense", "none")
+    assert run.exit_code == 2 and "other files, subjects or labels" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run retina", "give --dataset"),
+        ("run faces --dataset phantom", "6000 of its images are missing"),
+        ("run faces --dataset phantom --seed 1", "fixes --seed"),
+        ("run faces --dataset phantom --split roles", "development for tuning"),
+        ("run retine", "faces and retina"),
+        ("run --defense none --split final --folds 3", "leave out --folds"),
+        ("run --defense none --keep grade --unseen Grade", "cannot be --unseen"),
+        ("leaderboard", "no result of a named study"),
+    ],
+)
+def test_what_would_not_compare_is_refused(arguments, message):
+    run = cli(*arguments.split())
+    assert run.exit_code == 2 and message in run.stderr

@@ -1,0 +1,284 @@
+"""The pages, through Streamlit's AppTest."""
+
+import base64
+import hashlib
+import html
+import io
+import json
+import re
+import shlex
+import shutil
+import socket
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from conftest import HOSTILE, cli, evaluate, python, row
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from streamlit.testing.v1 import AppTest
+
+import privplat
+from privplat import Attack, PrivplatError
+from privplat.dashboard import wording
+from privplat.dashboard.board import Board, Goal
+from privplat.dashboard.frontier import Point, Reading, pareto_set
+from privplat.dashboard.server import SCRIPT
+from privplat.plugins.datasets.phantom import photograph
+from privplat.storage.reader import Reader
+from privplat.storage.store import Store
+
+PAGES = ["frontier", "matrix", "defense", "compare", "runs"]
+
+
+@pytest.fixture
+def visit(filled, monkeypatch):
+    def visit(store=filled, **address):
+        monkeypatch.setenv("PRIVPLAT_STORE", str(store))
+        app = AppTest.from_file(SCRIPT, default_timeout=60)
+        app.query_params.update(address)
+        assert not app.run().exception
+        return app
+
+    return visit
+
+
+def markup(app):
+    return "\n".join(element.proto.body for element in app.get("html"))
+
+
+def charts(app):
+    specs = [json.loads(element.proto.spec) for element in app.get("vega_lite_chart")]
+    return {spec["title"]["text"]: [layer["data"]["values"] for layer in spec["layer"]] for spec in specs}
+
+
+def points(app):
+    (layers,) = charts(app).values()
+    return {point["defense"]: point for point in layers[-1]}
+
+
+def summaries(store):
+    return privplat.summary(store).to_dict("records")
+
+
+def test_the_frontier_has_one_settings_scores_with_their_intervals_sweeps_and_lines(visit, filled):
+    app = visit()
+    drawn = points(app)
+    assert list(drawn) == ["none", "thumb:side=1", "thumb", "thumb:side=2", "colorspace:rgb-hsv,epochs=2"]
+    for name, point in drawn.items():
+        for axis, target in (("x", "pixels"), ("y", "eye")):
+            stored = row(summaries(filled), defense=name, target=target)
+            assert [point[axis + end] for end in ("", "_low", "_high")] == [stored[k] for k in ("score", "low", "high")]
+    assert {name: one["order"] for name, one in drawn.items() if one["series"] == "thumb:side=*"} == {
+        "thumb:side=1": 1, "thumb": 4, "thumb:side=2": 2,
+    }  # fmt: skip
+    (layers,) = charts(app).values()
+    lines = {mark["title"]: mark["x"] for mark in layers[0]}
+    assert (lines["floor"], lines["undefended"]) == (0, drawn["none"]["x"])
+    assert all(point["fill"] < 1 for point in drawn.values()) and "2 combinations of data" in markup(app)
+
+
+def test_the_switch_moves_points_to_the_papers_attackers_and_into_the_address(visit, filled):
+    app = visit()
+    strongest = points(app)["thumb"]
+    app.button_group(key="attackers").set_value("papers").run()
+    papers = points(app)["thumb"]
+    decoder = row(
+        row(summaries(filled), defense="thumb", target="pixels")["attackers"], attack="inversion:decoder,epochs=2"
+    )
+    assert papers["x"] == max(0, decoder["score"]) < strongest["x"] == papers["other_x"]
+    assert points(visit(**app.query_params)) == points(app)
+
+
+@pytest.mark.parametrize(
+    ("metric", "best", "better"), [("ssim", max, "lower"), ("mse", min, "higher"), ("mae", min, "higher")]
+)
+def test_any_metric_is_an_axis_and_shows_the_attacker_that_does_best_by_it(visit, filled, metric, best, better):
+    app = visit(x_measure=metric, y_measure="macro-f1")
+    values = privplat.results(filled).query("defense == 'thumb' and metric == @metric")["value"]
+    assert points(app)["thumb"]["x"] == best(values)
+    assert f"{metric} ({better} is better)" in app.get("vega_lite_chart")[0].proto.spec
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4))), st.sampled_from([-1, 1]), st.sampled_from([-1, 1]))
+def test_the_pareto_set_is_what_nothing_dominates(places, x_sign, y_sign):
+    everyone = [
+        Point(str(n), tuple(Reading(v, v, v, "") for v in place), None, False) for n, place in enumerate(places)
+    ]
+    merits = np.reshape(places, (-1, 2)) * [x_sign, y_sign]
+    free = {str(n) for n, own in enumerate(merits) if not ((merits >= own).all(1) & (merits > own).any(1)).any()}
+    assert {point.name for point in pareto_set(everyone, x_sign, y_sign)} == free
+
+
+@pytest.mark.parametrize(
+    ("defenses", "expected"),
+    [
+        (
+            {"a": (0.3, 0.9, "leak", []), "b": (0.1, 0.5, "leak", []), "none": (0, 1, "leak", [])},
+            ("Best trade-off", "a"),
+        ),
+        ({"a": (0.1, 0.9, "leak", []), "b": (0.0, 0.3, "none-found", [])}, ("Best choice", "b")),
+        ({"a": (0.3, 0.9, "leak", []), "b": (0.0, 0.9, "inconclusive", ["x"])}, ("Best trade-off", "a")),
+        ({"a": (0.97, 0.9, "leak", []), "b": (0.0, 0.05, "none-found", [])}, ("No defense to recommend", None)),
+    ],
+)
+def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defenses, expected):
+    rows = [
+        {"defense": name, "role": role, "target": role, "tuned_for": None, "missing": missing, "tolerance": 0.05}
+        | {"flags": [], "release": "one", "kind": "label"}
+        | {"score": score, "low": score - 0.1, "high": score + 0.1, "verdict": verdict if role == "hide" else None}
+        for name, (leak, use, verdict, missing) in defenses.items()
+        for role, score in (("hide", leak), ("keep", use))
+    ]
+    reader = SimpleNamespace(evaluations=lambda setting: rows)
+    advice = wording.advice(Board(reader, {"key": ""}), Goal("hide", "hide"), Goal("keep", "keep"))
+    assert (advice.headline, advice.defense) == expected and "safe" not in advice.why
+
+
+def test_two_versions_of_a_defense_never_make_one_point_and_a_missing_metric_is_marked(visit):
+    def version(gain):
+        class Mine(privplat.Defense):
+            name = "mine"
+
+            def release(self, images):
+                return gain * images[:, :, ::4, ::4].flatten(1)
+
+        return Mine
+
+    evaluate(defense=version(0), attack="inversion:linear", store="s", folds=1)
+    evaluate(defense=version(1), attack="attribute:linear", keep="eye", store="s", folds=1)
+    page = markup(visit(store="s"))
+    assert "run on different versions: mine" in page and "No defense to recommend" in page
+
+    evaluate(defense="thumb", attack="inversion", metric="mse", store="t", folds=1)
+    evaluate(defense="thumb", attack="inversion:nearest", store="t", folds=1)
+    fills = [points(visit(store="t", x_measure=name, y_measure="score"))["thumb"]["fill"] for name in ("mse", "ssim")]
+    app = visit(store="t", page="defense")
+    assert fills == [1, 0.1] and ["nearest" in code.value for code in app.code] == [False, True]
+
+
+def test_the_matrix_tells_a_low_score_from_a_failure_and_from_a_gap(visit, filled):
+    ((scored, _, failed, _, blank, remarks),) = charts(visit(page="matrix")).values()
+    assert row(scored, defense="thumb", attack="grey:jam=False")["score"] < 0
+    assert [(cell["defense"], cell["text"]) for cell in failed] == [("thumb:side=2", "failed")]
+    assert row(blank, defense="thumb", attack="grey:jam=True")["text"] == "not run"
+    flags = row(summaries(filled), defense="thumb:side=2", target="pixels")["flags"]
+    assert row(remarks, defense="thumb:side=2")["text"] == f"▲ leak, {len(flags) + 1} flags"
+    ((*_, blank, _),) = charts(visit(page="matrix", target="hide:identity")).values()
+    assert row(blank, defense="none", attack="matcher:learned,gallery=original")["text"] == "n/a"
+
+
+def test_the_gallery_shows_the_right_people_with_the_worst_leak_first(visit, filled):
+    page = markup(visit(page="defense", defense="thumb"))
+    files = re.findall(r'pp-faint">(\d{5}_\d\d)<', page)
+    result = privplat.results(filled).query("defense == 'thumb' and attack == 'inversion:linear' and metric == 'mse'")
+    errors = privplat.per_image(result.iloc[0], filled).set_index("file")["value"]
+    claimed = [float(score) for score in re.findall(r"score (-?\d\.\d\d)<", page)]
+    assert len(files) == 6 and claimed == sorted(claimed, reverse=True)
+
+    def pictures(name):
+        found = re.findall(rf'alt="{name}" src="data:image/png;base64,([^"]+)', page)
+        return [np.asarray(Image.open(io.BytesIO(base64.b64decode(data)))) / 255 for data in found]
+
+    for file, original, guess in zip(files, pictures("original"), pictures("inversion:linear"), strict=True):
+        true = Image.fromarray(photograph(*map(int, file.split("_")))).resize((16, 16), Image.Resampling.LANCZOS)
+        assert np.abs(original - np.asarray(true) / 255).mean() < 0.005
+        assert np.mean((original - guess) ** 2) == pytest.approx(errors[file], rel=1e-4)
+    assert 'alt="difference, amplified"' in markup(visit(page="defense", defense="none"))
+
+
+def test_a_defense_shows_its_curves_before_and_after_and_a_third_partys_too(visit):
+    identity = charts(visit(page="defense", defense="thumb", target="hide:identity"))
+    assert identity.keys() == {"roc", "cmc", "histogram: undefended", "histogram: released"}
+    assert {point["line"] for point in identity["roc"][0]} == {"undefended", "released", "chance"}
+    assert min(point["x"] for point in identity["roc"][0]) > 0
+    eye = charts(visit(page="defense", defense="thumb", target="keep:eye"))
+    assert sum(cell["count"] for cell in eye["confusion: released"][0]) == 30 and "confusion: undefended" in eye
+    app = visit(page="defense", defense="colorspace:rgb-hsv,epochs=2", attack="inversion:decoder,epochs=2")
+    assert [len(layers[0]) for layers in charts(app).values()] == [60, 2, 2] and "sorted-errors" in charts(app)
+    assert json.loads(app.code[0].value)["worst"].keys() == {"undefended", "released"}
+
+
+def test_the_command_that_is_shown_repeats_the_result(visit, filled):
+    words = shlex.split(visit(page="defense", defense="thumb:side=1").code[-1].value)
+    again = json.loads(cli(*words[1:], "--json", "--store", "other").stdout)["summary"]
+    assert [one["evaluation"] for one in again] == [
+        s["evaluation"] for s in summaries(filled) if s["defense"] == "thumb:side=1"
+    ]
+
+
+def test_compare_shows_the_paired_difference(visit, filled):
+    (gap, *_) = privplat.compare("thumb", "thumb:side=1", filled).to_dict("records")
+    shown = charts(visit(page="compare", first="thumb", second="thumb:side=1"))["Leakage of pixels"][1][0]
+    assert [shown[key] for key in ("difference", "low", "high")] == [gap[key] for key in ("difference", "low", "high")]
+
+
+def test_runs_shows_failures_progress_while_a_run_writes_and_an_interruption(visit, monkeypatch):
+    app = visit(page="runs")
+    assert "RuntimeError: &lt;b&gt;out of ink" in markup(app) and "Traceback" in app.code[0].value
+    monkeypatch.setattr("privplat.core.run.heartbeat._SECONDS_BETWEEN_WRITES", 0)
+    seen = []
+
+    class Peek(Attack):
+        name, targets = "peek", ("pixels",)
+
+        def guess(self, task):
+            seen.append(visit(store="live"))
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(defense="none", attack=Peek, store="live")
+    assert 0 < seen[0].get("progress")[0].value < 100 and "peek on pixels of none, fold 1" in markup(seen[0])
+    after = visit(store="live")
+    assert "stopped: interrupted" in markup(after) and not after.get("progress")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_an_empty_store_shows_the_first_command_and_is_not_created(visit, page):
+    assert visit(store="no where", page=page).code[0].value.endswith("--attack inversion --store 'no where'")
+    assert not Path("no where").exists()
+
+
+def test_a_damaged_store_a_dropped_cache_and_a_stale_link_are_explained(visit, filled):
+    shutil.copytree(filled, "copy", ignore=shutil.ignore_patterns("cache"))
+    page = markup(visit(store="copy", page="defense", data="gone", defense="gone"))
+    assert "dropped from the cache" in page and page.count("holds no gone, which this link") == 2
+    Path("copy/results.sqlite").write_text("<html>" * 100)
+    assert "cannot be used" in markup(visit(store="copy"))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_names_stay_text_and_the_store_stays_as_it_is(visit, filled, page):
+    before = hashlib.sha256((filled / "results.sqlite").read_bytes()).digest()
+    app = visit(page=page, data=row(summaries(filled), target=HOSTILE)["setting"][:12])
+    assert "<img src=x" not in markup(app) and (page in ("runs", "compare") or html.escape(HOSTILE) in markup(app))
+    assert not (app.markdown or app.caption or app.warning or app.info or app.error)
+    assert hashlib.sha256((filled / "results.sqlite").read_bytes()).digest() == before
+
+
+def test_the_store_is_opened_read_only(filled):
+    with pytest.raises(PrivplatError, match="readonly"):
+        Store(filled, read_only=True).add_output("0")
+    assert len(Reader(filled).runs(10)) == 3
+
+
+def test_neither_the_pages_nor_the_report_import_torch(filled, monkeypatch):
+    monkeypatch.setenv("PRIVPLAT_STORE", str(filled))
+    code = f"""
+import sys, privplat
+from streamlit.testing.v1 import AppTest
+for page in {PAGES}:
+    app = AppTest.from_file({str(SCRIPT)!r}, default_timeout=60)
+    app.query_params["page"] = page
+    assert not app.run().exception
+privplat.report("report.html", dataset="folder:data")
+sys.exit("torch" in sys.modules)"""
+    assert python("-c", code).returncode == 0
+
+
+def test_a_port_that_is_taken_is_a_message():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        run = cli("dashboard", "--port", taken.getsockname()[1])
+    assert run.exit_code == 2 and "cannot be used" in run.stderr

@@ -1,0 +1,81 @@
+"""The attackers that never train on a release, on planted labels, and the training that their networks share."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import evaluate, scores
+
+from privplat import Context, Dataset, Defense, Listing, Rows, Target, Task
+from privplat.core.interface.data import Examples
+from privplat.plugins.attacks.pooled import PooledLabel, PooledNaive
+from privplat.plugins.models.pretrained import Probe
+from privplat.toolkit.convolving import tiny_maps_as_products
+
+MOBILENET = "mobilenetv3_small_100.lamb_in1k"
+
+
+class Striped(Dataset):
+    """The label says whether the stripes stand or lie."""
+
+    name = "striped"
+
+    def load(self):
+        rng, way = np.random.default_rng(0), np.arange(120) % 2
+        stripes = np.tile(60 + 120 * (np.arange(32) // 4 % 2), (32, 1))
+        images = [((stripes.T if one else stripes)[..., None] + rng.integers(60, size=(32, 32, 3))) for one in way]
+        files = [f"{number:03}" for number in range(len(way))]
+        return Listing(files, [one.astype(np.uint8) for one in images], files, {"way": way.tolist()}, size=32)
+
+
+class Turn(Defense):
+    name = "turn"
+
+    def release(self, images):
+        return images.transpose(2, 3)
+
+
+def test_the_linear_and_the_frozen_attacker_read_a_label_as_undefended_images_taught_them():
+    probe = f"attribute:naive,backbone={MOBILENET},probe=64"
+    report = evaluate(dataset=Striped(), defense=["none", Turn], attack=["attribute:plain", probe], hide="way", folds=1)
+    assert [list(scores(row).values()) for row in report.summary] == [[1, 1], [-1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("attack", "form"),
+    [(PooledNaive(of="plain"), lambda logits: logits.softmax(1)), (PooledLabel(of="components"), lambda x: x)],
+)
+def test_pooling_cancels_two_pushes_in_opposite_directions_however_hard(attack, form):
+    truth, people = (np.arange(50) % 2).repeat(2), np.arange(50).repeat(2)
+    leads = torch.tensor(2.0 * truth - 1 + np.tile([30, -30], 50)).float()
+    alone = Rows(form(torch.stack([-leads, leads], 1) / 2).numpy())
+    learn = Examples(alone, people, {"secret": truth})
+    task = Task(
+        Target("secret", "label", ("a", "b")), learn, alone, alone, None, None, {"alone": alone}, pseudonyms=people
+    )
+    assert (alone[:].argmax(1).numpy() == truth).mean() == 0.5
+    assert (attack.fresh(Context()).guess(task).argmax(1).numpy() == truth).all()
+
+
+def test_a_probe_leaves_out_unlabelled_images_and_never_answers_a_class_that_it_did_not_see():
+    listing = Striped().load()
+    images, labels = Rows(np.stack(listing.images[:30]).transpose(0, 3, 1, 2)), np.array([0, 1] * 10 + [-1] * 10)
+    hide = (Target("pixels", "pixels"), Target("way", "label", ("a", "b", "c")))
+    probe = Probe(backbone=MOBILENET, size=64).fresh(Context())
+    probe.fit(Examples(images, np.arange(30), {"way": labels}, hide))
+    assert probe.apply(images[:]).argmax(1).tolist() == [0, 1] * 15
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (1, 2), (3, 2)])
+def test_a_tiny_map_as_a_product_has_the_convolutions_values_and_gradients(shape):
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Conv2d(4, 6, 3, padding=1), torch.nn.Conv2d(6, 6, 3, 2, 1, groups=2))
+    maps = torch.randn(5, 4, *shape, requires_grad=True)
+
+    def results():
+        output = network(maps)
+        return [output, *torch.autograd.grad(output.square().sum(), [maps, *network.parameters()])]
+
+    with tiny_maps_as_products(network):
+        ours = results()
+    torch.testing.assert_close(ours, results())
+    assert not any("forward" in vars(layer) for layer in network)
