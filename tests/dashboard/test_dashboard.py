@@ -12,7 +12,9 @@ import socket
 from pathlib import Path
 from types import SimpleNamespace
 
+import altair
 import numpy as np
+import pyarrow as pa
 import pytest
 from conftest import HOSTILE, cli, evaluate, python, row
 from hypothesis import given
@@ -50,8 +52,14 @@ def markup(app):
 
 
 def charts(app):
-    specs = [json.loads(element.proto.spec) for element in app.get("vega_lite_chart")]
-    return {spec["title"]["text"]: [layer["data"]["values"] for layer in spec["layer"]] for spec in specs}
+    """Each chart's rows, layer by layer. Streamlit sends them beside the specification, as Arrow tables."""
+    found = {}
+    for element in app.get("vega_lite_chart"):
+        spec = json.loads(element.proto.spec)
+        rows = {one.name: pa.ipc.open_stream(one.data.data).read_all().to_pylist() for one in element.proto.datasets}
+        altair.LayerChart.validate(spec)
+        found[spec["title"]["text"]] = [rows[(spec | layer)["data"]["name"]] for layer in spec["layer"]]
+    return found
 
 
 def points(app):

@@ -83,7 +83,7 @@ def test_tables_and_figures_are_exported(filled):
     ],
 )
 def test_what_cannot_be_reported_is_a_message(filled, arguments, message):
-    run = cli("report", "--store", filled, *arguments)
+    run = cli("report", *["--store", filled] * ("--store" not in arguments), *arguments)
     assert run.exit_code == 2 and message in run.stderr and not list(Path().iterdir())
 
 

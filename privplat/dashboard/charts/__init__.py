@@ -1,1 +1,1 @@
-"""Vega-Lite specifications, which the dashboard draws and the report saves as SVG."""
+"""Altair charts, which the dashboard draws and the report saves as SVG."""

@@ -3,21 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import altair as alt
 import numpy as np
 
-from privplat.dashboard.charts.matrix import HEAT
-from privplat.dashboard.charts.style import (
-    COLOURS,
-    DASHES,
-    Figure,
-    Spec,
-    cycled,
-    figure,
-    layer,
-    name,
-    number,
-    shortened,
-)
+from privplat.dashboard.charts.style import COLOURS, DASHES, Figure, chart, cycled, heat, shortened
 from privplat.storage.queries import Row
 
 WIDTH, HEIGHT = 420, 240
@@ -52,15 +41,7 @@ def _by_shape(metric: str, tables: Mapping[str, Any]) -> list[Figure]:
     return [lines(metric, curves, across, "share found" if up == "rate" else up, log=across == "rank")]
 
 
-def lines(
-    title: str,
-    curves: Mapping[str, Any],
-    across: str,
-    up: str,
-    log: bool = False,
-    subtitle: str = "",
-    dots: bool = False,
-) -> Figure:
+def lines(title: str, curves: Mapping[str, Any], across: str, up: str, log: bool = False, dots: bool = False) -> Figure:
     """`curves` has each line's x and y values."""
     rows = [
         {"line": shortened(line, 70), "x": float(xs[n]), "y": float(ys[n]), "order": int(n)}
@@ -69,16 +50,19 @@ def lines(
         if np.isfinite(ys[n])
     ]
     names = list(dict.fromkeys(shortened(line, 70) for line in curves))
-    legend = {"columns": 1 if max(map(len, names), default=0) > 18 else 4, "symbolType": "stroke", "symbolSize": 300}
-    x = number(
-        "x", across, scale={"type": "log" if log else "linear", "nice": False}, axis={"tickCount": 5, "format": ".6~g"}
-    )
-    y = number("y", up, scale={"zero": False}, axis={"tickCount": 5})
-    mark = {"type": "line", "strokeWidth": 2, "point": dots or all(len(xs) == 1 for xs, _ in curves.values())}
-    style = {"color": cycled("line", names, COLOURS, **legend), "strokeDash": cycled("line", names, DASHES, **legend)}
-    return figure(
-        shortened(title, 60), [layer(mark, rows, x=x, y=y, order=number("order"), **style)], WIDTH, HEIGHT, subtitle
-    )
+    columns = 1 if max(map(len, names), default=0) > 18 else 4
+    legend = alt.Legend(title=None, columns=columns, symbolType="stroke", symbolSize=300)
+    drawn = chart(
+        rows,
+        x=alt.X("x:Q")
+        .scale(type="log" if log else "linear", nice=False)
+        .axis(title=across, tickCount=5, format=".6~g"),
+        y=alt.Y("y:Q").scale(zero=False).axis(title=up, tickCount=5),
+        order="order:Q",
+        color=alt.Color("line:N", scale=cycled(names, COLOURS), legend=legend),
+        strokeDash=alt.StrokeDash("line:N", scale=cycled(names, DASHES), legend=legend),
+    ).mark_line(strokeWidth=2, point=dots or all(len(xs) == 1 for xs, _ in curves.values()))
+    return Figure(shortened(title, 60), [drawn], WIDTH, HEIGHT)
 
 
 def against_data(evaluation: Row) -> Figure | None:
@@ -111,55 +95,44 @@ def training(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> list[Figure
 def differences(rows: Sequence[Row], title: str, first: str, second: str) -> Figure:
     """`rows` have a `name`, and a `difference` with its bounds."""
     rows = [{key: row[key] for key in ("name", "difference", "low", "high")} for row in rows]
-    y = name(
-        "name", sort=None, axis={"title": None, "labelLimit": 320, "domain": False, "ticks": False, "labelPadding": 8}
-    )
-    x = number("difference", "score of the first, less the second's", axis={"tickCount": 6})
-    layers: list[Spec] = [
-        layer({"type": "rule", "strokeDash": [5, 4], "opacity": 0.6}, [{"difference": 0}], x=x),
-        layer(
-            {"type": "rule", "color": COLOURS[0], "strokeWidth": 2},
-            rows,
-            y=y,
-            x=x | {"field": "low"},
-            x2={"field": "high"},
+    y = alt.Y("name:N", sort=None).axis(title=None, labelLimit=320, domain=False, ticks=False, labelPadding=8)
+    axis = alt.Axis(title="score of the first, less the second's", tickCount=6)
+    x = alt.X("difference:Q", axis=axis)
+    layers = [
+        chart([{"difference": 0}], x=x).mark_rule(strokeDash=[5, 4], opacity=0.6),
+        chart(rows, y=y, x=alt.X("low:Q", axis=axis), x2=alt.X2(field="high")).mark_rule(
+            color=COLOURS[0], strokeWidth=2
         ),
-        layer({"type": "point", "filled": True, "color": COLOURS[0], "size": 80, "opacity": 1}, rows, y=y, x=x),
+        chart(rows, y=y, x=x).mark_point(filled=True, color=COLOURS[0], size=80, opacity=1),
     ]
-    return figure(
-        shortened(title),
-        layers,
-        WIDTH - 90,
-        {"step": 26},
-        [f"First: {shortened(first)}", f"Second: {shortened(second)}", "With 95% intervals, paired by victim"],
-    )
+    notes = [f"First: {shortened(first)}", f"Second: {shortened(second)}", "With 95% intervals, paired by victim"]
+    return Figure(shortened(title), layers, WIDTH - 90, alt.Step(26), notes)
 
 
-def _confusion(metric: str, when: str, table: Spec) -> Figure:
+def _confusion(metric: str, when: str, table: Row) -> Figure:
     classes = list(map(str, table["classes"]))
     rows = [
         {"true": true, "guess": guess, "count": count, "share": count / max(1, sum(line))}
         for true, line in zip(classes, table["counts"], strict=True)
         for guess, count in zip(classes, line, strict=True)
     ]
-    axis = {"domain": False, "ticks": False, "labelPadding": 6, "labelLimit": 110}
+    axis: Row = {"domain": False, "ticks": False, "labelPadding": 6, "labelLimit": 110}
     turn = 0 if sum(map(len, classes)) < 40 else -40
-    x = name("guess", title="guessed", scale={"domain": classes}, axis=axis | {"labelAngle": turn})
-    place = {
-        "x": x,
-        "y": name("true", scale={"domain": classes}, axis=axis),
-        "tooltip": [name("true"), name("guess"), number("count")],
-    }
-    layers = [layer("rect", rows, **place, color=number("share", scale=HEAT | {"domain": [0, 0.5, 1]}, legend=None))]
-    if len(classes) <= MOST_NUMBERED_CLASSES:
-        ink = {"condition": {"test": "datum.share > 0.62", "value": "white"}, "value": "#111111"}
-        layers.append(layer({"type": "text", "fontSize": 13}, rows, **place, text=number("count"), color=ink))
-    return figure(
-        shortened(f"{metric}: {when}", 60), layers, HEIGHT + 60, HEIGHT, "Shaded by the share of each true class"
+    cells = chart(
+        rows,
+        x=alt.X("guess:N", title="guessed").scale(domain=classes).axis(labelAngle=turn, **axis),
+        y=alt.Y("true:N").scale(domain=classes).axis(**axis),
+        tooltip=["true:N", "guess:N", "count:Q"],
     )
+    fill, ink = heat("share")
+    layers = [cells.mark_rect().encode(fill)]
+    if len(classes) <= MOST_NUMBERED_CLASSES:
+        layers.append(cells.mark_text(fontSize=13).encode(text="count:Q", color=ink))
+    notes = ["Shaded by the share of each true class"]
+    return Figure(shortened(f"{metric}: {when}", 60), layers, HEIGHT + 60, HEIGHT, notes)
 
 
-def _histogram(metric: str, when: str, table: Spec) -> Figure:
+def _histogram(metric: str, when: str, table: Row) -> Figure:
     """Each group as a share of itself, since impostor pairs far outnumber genuine ones."""
     groups = table["groups"]
     if len(groups) > 2:  # A label has two groups for each class.

@@ -1,23 +1,16 @@
 """The frontier: a point for each defense."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import altair as alt
 
 from privplat import text
 from privplat.dashboard.board import Board
-from privplat.dashboard.charts.style import (
-    COLOURS,
-    INK,
-    SHAPES,
-    Figure,
-    Spec,
-    cycled,
-    figure,
-    layer,
-    name,
-    number,
-    shortened,
-)
+from privplat.dashboard.charts.style import COLOURS, INK, SHAPES, Figure, chart, cycled, shortened
 from privplat.dashboard.frontier import SCORE, Axis, Frontier, Point
+from privplat.storage.queries import Row
 
 WIDTH, HEIGHT = 1040, 410
 PICK = "pick"
@@ -29,74 +22,63 @@ Domain = tuple[float, float]
 
 def draw(board: Board, frontier: Frontier) -> Figure:
     domains = [_domain(frontier, place) for place in (0, 1)]
-    x, y = (
-        number(field, axis.title, scale={"domain": domain, "nice": False, "zero": False}, axis={"tickCount": 8})
-        for field, axis, domain in zip("xy", frontier.axes, domains, strict=True)
+    across, up = (
+        {"scale": alt.Scale(domain=domain, nice=False, zero=False), "axis": alt.Axis(title=axis.title, tickCount=8)}
+        for axis, domain in zip(frontier.axes, domains, strict=True)
     )
+    x, y = partial(alt.X, **across), partial(alt.Y, **up)
     rows = [_row(point, frontier.papers) for point in frontier.points]
     series = list(dict.fromkeys(row["series"] for row in rows))
-    legend = {
-        "columns": 3 if max(map(len, series)) > 28 else 6,
-        "symbolLimit": MOST_SERIES,
-        "symbolSize": 90,
-        "offset": 14,
-    }
-    colour, shape = cycled("series", series, COLOURS, **legend), cycled("series", series, SHAPES, **legend)
-    best = sorted((row for row in rows if row["pareto"]), key=lambda row: row["x"])
-    moved = [row for row in rows if (row["x"], row["y"]) != (row["other_x"], row["other_y"])]
-    steps = "step-after" if frontier.axes[0].sign < 0 else "step-before"
-    whisker = {"type": "rule", "opacity": 0.45, "strokeWidth": 1.2}
-    fields = ("defense", "horizontal", "vertical", "attack", "suite")
-    points = layer(
-        {"type": "point", "filled": True, "size": 110, "opacity": 1, "cursor": "pointer", "strokeWidth": 1.8},
-        rows,
-        x=x, y=y, shape=shape, color=colour, stroke=colour | {"legend": None},
-        fillOpacity={"field": "fill", "type": "quantitative", "scale": None},
-        tooltip=[name(field) for field in fields],
-    )  # fmt: skip
-    points["params"] = [{"name": PICK, "select": {"type": "point", "fields": ["defense"], "toggle": False}}]
+    columns = 3 if max(map(len, series)) > 28 else 6
+    legend = alt.Legend(title=None, columns=columns, symbolLimit=MOST_SERIES, symbolSize=90, offset=14)
+    colour = alt.Color("series:N", scale=cycled(series, COLOURS), legend=legend)
+    shape = alt.Shape("series:N", scale=cycled(series, SHAPES), legend=legend)
+    at = partial(chart, x=x("x:Q"), y=y("y:Q"))
+
+    best = at(sorted((row for row in rows if row["pareto"]), key=lambda row: row["x"]))
+    steps: Any = "step-after" if frontier.axes[0].sign < 0 else "step-before"
+    whiskers = at(rows, color=colour).mark_rule(opacity=0.45, strokeWidth=1.2)
+    swept = [row for row in rows if row["order"] is not None]
     layers = [
-        *_references(frontier, x, y),
-        layer({"type": "line", "interpolate": steps, "color": INK, "opacity": 0.12, "strokeWidth": 7}, best, x=x, y=y),
-        layer(whisker, rows, x=x | {"field": "x_low"}, x2={"field": "x_high"}, y=y, color=colour),
-        layer(whisker, rows, y=y | {"field": "y_low"}, y2={"field": "y_high"}, x=x, color=colour),
-        layer(
-            {"type": "line", "strokeWidth": 1.8},
-            [r for r in rows if r["order"] is not None],
-            x=x,
-            y=y,
-            color=colour,
-            order=number("order"),
-        ),
-        layer({"type": "point", "size": 380, "color": INK, "strokeWidth": 1.2, "opacity": 0.8}, best, x=x, y=y),
+        *_references(frontier, x("x:Q"), y("y:Q")),
+        best.mark_line(interpolate=steps, color=INK, opacity=0.12, strokeWidth=7),
+        whiskers.encode(x("x_low:Q"), x2=alt.X2(field="x_high")),
+        whiskers.encode(y("y_low:Q"), y2=alt.Y2(field="y_high")),
+        at(swept, color=colour, order="order:Q").mark_line(strokeWidth=1.8),
+        best.mark_point(size=380, color=INK, strokeWidth=1.2, opacity=0.8),
     ]
     if frontier.papers:
-        ends = {"x2": {"field": "other_x"}, "y2": {"field": "other_y"}}
-        layers.append(
-            layer({"type": "rule", "strokeDash": [3, 3], "strokeWidth": 1.5}, moved, x=x, y=y, color=colour, **ends)
-        )
-        faint = {"type": "point", "filled": True, "size": 60, "opacity": 0.45}
-        layers.append(
-            layer(faint, moved, x=x | {"field": "other_x"}, y=y | {"field": "other_y"}, color=colour, shape=shape)
-        )
-    layers += [*_labels(rows, domains, x, y), points]
-    keys = ["Bars: 95% intervals", "rings: the Pareto set"] + ["hollow: part of the suite ran"] * any(
-        p.partial for p in frontier.points
-    )
+        moved = at([row for row in rows if (row["x"], row["y"]) != (row["other_x"], row["other_y"])], color=colour)
+        layers += [
+            moved.mark_rule(strokeDash=[3, 3], strokeWidth=1.5).encode(
+                x2=alt.X2(field="other_x"), y2=alt.Y2(field="other_y")
+            ),
+            moved.mark_point(filled=True, size=60, opacity=0.45).encode(x("other_x:Q"), y("other_y:Q"), shape),
+        ]
+    for (side, level), placed in _labels(rows, domains).items():
+        words = at(placed, text="label:N")
+        layers.append(words.mark_text(align="left" if side > 0 else "right", dx=side * _GAP, dy=level * _GAP))
+    points = at(
+        rows,
+        shape=shape,
+        color=colour,
+        stroke=alt.Stroke("series:N", scale=cycled(series, COLOURS), legend=None),
+        fillOpacity=alt.FillOpacity("fill:Q", scale=None),
+        tooltip=["defense:N", "horizontal:N", "vertical:N", "attack:N", "suite:N"],
+    ).mark_point(filled=True, size=110, opacity=1, cursor="pointer", strokeWidth=1.8)
+    layers.append(points.add_params(alt.selection_point(PICK, fields=["defense"], toggle=False)))
+
+    keys = ["Bars: 95% intervals", "rings: the Pareto set"]
+    keys += ["hollow: part of the suite ran"] * any(point.partial for point in frontier.points)
     keys += ["dashes lead to the strongest attackers"] * frontier.papers
-    who = "the papers' attackers" if frontier.papers else "the strongest attackers"
+    notes = ["; ".join(keys), *(shortened(one, 170) for one in [board.caption, *frontier.warnings])]
     data = board.setting["dataset"] + " (demonstration data)" * board.setting["demo"]
-    return figure(
-        f"{shortened(data, 70)}, against {who}",
-        layers,
-        WIDTH,
-        HEIGHT,
-        ["; ".join(keys), shortened(board.caption, 170), *(shortened(one, 170) for one in frontier.warnings)],
-        resolve={"scale": {"stroke": "independent"}},
-    )
+    who = "the papers' attackers" if frontier.papers else "the strongest attackers"
+    resolve = alt.Resolve(scale={"stroke": "independent"})
+    return Figure(f"{shortened(data, 70)}, against {who}", layers, WIDTH, HEIGHT, notes, resolve=resolve)
 
 
-def _row(point: Point, papers: bool) -> Spec:
+def _row(point: Point, papers: bool) -> Row:
     (x, y), (other_x, other_y) = point.at(papers), point.at(not papers)
     return {
         "defense": point.name,
@@ -127,41 +109,28 @@ def _domain(frontier: Frontier, place: int) -> Domain:
     return low - margin, high + margin
 
 
-def _references(frontier: Frontier, x: Spec, y: Spec) -> list[Spec]:
-    def marks(axis: Axis, place: int) -> list[Spec]:
+def _references(frontier: Frontier, x: alt.X, y: alt.Y) -> list[alt.Chart]:
+    def marks(axis: Axis, place: int) -> list[Row]:
         undefended = frontier.undefended and frontier.undefended[place].value
         lines = {"floor": axis.floor, "undefended": undefended} | dict(filter(None, [axis.kept_alone]))
         found = [(title, value) for title, value in lines.items() if value is not None]
         return [{"xy"[place]: value, "title": title} for title, value in found]
 
-    rule, words = (
-        {"type": "rule", "strokeDash": [5, 4], "opacity": 0.5},
-        {"type": "text", "opacity": 0.7, "fontStyle": "italic"},
-    )
     across, up = marks(frontier.axes[0], 0), marks(frontier.axes[1], 1)
-    layers = [layer(rule, across, x=x), layer(rule, up, y=y)]
+    layers = [one.mark_rule(strokeDash=[5, 4], opacity=0.5) for one in (chart(across, x=x), chart(up, y=y))]
+    words: Row = {"opacity": 0.7, "fontStyle": "italic", "align": "left", "baseline": "bottom", "dy": -3}
     for mark in across:  # Two can lie close together, so they are written on different sides.
-        side = {"baseline": "top", "dy": 3} if mark["title"].endswith(" alone") else {"baseline": "bottom", "dy": -3}
-        turned = {"angle": 270, "align": "left", **side}
-        layers.append(layer(words | turned, [mark], x=x, y={"value": HEIGHT - 50}, text=name("title")))
-    return [
-        *layers,
-        layer(
-            words | {"align": "left", "baseline": "bottom", "dy": -3},
-            up,
-            y=y,
-            x={"value": 0.22 * WIDTH},
-            text=name("title"),
-        ),
-    ]
+        side: Row = {} if mark["title"] in ("floor", "undefended") else {"baseline": "top", "dy": 3}
+        layers.append(chart([mark], x=x, y=alt.value(HEIGHT - 50), text="title:N").mark_text(angle=270, **words | side))
+    return [*layers, chart(up, y=y, x=alt.value(0.22 * WIDTH), text="title:N").mark_text(**words)]
 
 
-def _labels(rows: Sequence[Spec], domains: Sequence[Domain], x: Spec, y: Spec) -> list[Spec]:
-    """As many as fit without touching a point or each other, the Pareto set's first."""
+def _labels(rows: Sequence[Row], domains: Sequence[Domain]) -> dict[tuple[int, int], list[Row]]:
+    """As many as fit without touching a point or each other, the Pareto set's first. By the corner they take."""
     (left, right), (bottom, top) = domains
     places = [((row["x"] - left) / (right - left) * WIDTH, (top - row["y"]) / (top - bottom) * HEIGHT) for row in rows]
     taken = [(a - 7, b - 7, a + 7, b + 7) for a, b in places]
-    corners: dict[tuple[int, int], list[Spec]] = {(-1, -1): [], (1, 1): [], (1, -1): [], (-1, 1): []}
+    corners: dict[tuple[int, int], list[Row]] = {(-1, -1): [], (1, 1): [], (1, -1): [], (-1, 1): []}
     for row, (a, b) in sorted(zip(rows, places, strict=True), key=lambda pair: not pair[0]["pareto"])[:MOST_LABELS]:
         for (side, level), placed in corners.items():
             start, end = sorted([a + side * _GAP, a + side * (_GAP + _LETTER * len(row["label"]))])
@@ -171,14 +140,4 @@ def _labels(rows: Sequence[Spec], domains: Sequence[Domain], x: Spec, y: Spec) -
                 taken.append(box)
                 placed.append(row)
                 break
-    return [
-        layer(
-            {"type": "text", "align": "left" if side > 0 else "right", "dx": side * _GAP, "dy": level * _GAP},
-            placed,
-            x=x,
-            y=y,
-            text=name("label"),
-        )
-        for (side, level), placed in corners.items()
-        if placed
-    ]
+    return {corner: placed for corner, placed in corners.items() if placed}

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+import altair as alt
+
 from privplat import text
 from privplat.dashboard.board import Board, Goal
-from privplat.dashboard.charts.style import COLOURS, INK, Figure, Spec, figure, layer, name, number, shortened
+from privplat.dashboard.charts.style import COLOURS, INK, Figure, chart, heat, shortened
 from privplat.dashboard.wording import VERDICTS, flag_count
 from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
@@ -12,7 +14,6 @@ from privplat.storage.queries import Row
 STRONGEST = "strongest"
 CELL_WIDTH, CELL_HEIGHT = 50, 26
 _LADDER = ["own-model", "naive", "informed"]
-HEAT = {"range": ["#E8F1F8", "#56A0D3", "#08306B"], "clamp": True, "interpolate": "lab"}
 
 
 def best_first(evaluations: Iterable[Row]) -> list[Row]:
@@ -27,44 +28,32 @@ def draw(board: Board, goal: Goal, evaluations: Sequence[Row]) -> Figure:
     unrun = sorted({attack for row in evaluations for attack in row["missing"]} - knows.keys())
     attacks = [STRONGEST, *sorted(knows, key=lambda attack: (_LADDER.index(knows[attack]), attack)), *unrun]
     cells = [cell for row in evaluations for cell in _cells(row, attacks)]
-    axis = {"title": None, "domain": False, "ticks": False, "labelLimit": 330, "labelPadding": 6}
-    x = name("attack", scale={"domain": attacks}, axis=axis | {"orient": "top", "labelAngle": -40})
+    axis: Row = {"title": None, "domain": False, "ticks": False, "labelLimit": 330, "labelPadding": 6}
+    x = alt.X("attack:N").scale(domain=attacks).axis(orient="top", labelAngle=-40, **axis)
     # Long names are shortened by the axis, which keeps two that differ in the middle apart.
     short = "length(datum.label) > 52 ? slice(datum.label, 0, 24) + '…' + slice(datum.label, -27) : datum.label"
-    y = name("defense", scale={"domain": [row["name"] for row in evaluations]}, axis=axis | {"labelExpr": short})
-    place = {"x": x, "y": y, "tooltip": [name(field) for field in ("defense", "attack", "result")]}
+    y = alt.Y("defense:N").scale(domain=[row["name"] for row in evaluations]).axis(labelExpr=short, **axis)
     scored, failed, blank = (
-        [cell for cell in cells if cell["state"] == state] for state in ("scored", "failed", "blank")
+        chart([one for one in cells if one["state"] == state], x=x, y=y, tooltip=["defense:N", "attack:N", "result:N"])
+        for state in ("scored", "failed", "blank")
     )
-    box = {"type": "rect", "width": CELL_WIDTH - 2, "height": CELL_HEIGHT - 2, "cornerRadius": 2}
-    ink = {"condition": {"test": "datum.score > 0.62", "value": "white"}, "value": "#111111"}
-    remarks = [{"defense": row["name"], "text": _remark(row)} for row in evaluations]
+    fill, ink = heat("score")
+    box: Row = {"width": CELL_WIDTH - 2, "height": CELL_HEIGHT - 2, "cornerRadius": 2}
+    remarks = chart([{"defense": row["name"], "text": _remark(row)} for row in evaluations], y=y, text="text:N")
     layers = [
-        layer(box, scored, **place, color=number("score", scale=HEAT | {"domain": [0, 0.5, 1]}, legend=None)),
-        layer("text", scored, **place, text=name("text"), color=ink),
-        layer(box | {"filled": False, "stroke": COLOURS[3], "strokeWidth": 1.5}, failed, **place),
-        layer({"type": "text", "color": COLOURS[3], "fontWeight": "bold"}, failed, **place, text=name("text")),
-        layer({"type": "text", "color": INK, "opacity": 0.55, "fontSize": 10}, blank, **place, text=name("text")),
-        layer(
-            {"type": "text", "align": "left", "fontSize": 12},
-            remarks,
-            y=y,
-            x={"value": CELL_WIDTH * len(attacks) + 10},
-            text=name("text"),
-        ),
+        scored.mark_rect(**box).encode(fill),
+        scored.mark_text().encode(text="text:N", color=ink),
+        failed.mark_rect(filled=False, stroke=COLOURS[3], strokeWidth=1.5, **box),
+        failed.mark_text(color=COLOURS[3], fontWeight="bold").encode(text="text:N"),
+        blank.mark_text(color=INK, opacity=0.55, fontSize=10).encode(text="text:N"),
+        remarks.mark_text(align="left", fontSize=12).encode(x=alt.value(CELL_WIDTH * len(attacks) + 10)),
     ]
-    what = "Leakage" if goal.role == "hide" else "Utility"
-    subtitle = "Scores from 0 (the floor) to 1 (perfect). n/a: the attack does not fit that release"
-    return figure(
-        f"{what} of {shortened(goal.target)}",
-        layers,
-        {"step": CELL_WIDTH},
-        {"step": CELL_HEIGHT},
-        [subtitle, board.caption],
-    )
+    title = f"{'Leakage' if goal.role == 'hide' else 'Utility'} of {shortened(goal.target)}"
+    notes = ["Scores from 0 (the floor) to 1 (perfect). n/a: the attack does not fit that release", board.caption]
+    return Figure(title, layers, alt.Step(CELL_WIDTH), alt.Step(CELL_HEIGHT), notes)
 
 
-def _cells(row: Row, attacks: Sequence[str]) -> list[Spec]:
+def _cells(row: Row, attacks: Sequence[str]) -> list[Row]:
     ran = {one["attack"]: one for one in row["attackers"]}
     if row["score"] is not None:
         ran[STRONGEST] = row | {"error": None}

@@ -1,10 +1,15 @@
-"""What all charts share. Their ink is the page's text colour, so one specification serves light and dark."""
+"""What all charts share. Their ink is the page's text colour, so one specification serves light and dark.
+
+Users' names are data, or the text of a title. They never name a field, and never give a channel its `title`, which
+Vega-Lite copies into an expression: use the axis's.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-Spec = dict[str, Any]
+import altair as alt
+
+from privplat.storage.queries import Row
 
 INK = "currentColor"
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#8C8C8C"]
@@ -12,43 +17,36 @@ COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#8
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross"]
 DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
 
-_TEXT = {"labelColor": INK, "titleColor": INK, "labelFontSize": 12, "titleFontSize": 13, "titleFontWeight": 500}
-_CONFIG = {
-    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
-    "view": {"stroke": None},
-    "axis": {"domainColor": INK, "tickColor": INK, "gridColor": INK, "gridOpacity": 0.08, "titlePadding": 10, **_TEXT},
-    "legend": {"labelLimit": 420, "symbolOpacity": 1, **_TEXT},
-    "title": {
-        "color": INK,
-        "subtitleColor": INK,
-        "anchor": "start",
-        "fontSize": 14,
-        "subtitleFontSize": 11,
-        "offset": 10,
-    },
-    "text": {"color": INK, "fontSize": 11},
-    "rule": {"color": INK},
-}
+_HEAT = alt.Scale(domain=[0, 0.5, 1], range=["#E8F1F8", "#56A0D3", "#08306B"], clamp=True, interpolate="lab")
+
+_TEXT: Row = {"labelColor": INK, "titleColor": INK, "labelFontSize": 12, "titleFontSize": 13, "titleFontWeight": 500}
+_CONFIG = alt.Config(
+    font="Helvetica, Arial, Liberation Sans, sans-serif",
+    view=alt.ViewConfig(stroke=None),
+    axis=alt.AxisConfig(domainColor=INK, tickColor=INK, gridColor=INK, gridOpacity=0.08, titlePadding=10, **_TEXT),
+    legend=alt.LegendConfig(labelLimit=420, symbolOpacity=1, orient="bottom", **_TEXT),
+    title=alt.TitleConfig(color=INK, subtitleColor=INK, anchor="start", fontSize=14, subtitleFontSize=11, offset=10),
+    text=alt.MarkConfig(color=INK, fontSize=11),
+    rule=alt.MarkConfig(color=INK),
+)
 
 
-@dataclass(frozen=True)
 class Figure:
-    title: str
-    spec: Spec
+    def __init__(
+        self, title: str, layers: Sequence[alt.Chart], width: Any, height: Any, notes: Sequence[str] = (), **more: Any
+    ) -> None:
+        heading = alt.Title(title, subtitle=list(notes) or alt.Undefined)
+        frame: Row = {"autosize": {"type": "pad"}, "padding": dict.fromkeys(("left", "top", "right", "bottom"), 4)}
+        whole = alt.layer(
+            *layers, title=heading, width=width, height=height, background="transparent", config=_CONFIG, **frame | more
+        )
+        # The tests check each chart against Vega-Lite's schema, which would double the time here.
+        self.title, self.spec = title, _printable(whole.to_dict(validate=False))
 
     def svg(self) -> str:
         import vl_convert
 
         return vl_convert.vegalite_to_svg(self.spec, allowed_base_urls=[])
-
-
-def figure(
-    title: str, layers: Sequence[Spec], width: Any, height: Any, subtitle: str | list[str] = "", **more: Any
-) -> Figure:
-    heading = {"text": title, **({"subtitle": subtitle} if subtitle else {})}
-    spec = {"layer": list(layers), "width": width, "height": height, "title": heading, **more}
-    frame = {"autosize": {"type": "pad"}, "padding": dict.fromkeys(("left", "top", "right", "bottom"), 4)}
-    return Figure(title, _printable(spec) | frame | {"background": "transparent", "config": _CONFIG})
 
 
 def _printable(value: Any) -> Any:
@@ -60,26 +58,21 @@ def _printable(value: Any) -> Any:
     return [_printable(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def layer(mark: str | Spec, rows: Sequence[Any], **encoding: Any) -> Spec:
-    """Users' names go into `rows` only, never into a field's name or an expression."""
-    return {"data": {"values": list(rows)}, "mark": mark, "encoding": encoding}
+def chart(rows: Sequence[Row], tooltip: Sequence[str] = (), **encoding: Any) -> alt.Chart:
+    """The rows go in as a tuple, since Altair copies a list deeply whenever it layers charts."""
+    tips = [alt.Tooltip(field) for field in tooltip] or alt.Undefined
+    return alt.Chart({"values": tuple(rows)}).encode(tooltip=tips, **encoding)
 
 
-def number(field: str, title: str | None = None, **more: Any) -> Spec:
-    """The title is the axis's: Vega-Lite would copy a field's into an expression."""
-    return {"field": field, "type": "quantitative", **more} | (
-        {"axis": more["axis"] | {"title": title}} if title else {}
-    )
+def heat(field: str) -> tuple[alt.Color, Any]:
+    """The colour of a cell whose field runs from 0 to 1, and that of the text on it."""
+    ink = alt.when(alt.datum[field] > 0.62).then(alt.value("white")).otherwise(alt.value("#111111"))
+    return alt.Color(f"{field}:Q", scale=_HEAT, legend=None), ink
 
 
-def name(field: str, **more: Any) -> Spec:
-    return {"field": field, "type": "nominal", **more}
-
-
-def cycled(field: str, domain: Sequence[str], styles: Sequence[Any], **legend: Any) -> Spec:
+def cycled(domain: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
     """Colour never stands alone: give the same field a shape or a dash too."""
-    scale = {"domain": list(domain), "range": [styles[n % len(styles)] for n in range(len(domain))]}
-    return name(field, scale=scale, legend={"title": None, "orient": "bottom", **legend})
+    return alt.Scale(domain=domain, range=[styles[n % len(styles)] for n in range(len(domain))])
 
 
 def shortened(label: str, most: int = 48) -> str:
