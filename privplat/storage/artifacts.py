@@ -15,7 +15,7 @@ from privplat.errors import PrivplatError, unwritable
 from privplat.storage.inventory import entry_files, pointed_to
 
 Origin = dict[str, Any]
-"""How an entry was made. `inputs` is a checksum of what it was made from, and `content` one of what it holds."""
+"""How an entry was made. `inputs` and `weights` are checksums of what it was made from, and `content` of itself."""
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Cache:
                 (draft / "index.json").write_bytes(text := json.dumps(index | {"origin": origin}).encode())
                 (draft / "checksum").write_text(xxhash.xxh3_128_hexdigest(text))
                 if folder.exists():
-                    if rival := self._made_from(key, origin["inputs"]):
+                    if rival := self._made_like(key, origin):
                         return rival
                     _retire(folder, Path(scratch, "replaced"), draft)
                 draft.rename(folder)
@@ -75,7 +75,7 @@ class Cache:
                 self._path(alias).parent.mkdir(exist_ok=True)
                 self._path(alias).write_text(key)
         except OSError as error:
-            if rival := self._made_from(key, origin["inputs"]):
+            if rival := self._made_like(key, origin):
                 return rival
             raise unwritable(self.root, error) from None
         return origin
@@ -86,9 +86,9 @@ class Cache:
         origin = self.origin(key) if key else None
         return (self.read(key), origin) if origin and origin.get("alias") == alias else None
 
-    def _made_from(self, key: str, inputs: str) -> Origin | None:
-        origin = self.origin(key)
-        return origin if origin and origin["inputs"] == inputs else None
+    def _made_like(self, key: str, ours: Origin) -> Origin | None:
+        theirs = self.origin(key)
+        return theirs if theirs and all(theirs.get(part) == ours.get(part) for part in ("inputs", "weights")) else None
 
     def _path(self, key: str) -> Path:
         return self.root / key[:2] / key

@@ -20,6 +20,7 @@ from privplat.toolkit.batches import each, fitting, on_host
 from privplat.toolkit.convolving import tiny_maps_as_products
 from privplat.toolkit.replaying import adamw, replayed, scale_rates
 from privplat.toolkit.training import finite, one_cycle
+from privplat.toolkit.weights import tracked
 
 BATCH = 32
 FEWEST_STEPS = 40  # Small data gets more epochs: batch norm's statistics need about this many steps to settle.
@@ -94,7 +95,8 @@ class Backbone(nn.Module):
 def _created(name: str, outputs: int, side: int, pretrained: bool) -> nn.Module:
     sizing: dict[str, Any] = {"img_size": side} if pretrained_config(name).fixed_input_size else {}
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
+        network = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
+        return tracked(network) if pretrained else network
     except Exception as error:
         raise InputError(
             f"the weights of {name} cannot be loaded ({describe(error)}). They come from huggingface.co: run once "

@@ -12,7 +12,7 @@ from distributed import Client, Future
 
 from privplat.core.config.registry import Registry
 from privplat.core.dask import clients, shipping, worker
-from privplat.core.engine import source_code
+from privplat.core.engine import source_code, weights
 from privplat.core.engine.graph import Outcome, Step
 from privplat.core.engine.job import Job, JobResult
 from privplat.storage.artifacts import Artifact, Cache, Origin
@@ -27,8 +27,11 @@ class Exchange(Protocol):
     def keep_only(self, keys: Callable[[], Collection[str]]) -> None:
         """Free the workers' memory of all other results."""
 
+    def checksums(self, name: str) -> set[str]:
+        """Of the workers' copies of a file of weights."""
 
-def _site(registry: Registry) -> shipping.PluginFolders:
+
+def _plugin_folders(registry: Registry) -> shipping.PluginFolders:
     return shipping.PluginFolders(uuid.uuid4().hex, registry.folders, registry.modules)
 
 
@@ -42,17 +45,15 @@ class SharedCache:
 
     def __init__(self, workers: int, device: torch.device, registry: Registry, cache: Cache, stack: ExitStack) -> None:
         self._start = lambda: stack.enter_context(clients.local(workers, device, cache.root))
-        self._site, self._beside = (
-            _site(registry),
-            worker.LocalWorker(cache.root.absolute(), clients.threads_each(workers)),
-        )
+        self._plugins = _plugin_folders(registry)
+        self._worker = worker.LocalWorker(cache.root.absolute(), clients.threads_each(workers))
 
     @cached_property
     def _client(self) -> Client:
         return self._start()
 
     def submit(self, step: Step, lineage: Origin, priority: int) -> Future[JobResult]:
-        arguments = (shipping.pack(Job.of(step))[0], self._site, self._beside, lineage, dict(source_code.hashed))
+        arguments = (shipping.pack(Job.of(step))[0], self._plugins, self._worker, lineage, dict(source_code.hashed))
         return self._client.submit(worker.run_locally, *arguments, **_options(priority))
 
     def collect(self, step: Step, lineage: Origin, future: Future[JobResult]) -> Outcome:
@@ -61,23 +62,28 @@ class SharedCache:
     def keep_only(self, keys: Callable[[], Collection[str]]) -> None:
         pass
 
+    def checksums(self, name: str) -> set[str]:
+        return {weights.checksum(name)}
+
 
 class Network:
     """Workers that see none of this machine's files. Inputs stay in their memory while steps wait for them."""
 
     def __init__(self, client: Client, registry: Registry, cache: Cache, stack: ExitStack) -> None:
-        self._client, self._site, self._cache = client, _site(registry), cache
+        self._client, self._plugins, self._cache = client, _plugin_folders(registry), cache
         self._results: dict[Hashable, Future[Any]] = {}
         self._files: dict[Hashable, Future[Any]] = {}
         stack.callback(self._clear)
 
     def submit(self, step: Step, lineage: Origin, priority: int) -> Future[JobResult]:
         packed, paths = shipping.pack(Job.of(step))
-        shipped = [self._sent(self._files, "code", lambda _: shipping.Files.of(self._site.sources()))]
+        shipped = [self._sent(self._files, "code", lambda _: shipping.Files.of(self._plugins.sources()))]
         shipped += [self._sent(self._files, path, lambda one: shipping.Files.of([one])) for path in sorted(paths)]
         keys = list(dict.fromkeys(need.key for need in step.needs))
         inputs = [self._sent(self._results, key, self._read) for key in keys]
-        return self._client.submit(worker.run_remotely, packed, self._site, shipped, keys, inputs, **_options(priority))
+        return self._client.submit(
+            worker.run_remotely, packed, self._plugins, shipped, keys, inputs, **_options(priority)
+        )
 
     def collect(self, step: Step, lineage: Origin, future: Future[JobResult]) -> Outcome:
         # The worker's copy is let go: Dask would remake a lost one by itself, and that could differ from the cache's.
@@ -86,6 +92,9 @@ class Network:
     def keep_only(self, keys: Callable[[], Collection[str]]) -> None:
         for key in self._results.keys() - keys():
             del self._results[key]
+
+    def checksums(self, name: str) -> set[str]:
+        return set(self._client.run(weights.checksum, name).values())
 
     def _read(self, key: str) -> JobResult:
         artifact = self._cache.read(key)
@@ -102,4 +111,4 @@ class Network:
     def _clear(self) -> None:
         with suppress(Exception):  # The cluster may be why the run is ending.
             if self._client.status == "running":
-                self._client.run(worker.clear, self._site.token)
+                self._client.run(worker.clear, self._plugins.token)

@@ -3,8 +3,9 @@
 import pickle
 import queue
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 
 from distributed import Future, KilledWorker
 
@@ -41,12 +42,12 @@ class ClusterExecutor(Executor):
         wanted, expected, self._expected = list(steps), self._expected, []
         for priority, group in [(_NOW, wanted), *((-number, group) for number, group in enumerate(expected))]:
             for step in group:
-                yield from self._pursue(step, priority)
+                yield from self._schedule(step, priority)
         for step in wanted:
             while step.key not in self.outcomes or not self._ended.empty():
-                yield from self._take_one()
+                yield from self._collect_one()
 
-    def _pursue(self, step: Step, priority: int) -> Settled:
+    def _schedule(self, step: Step, priority: int) -> Settled:
         if step.key not in self._priority:
             self._priority[step.key], self._open[step.key] = priority, step
             yield from self._advance(step)
@@ -54,7 +55,7 @@ class ClusterExecutor(Executor):
     def _advance(self, step: Step) -> Settled:
         pending = []
         for need in step.needs:
-            yield from self._pursue(need, self._priority[step.key])
+            yield from self._schedule(need, self._priority[step.key])
             if need.key not in self.outcomes:
                 pending.append(need)
             if self._stops(need) or (need.gate and pending):
@@ -71,19 +72,20 @@ class ClusterExecutor(Executor):
             yield from self._advance(waiting)
 
     def _submit(self, step: Step) -> Outcome | None:
-        try:
-            future = self._exchange.submit(step, self._lineage(step), self._priority[step.key])
-        except (pickle.PicklingError, TypeError) as error:
-            return Outcome("failed", f"{step.label}: it cannot be sent to a worker: {describe(error)}")
-        except PrivplatError:
-            raise
-        except Exception as error:
-            raise _lost(error) from None
+        with _cluster_errors():
+            try:
+                future = self._exchange.submit(step, self._lineage(step), self._priority[step.key])
+            except (pickle.PicklingError, TypeError) as error:
+                return Outcome("failed", f"{step.label}: it cannot be sent to a worker: {describe(error)}")
         self._running[step.key] = future
         future.add_done_callback(lambda _: self._ended.put(step))
         return None
 
-    def _take_one(self) -> Settled:
+    def _checksums(self, name: str) -> set[str]:
+        with _cluster_errors():
+            return self._exchange.checksums(name)
+
+    def _collect_one(self) -> Settled:
         try:
             step = self._ended.get(timeout=1)
         except queue.Empty:
@@ -92,25 +94,35 @@ class ClusterExecutor(Executor):
             if any(future.client.status != "running" for future in self._running.values()):
                 raise _lost(ConnectionError("the scheduler is gone")) from None
             return
-        outcome: Outcome | None
-        try:
-            outcome = self._exchange.collect(step, self._lineage(step), self._running.pop(step.key))
-        except Interrupted:
-            raise KeyboardInterrupt from None
-        except KilledWorker:
-            outcome = Outcome("failed", f"{step.label}: every worker that took it died, perhaps for lack of memory")
-        except CancelledError as error:  # Its inputs went with a worker.
-            self._losses[step.key] += 1
-            if self._losses[step.key] > MOST_LOSSES:
-                raise _lost(error) from None
-            outcome = self._submit(step)
-        except PrivplatError:
-            raise
-        except Exception as error:
-            raise _lost(error) from None
+        with _cluster_errors():
+            outcome = self._outcome(step)
         if outcome is not None:
             yield from self._close(step, outcome)
             self._exchange.keep_only(lambda: {need.key for one in self._open.values() for need in one.needs})
+
+    def _outcome(self, step: Step) -> Outcome | None:
+        """None if the step had to be sent again."""
+        try:
+            return self._exchange.collect(step, self._lineage(step), self._running.pop(step.key))
+        except Interrupted:
+            raise KeyboardInterrupt from None
+        except KilledWorker:
+            return Outcome("failed", f"{step.label}: every worker that took it died, perhaps for lack of memory")
+        except CancelledError:  # Its inputs went with a worker.
+            self._losses[step.key] += 1
+            if self._losses[step.key] > MOST_LOSSES:
+                raise
+            return self._submit(step)
+
+
+@contextmanager
+def _cluster_errors() -> Iterator[None]:
+    try:
+        yield
+    except PrivplatError:
+        raise
+    except Exception as error:
+        raise _lost(error) from None
 
 
 def _lost(error: BaseException) -> PrivplatError:

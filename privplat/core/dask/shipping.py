@@ -64,13 +64,13 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             if isinstance(value.parameters[key], Path) or path.is_file() or len(path.parts) > 1
         }
         self.paths |= {*named.values(), *(path.absolute() for path in value.depends_on())}
-        return type(value), value.parameters, named, _stamp(type(value), value)
+        return type(value), value.parameters, named, _fingerprint(type(value), value)
 
 
 def pack(job: Job) -> tuple[bytes, frozenset[Path]]:
     """With the files that its plugins name."""
     packer = _Packer(buffer := io.BytesIO())
-    packer.dump((job, _stamp(job.function)))
+    packer.dump((job, _fingerprint(job.function)))
     return buffer.getvalue(), frozenset(packer.paths)
 
 
@@ -83,8 +83,8 @@ class WorkerSession:
 
     current: "WorkerSession | None" = None
 
-    def __init__(self, site: PluginFolders, root: Path | None) -> None:
-        self._site, self._root = site, root
+    def __init__(self, plugins: PluginFolders, root: Path | None) -> None:
+        self._plugins, self._root = plugins, root
 
     def unpack(self, packed: bytes, shipped: Iterable[Files]) -> Job:
         for files in shipped:
@@ -92,7 +92,7 @@ class WorkerSession:
                 if not (copy := self._here(path)).exists():
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     copy.write_bytes(content)
-        if WorkerSession.current is None or WorkerSession.current._site.token != self._site.token:
+        if WorkerSession.current is None or WorkerSession.current._plugins.token != self._plugins.token:
             self._enter()
         plugin = self._plugin
 
@@ -101,15 +101,15 @@ class WorkerSession:
                 return plugin(*parts)
 
         try:
-            job, stamp = Unpacker(io.BytesIO(packed)).load()
+            job, fingerprint = Unpacker(io.BytesIO(packed)).load()
         except (ImportError, AttributeError) as error:
             raise Mismatch(f"a worker lacks code that the study needs ({describe(error)}). Install it there") from None
-        _compare("privplat", stamp, _stamp(job.function))
+        _compare("privplat", fingerprint, _fingerprint(job.function))
         return job
 
     def leave(self) -> None:
         """Forget this run's modules: the next may bring other files of the same names."""
-        folders = [self._here(folder) for folder in self._site.folders]
+        folders = [self._here(folder) for folder in self._plugins.folders]
         for name, module in list(sys.modules.items()):
             file = Path(vars(module).get("__file__") or "/") if hasattr(module, "__dict__") else Path("/")
             if self._root and any(file.is_relative_to(folder) for folder in folders):
@@ -122,23 +122,25 @@ class WorkerSession:
             WorkerSession.current.leave()
         WorkerSession.current = self
         source_code.look_again()
-        sys.path += [str(self._here(folder)) for folder in self._site.folders]
+        sys.path += [str(self._here(folder)) for folder in self._plugins.folders]
         invalidate_caches()
-        for name, path in self._site.modules.items():
+        for name, path in self._plugins.modules.items():
             with suppress(Exception, SystemExit):  # A step that needs the module says so.
                 registry.execute(self._here(path), name)
 
-    def _plugin(self, cls: type[Plugin], parameters: dict[str, Any], named: dict[str, Path], stamp: Any) -> Plugin:
+    def _plugin(
+        self, cls: type[Plugin], parameters: dict[str, Any], named: dict[str, Path], fingerprint: Any
+    ) -> Plugin:
         moved = {key: type(parameters[key])(self._here(path)) for key, path in named.items()} if self._root else {}
         plugin = cls(**parameters | moved)
-        _compare(cls.full_name(), stamp, _stamp(cls, plugin) if stamp else None)
+        _compare(cls.full_name(), fingerprint, _fingerprint(cls, plugin) if fingerprint else None)
         return plugin
 
     def _here(self, path: Path) -> Path:
         return path if self._root is None else self._root.joinpath(*Path(os.path.normpath(path)).parts[1:])
 
 
-def _stamp(thing: Any, plugin: Plugin | None = None) -> dict[str, str] | None:
+def _fingerprint(thing: Any, plugin: Plugin | None = None) -> dict[str, str] | None:
     """None for a class of a script or a notebook, which travels whole."""
     if thing.__module__ == "__main__" or "<locals>" in thing.__qualname__:
         return None

@@ -33,21 +33,21 @@ class LocalWorker:
 
 
 def run_locally(
-    packed: bytes, site: PluginFolders, beside: LocalWorker, lineage: Origin, hashed: dict[Path, int]
+    packed: bytes, plugins: PluginFolders, worker: LocalWorker, lineage: Origin, hashed: dict[Path, int]
 ) -> JobResult:
-    cache, job = Cache(beside.cache), WorkerSession(site, None).unpack(packed, [])
-    source_code.hashed.update(hashed)  # No stamp covers the files that a script's own classes import.
-    return JobResult(_compute(job, cache.read, cache.root, beside.threads).cached(cache, job.key, lineage))
+    cache, job = Cache(worker.cache), WorkerSession(plugins, None).unpack(packed, [])
+    source_code.hashed.update(hashed)  # No fingerprint covers the files that a script's own classes import.
+    return JobResult(_compute(job, cache.read, cache.root, worker.threads).cached(cache, job.key, lineage))
 
 
 def run_remotely(
-    packed: bytes, site: PluginFolders, shipped: list[Files], keys: list[str], inputs: list[JobResult]
+    packed: bytes, plugins: PluginFolders, shipped: list[Files], keys: list[str], inputs: list[JobResult]
 ) -> JobResult:
     worker = get_worker()
-    artifacts = {key: product.artifact for key, product in zip(keys, inputs, strict=True)}
+    artifacts = {key: result.artifact for key, result in zip(keys, inputs, strict=True)}
     with _one_at_a_time:
-        (root := _root(worker, site.token)).mkdir(mode=0o700, exist_ok=True)
-        job = WorkerSession(site, root).unpack(packed, shipped)
+        (root := _root(worker, plugins.token)).mkdir(mode=0o700, exist_ok=True)
+        job = WorkerSession(plugins, root).unpack(packed, shipped)
         return _compute(job, artifacts.__getitem__, root, max(worker.state.nthreads, torch.get_num_threads()))
 
 
@@ -59,12 +59,12 @@ def _compute(job: Job, read: Any, scratch: Path, threads: int) -> JobResult:
     torch.set_num_threads(threads)
     try:
         with threadpool_limits(threads):
-            product = compute(job, read, scratch, lambda share: None)
+            result = compute(job, read, scratch, lambda share: None)
     except KeyboardInterrupt:
         raise Interrupted(job.label) from None
     if job.hardware.device.type == "cuda":
         torch.cuda.empty_cache()  # Other workers may share the GPU.
-    return product
+    return result
 
 
 def _root(worker: Any, token: str) -> Path:

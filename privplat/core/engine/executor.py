@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from privplat.core.engine import weights
 from privplat.core.engine.graph import Outcome, Step, Watcher, mapped
 from privplat.core.engine.job import Job, compute, remembered
 from privplat.core.engine.keys import digest
 from privplat.core.interface.data import BATCH, Array
+from privplat.errors import PrivplatError
 from privplat.storage.artifacts import Artifact, Cache, Origin
 
 Settled = Iterator[tuple[Step, Outcome]]
@@ -24,6 +26,7 @@ class Executor:
         self._watcher = watcher
         self._row_sums: dict[str, tuple[str, Array, Array]] = {}
         self._lineages: dict[str, Origin] = {}
+        self._weights: dict[str, str] = {}
 
     def expect(self, steps: Iterable[Step]) -> None:
         """Hear of steps that will be asked for later. An executor with idle workers starts on them."""
@@ -52,6 +55,10 @@ class Executor:
         return need.key in self.outcomes and self.outcomes[need.key].status in ("failed", "blocked", "skipped")
 
     def _settled(self, step: Step, outcome: Outcome) -> tuple[Step, Outcome]:
+        for name, checksum in outcome.weights.items():
+            # timm fetches new weights as it loads. A result of the old ones must not meet a result of the new.
+            if self._weights.setdefault(name, checksum) != checksum:
+                raise PrivplatError(f"the weights {name} changed during the run, or differ between workers. Run again")
         self.outcomes[step.key] = outcome
         self._watcher.finished(step.label, outcome)
         return step, outcome
@@ -63,25 +70,33 @@ class Executor:
         if not all(map(self.done, step.needs)):
             return None
         # An input that was lost and made again can differ, as on a GPU. Nothing made from the old one may be kept.
-        if (origin := self._cache.origin(step.key)) and origin["inputs"] == self._inputs(step):
+        origin = self._cache.origin(step.key)
+        if origin and origin["inputs"] == self._inputs(step) and self._same_weights(origin):
             return remembered(origin)
         if step.reads is not None and (found := self._cache.find((lineage := self._lineage(step))["alias"])):
-            return self._reuse(step, found[0], found[1] | lineage)
+            return self._reuse(step, found[0], found[1] | lineage) if self._same_weights(found[1]) else None
         return None
+
+    def _same_weights(self, origin: Origin) -> bool:
+        return all(self._checksums(name) - {""} == {checksum} for name, checksum in origin["weights"].items())
+
+    def _checksums(self, name: str) -> set[str]:
+        """Of a file of weights, on each machine that computes."""
+        return {weights.checksum(name)}
 
     def _reuse(self, step: Step, artifact: Artifact, origin: Origin) -> Outcome:
         return remembered(self._cache.write(step.key, artifact, origin))
 
     def _compute(self, step: Step) -> Outcome:
         self._watcher.started(step.label)
-        product = compute(Job.of(step), self._cache.read, self._cache.root, self._watcher.advanced)
-        return product.cached(self._cache, step.key, self._lineage(step))
+        result = compute(Job.of(step), self._cache.read, self._cache.root, self._watcher.advanced)
+        return result.cached(self._cache, step.key, self._lineage(step))
 
     def _inputs(self, step: Step) -> str:
         return digest([self.outcomes[need.key].content for need in step.needs])
 
     def _lineage(self, step: Step) -> Origin:
-        """The `alias` is a second key, from just the rows that the step reads: it outlasts a change in other images."""
+        """The `alias` is a second key, from just the rows that the step reads: it outlasts a change in other rows."""
 
         def read(need: Step) -> object:
             if not need.by_row:

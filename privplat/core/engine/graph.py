@@ -9,6 +9,7 @@ import torch
 
 from privplat.core.engine.keys import digest
 from privplat.core.engine.source_code import code_of
+from privplat.core.engine.versions import STEPS
 from privplat.core.interface.context import choose_device, choose_precision, device_name
 from privplat.core.interface.data import Array
 from privplat.storage.artifacts import Artifact
@@ -57,7 +58,9 @@ class Step:
         """Covers all but its inputs."""
         hardware = self.hardware and (self.hardware.device.type, self.hardware.precision)
         arguments = self.arguments if self.keyed_by is None else self.keyed_by
-        return digest(code_of(self.function), arguments, self.seed, hardware)
+        code = code_of(self.function)
+        version = STEPS.get(self.function) if code.identified else None
+        return digest(version or code.digest, code.versions, arguments, self.seed, hardware)
 
     @cached_property
     def needs(self) -> list["Step"]:
@@ -105,6 +108,8 @@ class Outcome:
     curves: Mapping[str, list[float]] = field(default_factory=dict)
     content: str = ""
     """The checksum of its result."""
+    weights: Mapping[str, str] = field(default_factory=dict)
+    """The checksum of each file of pretrained weights that it used."""
 
     @property
     def done(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from privplat.core.engine import interrupts, source_code
+from privplat.core.engine import interrupts, source_code, weights
 from privplat.core.engine.graph import Hardware, Outcome, Step, mapped
 from privplat.core.interface import memory
 from privplat.core.interface.context import Context, device_name, seeded, true_fp32
@@ -47,7 +47,7 @@ class JobResult:
     artifact: Artifact | None = None
 
     def cached(self, cache: Cache, key: str, lineage: Origin) -> Outcome:
-        """That a step does not apply is a result too. A failure may pass, and so may what an attacker says it lacks."""
+        """That a step does not apply is a result too. A failure may pass, and so may a reason to skip."""
         if self.outcome.error is not None or (self.artifact is None and self.outcome.note):
             return self.outcome
         origin = {name: getattr(self.outcome, name) for name in _REMEMBERED} | lineage
@@ -55,7 +55,7 @@ class JobResult:
         return replace(self.outcome, content=standing["content"])
 
 
-_REMEMBERED = ("status", "note", "seconds", "device", "finished", "curves")
+_REMEMBERED = ("status", "note", "seconds", "device", "finished", "curves", "weights")
 
 
 def remembered(origin: Origin) -> Outcome:
@@ -71,14 +71,15 @@ def compute(job: Job, read: Callable[[str], Artifact], scratch: Path, progress: 
         seconds = time.perf_counter() - start
         return JobResult(Outcome("failed", f"{job.label}: {message}", traceback.format_exc(), seconds=seconds))
 
+    used: dict[str, str] = {}
     for shrink in SHRINKS:
         context = Context(job.seed, device, job.hardware.precision)
         try:
-            with memory.within(memory.Allowance(scratch, shrink)):
+            with memory.within(memory.Allowance(scratch, shrink)), weights.recorded(used):
                 artifact = _call(job, context, inputs, progress)
             break
         except NotApplicable as reason:
-            return JobResult(Outcome("skipped", note=str(reason) or None))
+            return JobResult(Outcome("skipped", note=str(reason) or None, weights=used))
         except (Exception, SystemExit) as error:
             if isinstance(error, OSError) and error.errno in FULL:
                 raise unwritable(scratch, error) from None
@@ -98,6 +99,7 @@ def compute(job: Job, read: Callable[[str], Artifact], scratch: Path, progress: 
         device=device_name(device),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         curves=context.curves,
+        weights=used,
     )
     return JobResult(outcome, artifact)
 

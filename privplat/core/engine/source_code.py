@@ -16,6 +16,10 @@ from privplat.core.interface import imports
 from privplat.errors import PrivplatError
 
 FOLDER_PREFIX = "privplat_folder_"
+CORE = [f"privplat.{name}" for name in ("core", "targets", "scoring", "storage", "errors", "text")]
+"""The code that the steps' versions stand for."""
+_NO_NUMBERS = {*sys.stdlib_module_names, "pluggy", "psutil", "pydantic", "pydantic_core", "xxhash"}
+"""Libraries that decide no result."""
 
 hashed: dict[Path, int] = {}
 """The checksum of each importable file that this run's keys cover."""
@@ -26,9 +30,11 @@ _known: dict[Any, "Code"] = {}
 @dataclass(frozen=True)
 class Code:
     digest: str
-    """Covers the source files: the defining ones and all that they import, installed libraries apart."""
+    """Covers the source files: the defining ones and what they import, up to installed libraries and the core."""
     versions: dict[str, str]
     """The installed libraries that those files import."""
+    identified: bool
+    """False if the files do not show what runs. The digest is then random, so that nothing is taken from the cache."""
 
 
 def just_loaded(path: Path, source: bytes) -> None:
@@ -50,27 +56,33 @@ def require_as_hashed() -> None:
 
 
 def code_of(thing: Any) -> Code:
-    """Code that its files do not identify gets a random digest, and so is recomputed in every run."""
     if thing not in _known:
         _known[thing] = _identify(thing)
     return _known[thing]
 
 
 def _identify(thing: Any) -> Code:
-    parts = [base for base in getattr(thing, "__mro__", [thing]) if base.__module__ not in sys.stdlib_module_names]
-    digests, versions = [thing.__qualname__], {}
+    parts = [
+        part
+        for part in getattr(thing, "__mro__", [thing])
+        if part.__module__ not in sys.stdlib_module_names and not _within(part.__module__, imports.__package__)
+    ]
+    digests, versions, identified = [thing.__qualname__], {}, True
     pending: list[tuple[Path, str, bytes | None]] = []
     for part in parts:
         module = sys.modules.get(part.__module__)
         file = getattr(module, "__file__", None)
         if module is None or not file or not Path(file).is_file() or "<locals>" in part.__qualname__:
-            digests.append(uuid.uuid4().hex)  # A notebook cell, or a closure over values that no file shows.
+            identified = False  # A notebook cell, or a closure over values that no file shows.
         else:
             # A folder's file runs under a name of privplat's making, and may also have been imported under its own.
             ran = _executed.get(Path(file)) if module.__name__.startswith(FOLDER_PREFIX) else None
             pending.append((Path(file), module.__package__ or "", ran))
 
     own = {part.__module__.partition(".")[0] for part in parts} | {"privplat"}
+    # Of the core, a plugin takes in only the packages that define it. A step takes in all, for workers to compare.
+    homes = [package for _, package, _ in pending if _within(package, *CORE)]
+    followed = homes if isinstance(thing, type) or not homes else CORE
     seen = set()
     while pending:
         path, package, source = pending.pop()
@@ -79,35 +91,49 @@ def _identify(thing: Any) -> Code:
         seen.add((path, source))
         if source is None:
             if not imports.runs_as_written(path, source := path.read_bytes()):
-                digests.append(uuid.uuid4().hex)  # Edited since it was imported: what runs is not what the file says.
+                identified = False  # Edited since it was imported: what runs is not what the file says.
                 continue
             hashed.setdefault(path, imports.checksum(source))
         digest, names = _scan(source, package)
         digests.append(digest)
         for name in names:
             top = name.partition(".")[0]
-            # The package's front page imports everything, and its interfaces are in every step's own code.
-            if name == "privplat" or top in sys.stdlib_module_names:
+            if top in _NO_NUMBERS or name == "privplat" or (_within(name, *CORE) and not _within(name, *followed)):
                 continue
             if top in own or not _installed(top):
                 pending += [(*found, None) for found in _locate(name)]
             else:
                 versions.update(_versions(top))
-    return Code(hashlib.sha256(" ".join(sorted(digests)).encode()).hexdigest(), versions)
+    digest = hashlib.sha256(" ".join(sorted(digests)).encode()).hexdigest()
+    return Code(digest if identified else uuid.uuid4().hex, versions, identified)
+
+
+def _within(module: str, *packages: str | None) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 @functools.cache
 def _scan(source: bytes, package: str) -> tuple[str, list[str]]:
-    """A digest that ignores comments and layout, and every module that the source may import."""
+    """A digest that ignores comments, layout and where the core keeps things, and every module that may be imported."""
     tree = ast.parse(source)
-    names = []
+    names, from_core, ignored = [], set(), set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
-    return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), names
+            if _within(parent, *CORE):
+                ignored.add(id(node))
+                for alias in node.names:
+                    is_module = any(_locate(f"{parent}.{alias.name}"))
+                    from_core.add((alias.asname or alias.name, "" if is_module else alias.name))
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and _within(package, "privplat"):
+            ignored.add(id(node))  # A docstring. Someone else's code might read its own.
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [statement for statement in body if id(statement) not in ignored]
+    return hashlib.sha256(f"{ast.dump(tree)}{sorted(from_core)}".encode()).hexdigest(), names
 
 
 def _roots(top: str) -> list[Path]:

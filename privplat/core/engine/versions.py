@@ -1,4 +1,7 @@
-"""Names each step's function, with a version that is raised whenever its output changes."""
+"""Names each step's function, with a version. These stand for the core's source in the step's key.
+
+Raise the version whenever the output changes, be it through the function or through any core code that it reaches.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -17,7 +17,7 @@ import xxhash
 
 _ran: dict[str, set[int]] = defaultdict(set)
 """For each file, the checksum of every text of it that ran."""
-_unwitnessed: set[str] = set()
+_imported_earlier: set[str] = set()
 """Files that were imported before this module."""
 
 
@@ -32,7 +32,7 @@ def ran_otherwise(path: Path, expected: int) -> bool:
 
 def runs_as_written(path: Path, source: bytes) -> bool:
     """Whether `source`, the file's present text, is what ran or what an import would run."""
-    if _name(path) in _unwitnessed:
+    if _name(path) in _imported_earlier:
         if path.stat().st_ctime > _STARTED or path.stat().st_mtime > _STARTED:
             return False
         _ran[_name(path)].add(checksum(source))
@@ -55,7 +55,7 @@ def _name(path: str | Path) -> str:
     return os.path.abspath(path)  # noqa: PTH100  (Path.absolute keeps `..`.)
 
 
-def _witness(file: str, code: CodeType | None = None) -> None:
+def _record(file: str, code: CodeType | None = None) -> None:
     """With `code`, only if the file still says the same."""
     with suppress(OSError, SyntaxError, ValueError):
         source = Path(file).read_bytes()
@@ -63,9 +63,9 @@ def _witness(file: str, code: CodeType | None = None) -> None:
             _ran[_name(file)].add(checksum(source))
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "exec" and isinstance(code := arguments[0], CodeType) and code.co_filename.endswith(".py"):
-        _witness(code.co_filename)
+        _record(code.co_filename)
 
 
 def _process_start() -> float:
@@ -79,16 +79,16 @@ def _process_start() -> float:
 
 def _watch() -> None:
     """Every import raises the audit event `exec`. Those that are under way still have their code on the stack."""
-    sys.addaudithook(_hear)
+    sys.addaudithook(_audit_hook)
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "<module>":
-            _witness(frame.f_code.co_filename, frame.f_code)
+            _record(frame.f_code.co_filename, frame.f_code)
     for name, module in list(sys.modules.items()):
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
             if name.partition(".")[0] == "privplat":  # A notebook may have installed it a moment ago.
-                _witness(file)
+                _record(file)
             elif _name(file) not in _ran:
-                _unwitnessed.add(_name(file))
+                _imported_earlier.add(_name(file))
 
 
 _STARTED = _process_start()

@@ -150,11 +150,11 @@ def test_a_file_that_is_edited_between_its_hash_and_its_import_fails_the_step(he
 def test_of_the_files_imported_before_privplat_only_an_edited_one_loses_its_key():
     script = """import pathlib, kept, edited
 pathlib.Path("edited.py").write_text("def f(): return 1.0")
-from privplat.core import sources
+from privplat.core.engine import source_code
 for one in (kept, edited):
-    first = sources.code_of(one.f)
-    sources.look_again()
-    print(first == sources.code_of(one.f))"""
+    first = source_code.code_of(one.f)
+    source_code.look_again()
+    print(first == source_code.code_of(one.f))"""
     for name in ("kept", "edited"):
         Path(f"{name}.py").write_text("def f(): return 0")
     assert python("-c", script).stdout.split() == ["True", "False"]
