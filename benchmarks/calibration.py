@@ -17,11 +17,10 @@ from sklearn.metrics import roc_auc_score
 
 from privplat import Pairs, Target
 from privplat.core.data import splits
-from privplat.core.data.labels import MEMBERSHIP
 from privplat.scoring import verdicts
 from privplat.scoring.exposure import exposure
-from privplat.targets.kinds import TARGET_KINDS
-from privplat.targets.victims import pooled_victims, sides_for
+from privplat.targets import KINDS
+from privplat.targets.membership import MEMBERSHIP
 
 WIDTH, POPULATION = 12, 20_000
 TARGETS = {
@@ -70,7 +69,7 @@ def as_images(rows):
 
 
 def assessed(world, attacker, sides, release, pixels, subjects):
-    kind, rows = TARGET_KINDS[world.kind], np.sort(sides.score)
+    kind, rows = KINDS[world.kind], np.sort(sides.score)
     if world.kind == "identity":
         probes, gallery = (release[np.sort(side)] for side in (sides.lineup.probes, sides.lineup.gallery))
         guess, truth = ((probes * attacker) @ gallery.T).ravel(), sides.lineup.pairs(subjects[rows])
@@ -110,8 +109,10 @@ def study(world, count, attackers, seed, population=None):
     subjects = np.arange(count).repeat(rng.integers(1, 6, count))
     labels, pixels, base = world.people(rng, subjects)
     drawn = world.kind == "membership"
-    cohort = SimpleNamespace(subjects=subjects, labels={"label": labels}, pairs=None, draws=lambda target: drawn)
-    sides = [sides_for(target, fold, "hide", cohort) for fold in splits.roles(subjects, 3, seed)]
+    kind, people = KINDS[world.kind], SimpleNamespace(subjects=subjects, labels={"label": labels}, pairs=None)
+    sides = [
+        kind.split(target, one.membership if drawn else one.hide, people) for one in splits.roles(subjects, 3, seed)
+    ]
     releases = [world.release(side.labels if drawn else labels, pixels, base) for side in sides]
     found, true = [], []
     for number in range(attackers):
@@ -123,12 +124,12 @@ def study(world, count, attackers, seed, population=None):
             )
             parts.append(assessed(world, attacker, side, release, pixels, subjects))
             scores.append(population.score(attacker, pixels[own].mean(axis=0)) if population else 0)
-        values, contests = zip(*parts, strict=True)
-        exposed = exposure(world.kind, list(zip(*contests, strict=True)))
+        values, claims = zip(*parts, strict=True)
+        exposed = exposure(kind.questions(list(zip(*claims, strict=True))))
         found.append(verdicts.Attacker(str(number), "informed", np.concatenate(values), exposed, control=1.0))
         true.append(np.mean(scores))
-    victims = pooled_victims(target, sides, cohort)
-    return verdicts.Evidence(victims.scorer(0), found, count), max(0, *true)
+    victims = kind.victims(target, sides, subjects)
+    return verdicts.Evidence(kind.scorer(victims, 0), found, count), max(0, *true)
 
 
 def strongest(evidence, first=None):
@@ -164,7 +165,7 @@ def power(studies):
         (World("label", 0, 0.1), studies // 10),
     ):
         runs = (study(world, 10_000, 10, seed)[0] for seed in range(count))
-        outcomes = [verdicts.judge(one, strongest(one), verdicts.DEFAULT_TOLERANCE).verdict for one in runs]
+        outcomes = [verdicts.judge(one, verdicts.DEFAULT_TOLERANCE).verdict for one in runs]
         share = outcomes.count("none-found") / count
         print(f"{world}, 10,000 subjects, 10 attackers, {count} studies: none-found {share:.1%}", flush=True)
 

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
     )
     from privplat.core.interface.classes import Adversarial, Attack, Dataset, Defense, Metric, Model, Stored
     from privplat.core.interface.context import Context
-    from privplat.core.interface.data import Examples, Listing, Release, Rows, Target, Task, Vectors
+    from privplat.core.interface.data import Examples, Listing, Release, Rows, Task, Vectors
     from privplat.core.interface.hooks import hookimpl
     from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, unknown
+    from privplat.targets.base import Target
     from privplat.targets.pairs import Pairs
 
 __all__ = [
@@ -72,7 +73,7 @@ _HOMES = (
     "api",
     "core.interface.context",
     "core.interface.data",
-    "targets.pairs",
+    "targets.base",
     "core.interface.classes",
 )
 

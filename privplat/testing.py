@@ -6,6 +6,7 @@
 They run the plugin through the real runner, on a few phantom images, in a store that is then thrown away.
 """
 
+import math
 import tempfile
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from privplat.core.interface.classes import Attack, Dataset, Defense, Metric, Mo
 from privplat.core.interface.data import Task
 from privplat.core.interface.plugin import Plugin
 from privplat.errors import ContractError, InputError
+from privplat.targets import KINDS, kind_of
 
 P = TypeVar("P", bound=Plugin)
 
@@ -39,7 +41,7 @@ def check_defense(defense: Defense | type[Defense], **options: Any) -> None:
     `options` are those of `privplat.run`, for a defense that needs another size, dataset or targets.
     """
     defense = _instance(defense)
-    chain = (defense,) if "images" in defense.accepts else (_Thumbnail(), defense)
+    chain = (_Thumbnail(), defense) if "images" not in getattr(defense, "accepts", ["images"]) else (defense,)
     _run_twice(**{"defense": [chain], "attack": _Probe(), "hide": ["pixels", "eye"]} | options)
 
 
@@ -56,7 +58,7 @@ def check_metric(metric: Metric | type[Metric]) -> None:
     hide = [_TARGETS[kind] for kind in metric.targets]
     _run_twice(defense=_Thumbnail(), attack=_Probe(), metric=metric, hide=hide)
     generator = torch.Generator().manual_seed(0)
-    for kind in set(metric.targets) - {"identity", "membership"}:  # Their batch is a whole fold.
+    for kind in (kind for kind in metric.targets if not KINDS[kind].paired):
         guess = torch.rand((12, 3, 32, 32) if kind == "pixels" else (12, 3), generator=generator)
         truth = guess.roll(1, 0) if kind == "pixels" else torch.arange(12) % 3
         values = checks.checked_values(metric.measure(guess.clone(), truth.clone()), 12)
@@ -97,7 +99,7 @@ class _Probe(Attack):
     """Not a real attack: it queries the defense, and its guess changes whenever a release does."""
 
     name = "probe"
-    targets = ("pixels", "label", "identity", "membership")
+    targets = tuple(KINDS)
     specialist = True
 
     def guess(self, task: Task) -> Tensor:
@@ -110,10 +112,8 @@ class _Probe(Attack):
                 raise ContractError("an image's release depends on the others in its batch")
         release = task.victims[:].flatten(1)
         trace = (release @ torch.randn(release.shape[1])).sin().abs()
-        if task.target.kind == "pixels":
-            return trace.view(-1, 1, 1, 1).expand(-1, *images.shape[1:])
-        columns = len(task.target.classes if task.gallery is None else task.gallery)
-        return (trace[:, None] * torch.arange(1, columns + 1) * 10).sin()
+        shape = kind_of(task.target).guess_shape(task.target, images.shape[1:], len(task.gallery or ()))
+        return (trace[:, None] * torch.arange(1, math.prod(shape) + 1) * 10).sin().abs().view(-1, *shape)
 
 
 def _instance(plugin: P | type[P]) -> P:

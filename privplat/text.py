@@ -1,13 +1,11 @@
 """How numbers, settings and users' names are written, wherever they are shown."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 NAME = r"[A-Za-z][\w-]*"
 """Of a plugin."""
-DETAILS = {"pixels": "on fine detail", "label": "by the rank of the true class"}
-"""What the second score of each kind of target measures."""
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SPLITS = {
@@ -18,6 +16,18 @@ _SPLITS = {
     "cv-images": "by image",
     "cv-subjects": "by subject",
 }
+
+
+def label_of(spec: Mapping[str, Any]) -> str:
+    """The one spelling of a plugin and its settings."""
+    settings, bare = dict(spec["settings"]), spec["positional"]
+    items = [spec["variant"]] if spec["variant"] else [str(settings.pop(bare))] if bare else []
+    items += [f"{key}={value}" for key, value in sorted(settings.items())]
+    return f"{spec['name']}:{','.join(items)}" if items else spec["name"]
+
+
+def chain_label(chain: Iterable[Mapping[str, Any]]) -> str:
+    return "+".join(map(label_of, chain))
 
 
 def number(value: float, digits: int | None = None) -> str:

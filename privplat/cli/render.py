@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from privplat import text
 from privplat.errors import printable, some
+from privplat.targets import KINDS
 
 Row = Mapping[str, Any]
 
@@ -173,7 +174,7 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
     floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
     notes = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
     if fine := evaluation["detail"]:
-        how = text.DETAILS[evaluation["kind"]].capitalize()
+        how = KINDS[evaluation["kind"]].score.finer_words.capitalize()
         notes.append(f"{how} the score is {_interval(fine, 'score', 3)}, by {fine['attack']}.")
     rows = []
     for attacker in evaluation["attackers"]:
@@ -201,7 +202,10 @@ def _summary(evaluations: Sequence[Row]) -> None:
         cells = [row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or "", alone]
         rows.append([_defense(row), *cells])
         remarks = [row["reason"]] if row["reason"] and row["verdict"] != "leak" else []
-        notes += [f"! {_defense(row)}, {row['target']}: {remark}" for remark in remarks + row["flags"]]
+        remarks += [flag for flag in row["flags"] if flag not in "".join(remarks)]
+        if row["verdict"] == "inconclusive":
+            remarks += dict.fromkeys(f"{one['remedy']}." for one in row["findings"] if one["blocks"])
+        notes += [f"! {_defense(row)}, {row['target']}: {remark}" for remark in remarks]
     demo = " on demonstration data" if evaluations[0]["demo"] else ""
     title = f"Summary{demo}: the strongest attacker's score, from 0 (the floor) to 1 (perfect)"
     alone_title = "kept labels alone" if any(row["kept_alone"] for row in evaluations) else ""

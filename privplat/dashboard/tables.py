@@ -9,6 +9,7 @@ from privplat.dashboard.formats import Cell, Interval, Table
 from privplat.dashboard.frontier import SCORE, Frontier
 from privplat.dashboard.wording import VERDICTS, flag_count
 from privplat.storage.queries import Row
+from privplat.targets import KINDS
 
 SCALE = "Scores run from 0 (guessing with no release) to 1 (perfect). Brackets are 95% intervals over subjects."
 
@@ -73,7 +74,7 @@ def attackers(board: Board, evaluation: Row, results: Sequence[Row]) -> Table:
     notes = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
     if fine := evaluation["detail"]:
         score = text.interval(fine["score"], fine["low"], fine["high"], 3)
-        notes.append(f"{text.DETAILS[evaluation['kind']].capitalize()} the score is {score}.")
+        notes.append(f"{KINDS[evaluation['kind']].score.finer_words.capitalize()} the score is {score}.")
     title = f"Attacks on {evaluation['target']} of {evaluation['name']}"
     return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, board.caption])
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from privplat.core.interface.data import Target
 from privplat.protecting.pictures import Protector
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
 from privplat.storage.store import has_store
+from privplat.targets.base import Target
 
 
 def stored(defense: str, hidden: Sequence[str], size: int | None, store: Path | None) -> list[Row]:

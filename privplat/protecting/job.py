@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data.images import eight_bits, read_image
@@ -17,7 +18,6 @@ from privplat.core.engine.graph import Hardware, Outcome
 from privplat.core.engine.keys import file_digest
 from privplat.core.interface.classes import Adversarial
 from privplat.core.interface.context import Context, seeded, true_fp32
-from privplat.core.plan.selection import Chain, chain_label
 from privplat.errors import InputError, PrivplatError, describe, some
 from privplat.progress import ProgressDisplay
 from privplat.protecting import claims, exporting, files, frames, saved_defense
@@ -86,8 +86,8 @@ def protect(
 
 
 def _vet(chain: Chain) -> None:
-    if len(chain) > 1 and any(isinstance(one, Adversarial) for one in chain):
-        raise InputError(f"{chain_label(chain)}: a defense that is verified on the saved file cannot be in a chain")
+    if len(chain.links) > 1 and any(isinstance(one, Adversarial) for one in chain.links):
+        raise InputError(f"{chain.label}: a defense that is verified on the saved file cannot be in a chain")
 
 
 def _protector(defense: saved_defense.Fitted, context: Context, quality: int | None) -> Protector:

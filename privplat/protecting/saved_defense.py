@@ -11,23 +11,24 @@ import pydantic_core
 import safetensors
 import safetensors.numpy
 
+from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data.cohort import load_cohort
-from privplat.core.data.splits import Fold, TargetSplit
+from privplat.core.data.splits import Fold
 from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import Hardware, Step, Watcher, ancestry, mapped
-from privplat.core.interface.classes import Defense, Stored
+from privplat.core.interface.classes import Defense
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import Target
 from privplat.core.interface.plugin import expanded
 from privplat.core.plan.builder import Builder, stage_of
 from privplat.core.plan.chains import defend
-from privplat.core.plan.selection import Chain, Selection, chain_label, chain_size
+from privplat.core.plan.selection import Selection
 from privplat.core.run.heartbeat import Heartbeat
 from privplat.core.steps.defense import LoadedChain, Stage
 from privplat.errors import InputError, PrivplatError, describe, unknown
 from privplat.storage.artifacts import Artifact
+from privplat.targets.base import Target, TargetSplit
 
 SUFFIX = ".safetensors"
 FORMAT = 2
@@ -53,8 +54,12 @@ class Fitted:
     origin: Origin
 
     @property
+    def chain(self) -> Chain:
+        return Chain(tuple(stage.defense for stage in self.stages))
+
+    @property
     def label(self) -> str:
-        return chain_label([stage.defense for stage in self.stages])
+        return self.chain.label
 
     def live(self, context: Context) -> LoadedChain:
         return LoadedChain(context, self.stages, self.states)
@@ -102,23 +107,27 @@ def obtain(
         saved = load(expanded(choice), registry)
         if study.size not in (None, saved.origin.size):
             raise InputError(f"{choice} was saved with its own size: leave out --size")
-        vet(tuple(stage.defense for stage in saved.stages))
+        vet(saved.chain)
         return saved
     chain, *more = Selection(study, registry).chains
-    if more or isinstance(chain[0], Stored):
+    if more or chain.source:
         raise InputError("name one defense that takes images: not several, a sweep, or stored vectors")
     vet(chain)
     if has_data:
         made = _fit(study, chain, registry, hardware, watcher)
         # A dataset's size is chosen for studies. A filter that learned nothing at it need not hide a face at it.
-        if not (study.size or chain_size(chain) or _learns(made.stages)) and hiding_size(chain):
+        if not (study.size or chain.size or _learns(made.stages)) and hiding_size(chain.defenses):
             return replace(made, origin=replace(made.origin, size=None))
         return made
-    stages = [] if any(defense.learns() for defense in chain) else [stage_of(one, (), (), registry) for one in chain]
+    stages = (
+        []
+        if any(defense.learns() for defense in chain.defenses)
+        else [stage_of(one, (), (), registry) for one in chain.defenses]
+    )
     if not stages or _learns(stages):
-        raise InputError(f"{chain_label(chain)} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
+        raise InputError(f"{chain.label} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
     states = [{"fitted": None, "models": dict.fromkeys(s.uses), "features": dict.fromkeys(s.features)} for s in stages]
-    return Fitted(stages, states, Origin(None, chain_size(chain) or study.size, False))
+    return Fitted(stages, states, Origin(None, chain.size or study.size, False))
 
 
 def hiding_size(chain: Sequence[Defense]) -> int | None:
@@ -163,7 +172,7 @@ def load(path: Path, registry: Registry) -> Fitted:
 
 
 def _learns(stages: Sequence[Stage]) -> bool:
-    return any(part.learns() for one in stages for part in (one.defense, *one.uses.values(), *one.features.values()))
+    return any(part.learns() for one in stages for part in one.plugins)
 
 
 def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
@@ -180,6 +189,6 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
         executor = Executor(heartbeat.store.cache, heartbeat)
         for step, outcome in executor.run(steps):
             if outcome.error:
-                raise (InputError if step.key == defended.source.key else PrivplatError)(outcome.error)
-        origin = Origin(cohort.name, chain_size(chain) or cohort.size, cohort.faces, cohort.hide, cohort.keep)
+                raise (InputError if step.key == defended.images.key else PrivplatError)(outcome.error)
+        origin = Origin(cohort.name, chain.size or cohort.size, cohort.faces, cohort.hide, cohort.keep)
         return Fitted(defended.stages, mapped(defended.states, executor.result), origin)

@@ -38,23 +38,21 @@ class Exposure:
     chance: float
 
 
-def exposure(kind: str, questions: Sequence[Sequence[Claims]]) -> Exposure:
-    """The least likely of several questions, such as one for each class, each with a contest for every fold."""
-    if kind == "label":  # The exposed may be spread over the classes.
-        questions = [*questions, [contest for question in questions for contest in question]]
+def exposure(questions: Sequence[Sequence[Claims]]) -> Exposure:
+    """The least likely of several questions, such as one for each class, each with claims for every fold."""
     worst = min(map(_over_folds, questions), key=lambda one: one.chance)
     return Exposure(worst.found, worst.expected, min(1.0, worst.chance * len(questions)))
 
 
-def _over_folds(contests: Sequence[Claims]) -> Exposure:
+def _over_folds(folds: Sequence[Claims]) -> Exposure:
     found, expected, laws = 0, 0.0, []
-    for contest in contests:
-        if not len(contest.true) or not len(contest.false):
+    for claims in folds:
+        if not len(claims.true) or not len(claims.false):
             continue
         # A person's photos are one piece of evidence, so each person enters with their most confident claim.
-        true, false, trials = _best_of_each(contest.true, contest.true_of), contest.false, len(contest.true)
-        if contest.false_of is not None:
-            false, trials = _best_of_each(false, contest.false_of), len(true)
+        true, false, trials = _best_of_each(claims.true, claims.true_of), claims.false, len(claims.true)
+        if claims.false_of is not None:
+            false, trials = _best_of_each(false, claims.false_of), len(true)
         rank = int(FALSE_POSITIVE_RATE * len(false)) + 1
         found += int((true > np.partition(false, -rank)[-rank]).sum())
         expected += trials * rank / (len(false) + 1)

@@ -12,54 +12,16 @@ UNSEEN_PEOPLE = 3
 
 
 @dataclass(frozen=True)
-class Rule:
-    """A score that depends on its images through sums only, which makes it cheap to resample."""
+class Score:
+    """It depends on its images through the sums of some terms only, which makes it cheap to resample."""
 
     terms: Callable[[Array], Array]
     of_sums: Callable[[Array], Array]
-
-
-def _error_removed(sums: Array) -> Array:
-    error, floor = sums.T
-    return 1 - error / np.where(floor > 0, floor, np.nan)
-
-
-def _class_terms(values: Array, column: int) -> Array:
-    members = values[:, :1] == np.unique(values[:, 0])
-    return np.hstack([members, members * values[:, [column]]])
-
-
-def _over_classes(sums: Array) -> tuple[Array, Array]:
-    """The sum of the classes' means, and how many classes there are, or NaN for one."""
-    totals, hits = np.split(sums, 2, axis=1)
-    present = (totals > 0).sum(axis=1)
-    return (hits / np.where(totals > 0, totals, 1)).sum(axis=1), np.where(present > 1, present, np.nan)
-
-
-def _balanced_accuracy(sums: Array) -> Array:
-    recalls, classes = _over_classes(sums)
-    return (recalls - 1) / (classes - 1)
-
-
-def _balanced_rank(sums: Array) -> Array:
-    ranks, classes = _over_classes(sums)
-    return 2 * ranks / classes - 1
-
-
-_AUC = Rule(
-    lambda values: np.column_stack([values, np.ones(len(values))]),
-    lambda sums: np.clip(2 * sums[:, 0] / sums[:, 1] - 1, -1, 1),
-)
-
-RULES = {
-    "pixels": Rule(lambda values: values[:, :2], _error_removed),
-    "pixels detail": Rule(lambda values: values[:, 2:], _error_removed),
-    "label": Rule(lambda values: _class_terms(values, 1), _balanced_accuracy),
-    "label detail": Rule(lambda values: _class_terms(values, 2), _balanced_rank),
-    "identity": _AUC,
-    "membership": _AUC,
-}
-"""For each kind of target. A `detail` sees what its score dilutes: vessels among pixels, one bit among 60 classes."""
+    reversible: bool = True
+    """Whether answers that are reliably wrong can be read backwards."""
+    finer: Callable[[Array], "Score | None"] = lambda values: None
+    """For these per-image values, a second score that sees what this one dilutes, such as vessels among pixels."""
+    finer_words: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,23 +38,21 @@ class Strongest:
 class Scorer:
     """Scores attackers, given as their per-image values, on one set of victims and the same resamples of them."""
 
-    kind: str
+    score: Score
     subjects: Array
-    worth: float
+    effective_subjects: float
     seed: int
     smallest_tolerance: float = 0.0
     """No target's upper bound is lower, however steady its attackers' answers are."""
 
     def together(self, attackers: Sequence[Array]) -> list[Estimate]:
         # Resampling cannot show the share of people who may be wholly exposed with none of them in the sample.
-        unseen = min(1, UNSEEN_PEOPLE / self.worth)
-        estimates = intervals(self._draws(attackers), self.worth)
+        unseen = min(1, UNSEEN_PEOPLE / self.effective_subjects)
+        estimates = intervals(self._draws(attackers), self.effective_subjects)
         return [replace(one, high=max(one.high, one.value + (1 - one.value) * unseen)) for one in estimates]
 
-    def detail(self, values: Array) -> "Scorer | None":
-        """For pixels, and for a label of more than two classes: the scorer of the second, finer score."""
-        finer = self.kind == "pixels" or (self.kind == "label" and values[:, 0].max() >= 2)
-        return replace(self, kind=f"{self.kind} detail") if finer else None
+    def finer(self, values: Array) -> "Scorer | None":
+        return replace(self, score=score) if (score := self.score.finer(values)) else None
 
     def strongest(self, attackers: Mapping[str, Array]) -> Strongest:
         if not attackers:
@@ -107,12 +67,11 @@ class Scorer:
         ours, theirs = (
             side.max(axis=1).clip(0, 1) for side in np.split(self._draws([*first, *second]), [len(first)], 1)
         )
-        return intervals((ours - theirs)[:, None], self.worth)[0]
+        return intervals((ours - theirs)[:, None], self.effective_subjects)[0]
 
     def _draws(self, attackers: Sequence[Array]) -> Array:
-        rule = RULES[self.kind]
-        sums = resampled_sums(np.hstack([rule.terms(values) for values in attackers]), self.subjects, self.seed)
-        return np.stack([rule.of_sums(part) for part in np.split(sums, len(attackers), axis=1)], axis=1)
+        sums = resampled_sums(np.hstack([self.score.terms(values) for values in attackers]), self.subjects, self.seed)
+        return np.stack([self.score.of_sums(part) for part in np.split(sums, len(attackers), axis=1)], axis=1)
 
 
 def counts(knows: str, role: str) -> bool:

@@ -34,11 +34,11 @@ def effective_count(subjects: Array) -> float:
     return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
-def estimate(statistic: Statistic, subjects: Array, seed: int, worth: float | None = None) -> Estimate:
-    """The statistic, with its 95% interval. `worth` is the effective count, if only some subjects bear on it."""
+def estimate(statistic: Statistic, subjects: Array, seed: int, effective_subjects: float | None = None) -> Estimate:
+    """The statistic, with its 95% interval. Give `effective_subjects` if only some subjects bear on it."""
     _, subject = np.unique(subjects, return_inverse=True)
     draws = np.concatenate([statistic(counts[:, subject]) for counts in _blocks(subject, seed)])
-    return intervals(draws[:, None], effective_count(subjects) if worth is None else worth)[0]
+    return intervals(draws[:, None], effective_count(subjects) if effective_subjects is None else effective_subjects)[0]
 
 
 def resampled_sums(terms: Array, subjects: Array, seed: int) -> Array:
@@ -48,7 +48,7 @@ def resampled_sums(terms: Array, subjects: Array, seed: int) -> Array:
     return np.concatenate([counts @ by_subject for counts in _blocks(subject, seed)])
 
 
-def intervals(draws: Array, worth: float) -> list[Estimate]:
+def intervals(draws: Array, effective_subjects: float) -> list[Estimate]:
     """One estimate for each column. The lower bounds hold all at once: the luckiest of many attackers proves no leak.
 
     Each upper bound is the column's own, since the largest of them already bounds the largest statistic.
@@ -59,8 +59,10 @@ def intervals(draws: Array, worth: float) -> list[Estimate]:
         raise ArithmeticError("the result is undefined on these victims: they are too few, or all alike")
 
     # Percentile intervals are too narrow for few subjects. This widens them as Student's t widens a normal one.
-    worth = max(2, worth)
-    tail = special.ndtr(np.sqrt(worth / (worth - 1)) * special.stdtrit(worth - 1, TAIL))
+    effective_subjects = max(2, effective_subjects)
+    tail = special.ndtr(
+        np.sqrt(effective_subjects / (effective_subjects - 1)) * special.stdtrit(effective_subjects - 1, TAIL)
+    )
     low, high = np.quantile(draws, [tail, 1 - tail], axis=0)
     if len(values) > 1:
         spread = draws.std(axis=0)

@@ -11,6 +11,7 @@ from privplat.errors import InputError, some
 from privplat.scoring.scores import Scorer, counts
 from privplat.scoring.statistics import Array, Estimate
 from privplat.storage import queries, schema
+from privplat.targets import KINDS
 
 
 def differences(session: Session, first: str, second: str) -> list[dict[str, Any]]:
@@ -75,7 +76,7 @@ def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str,
 def scorer(evaluation: schema.Evaluation) -> Scorer:
     setting, rows = evaluation.setting, evaluation.victims[:, 0]
     subjects = rows if setting.subject_names is None else np.array(setting.subject_names)[rows]
-    return Scorer(evaluation.kind, subjects, evaluation.worth, setting.seed, evaluation.smallest_tolerance)
+    return Scorer(KINDS[evaluation.kind].score, subjects, evaluation.worth, setting.seed, evaluation.smallest_tolerance)
 
 
 def attackers(evaluation: schema.Evaluation) -> dict[str, Array]:

@@ -9,6 +9,7 @@ from sqlalchemy import literal_column, select
 from sqlalchemy.orm import selectinload
 
 from privplat.errors import InputError
+from privplat.scoring.findings import flags
 from privplat.storage import schema
 from privplat.storage.store import Store, has_store
 
@@ -33,8 +34,23 @@ _SUMMARY = (
     "kept_alone",
     "detail",
     "failed_images",
+    "chain",
+    "suite",
+    "findings",
 )
-_ATTACKER = ("attack", "knows", "subjects", "score", "low", "high", "error", "exposure", "control")
+_ATTACKER = (
+    "attack",
+    "knows",
+    "subjects",
+    "score",
+    "low",
+    "high",
+    "error",
+    "exposure",
+    "control",
+    "spec",
+    "threat_model",
+)
 _NUMBERS = ("metric", "value", "low", "high", "floor")
 _DETAILS = ("note", "table", "fold_values", "fold_floors", "device", "precision", "versions", "created", "seconds")
 
@@ -97,7 +113,7 @@ def setting_row(setting: schema.Setting) -> Row:
 
 def summary_row(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
     attackers = [_pick(one, _ATTACKER) for one in evaluation.attempts]
-    extra = {"flags": list(evaluation.flags), "attackers": attackers}
+    extra = {"flags": flags(evaluation.findings), "attackers": attackers}
     return _pick(evaluation, _SUMMARY) | extra | _where(setting, evaluation)
 
 
@@ -107,6 +123,7 @@ def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[
         {"defense": evaluation.defense, "attack": attempt.attack, "target": evaluation.target}
         | _pick(result, _NUMBERS)
         | {"role": evaluation.role, "knows": attempt.knows, "attacker_subjects": attempt.subjects}
+        | {"chain": evaluation.chain, "spec": attempt.spec}
         | where
         | {"parameters": {"defense": evaluation.parameters, "attack": attempt.parameters, "metric": result.parameters}}
         | _pick(result, _DETAILS)

@@ -10,13 +10,26 @@ from sqlalchemy import Select, func, literal_column, select
 from sqlalchemy.orm import Session
 
 from privplat.errors import PrivplatError
+from privplat.scoring.findings import flags
 from privplat.storage import comparison, queries
 from privplat.storage.artifacts import Artifact
 from privplat.storage.queries import Row
 from privplat.storage.schema import Attempt, Evaluation, Result, Run, Setting, StepLog, Use
 from privplat.storage.store import Store
 
-_ATTACKER = ("id", "evaluation_key", "attack", "knows", "from_paper", "subjects", "score", "low", "high", "error")
+_ATTACKER = (
+    "id",
+    "evaluation_key",
+    "attack",
+    "knows",
+    "from_paper",
+    "subjects",
+    "score",
+    "low",
+    "high",
+    "error",
+    "spec",
+)
 
 
 class Reader:
@@ -45,7 +58,11 @@ class Reader:
             for attempt in session.execute(attempts.where(Evaluation.setting_key == setting).order_by(Attempt.id)):
                 attackers[attempt[1]].append(dict(zip(_ATTACKER, attempt, strict=True)))
         current = queries.current_keys(rows)
-        return [{**row._mapping, "attackers": attackers[row.key]} for row in rows if row.key in current]
+        return [
+            {**row._mapping, "flags": flags(row.findings), "attackers": attackers[row.key]}
+            for row in rows
+            if row.key in current
+        ]
 
     def numbers(self, setting: str, metric: str) -> dict[int, Any]:
         """One metric's value and bounds, by the attacker's id."""
@@ -55,7 +72,7 @@ class Reader:
             return {row[0]: tuple(row[1:]) for row in session.execute(query)}
 
     def results(self, evaluation: str) -> list[Row]:
-        query = _columns(Result, "values").add_columns(Attempt.attack).join(Attempt)
+        query = _columns(Result, "values").add_columns(Attempt.attack, Attempt.spec).join(Attempt)
         return self._rows(query.where(Attempt.evaluation_key == evaluation).order_by(Result.id))
 
     def leaks_of(self, defense: str) -> list[Row]:

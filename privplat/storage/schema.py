@@ -9,9 +9,10 @@ from sqlalchemy import JSON, Dialect, Double, ForeignKey, LargeBinary, MetaData,
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from privplat.errors import printable
+from privplat.scoring.findings import Finding
 
-Curves = dict[str, dict[str, list[float]]]
-"""Training curves, by the step's label and then by name."""
+Curves = list[dict[str, Any]]
+"""For each step that trained: its label as `step`, its `fold`, and its `curves` by name."""
 
 
 class ArrayBlob(TypeDecorator[NDArray[Any]]):
@@ -134,6 +135,10 @@ class Evaluation(Base):
     setting_key: Mapped[str] = mapped_column(ForeignKey("settings.key"), index=True)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     defense: Mapped[str]
+    chain: Mapped[list[dict[str, Any]]] = mapped_column(JSON, server_default="[]")
+    """The spec of each link. `defense` is their label."""
+    suite: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    """The name and version of the suite that its verdict waited for."""
     tuned_for: Mapped[str | None]
     parameters: Mapped[list[dict[str, Any]]] = mapped_column(JSON)
     target: Mapped[str]
@@ -147,7 +152,7 @@ class Evaluation(Base):
     tolerance: Mapped[float]
     verdict: Mapped[str | None]
     reason: Mapped[str | None]
-    flags: Mapped[list[str]] = mapped_column(JSON)
+    findings: Mapped[list[Finding]] = mapped_column(JSON)
     worth: Mapped[float]
     """The effective number of subjects."""
     smallest_tolerance: Mapped[float]
@@ -184,7 +189,9 @@ class Attempt(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     evaluation_key: Mapped[str] = mapped_column(ForeignKey("evaluations.key"))
     attack: Mapped[str]
+    spec: Mapped[dict[str, Any]] = mapped_column(JSON, server_default="{}")
     knows: Mapped[str]
+    threat_model: Mapped[dict[str, Any] | None] = mapped_column(JSON)
     parameters: Mapped[dict[str, Any]] = mapped_column(JSON)
     step_key: Mapped[str]
     from_paper: Mapped[bool]

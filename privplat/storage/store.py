@@ -23,6 +23,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import Session
 
 from privplat.errors import InputError, PrivplatError, printable, unwritable
+from privplat.scoring.findings import Finding, finding
 from privplat.storage import schema
 from privplat.storage.artifacts import Cache
 
@@ -149,17 +150,17 @@ class Store:
 
     def save(
         self, setting: schema.Setting, new: schema.Evaluation, conclude: Callable[[schema.Evaluation], None]
-    ) -> list[str]:
+    ) -> list[Finding]:
         """Add a run's attempts to those already made on the same release, and conclude anew from all of them.
 
-        So a later run cannot make a defense look more private. Returns flags for what earlier runs found beyond it.
+        So a later run cannot make a defense look more private. Returns what earlier runs found beyond it.
         """
         with self.session(write=True) as session:
             session.merge(setting)
             _use(session, new.run_id, [new.key])
             stored = session.get(schema.Evaluation, new.key) or _copy(new)
             session.add(stored)
-            for name in ("run_id", "target", "kept_alone", "artifacts"):
+            for name in ("run_id", "target", "kept_alone", "artifacts", "suite"):
                 setattr(stored, name, getattr(new, name))
             stored.commands = list(dict.fromkeys([*stored.commands, *new.commands]))
             stored.tolerance = min(stored.tolerance, new.tolerance)
@@ -167,9 +168,9 @@ class Store:
             for attempt in new.attempts:
                 _merge(session, stored, attempt)
             conclude(stored)
-            flags = _higher(_strongest_other_release(session, stored), stored, "another version of this release")
-            stored.flags = [*stored.flags, *flags]
-            return _higher(stored, new, "this release") + flags
+            higher = _higher(_strongest_other_release(session, stored), stored, "another version of this release")
+            stored.findings = [*stored.findings, *higher]
+            return _higher(stored, new, "this release") + higher
 
     def _create(self) -> None:
         try:
@@ -243,10 +244,12 @@ def _strongest_other_release(session: Session, evaluation: schema.Evaluation) ->
     return max(versions, key=lambda one: one.score or 0, default=None)
 
 
-def _higher(earlier: schema.Evaluation | None, now: schema.Evaluation, what: str) -> list[str]:
+def _higher(earlier: schema.Evaluation | None, now: schema.Evaluation, what: str) -> list[Finding]:
     if earlier is None or round(earlier.score or 0, 2) <= round(now.score or 0, 2):
         return []
-    return [f"in an earlier run on {what}, {earlier.attack} scored higher: {earlier.score:.3f}"]
+    return [
+        finding("earlier-higher", f"in an earlier run on {what}, {earlier.attack} scored higher: {earlier.score:.3f}")
+    ]
 
 
 def _merge(session: Session, stored: schema.Evaluation, new: schema.Attempt) -> None:

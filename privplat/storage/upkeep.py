@@ -9,7 +9,8 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from privplat.errors import InputError, some, unwritable
-from privplat.storage import comparison
+from privplat.scoring.findings import CONDITIONS, finding
+from privplat.storage import comparison, conclusion
 from privplat.storage.datasets import meant, stored_datasets
 from privplat.storage.inventory import Item, inventory
 from privplat.storage.schema import Evaluation, Run, Setting, StepLog, Use
@@ -129,13 +130,9 @@ def _reduce(session: Session, evaluation: Evaluation, kept: Collection[str]) -> 
         attempt.results = [result for result in attempt.results if result.step_key in kept]
     if not lost:
         return False
-    best = comparison.scorer(evaluation).strongest(comparison.attackers(evaluation))
-    evaluation.attack, evaluation.score, evaluation.low, evaluation.high = best.attack, best.score, best.low, best.high
-    evaluation.missing = [*evaluation.missing, *lost]
-    evaluation.detail = evaluation.subjects_needed = None
-    evaluation.flags = [*evaluation.flags, f"{some(lost, 3)} went with a deleted run, so the score may be too low"]
-    if evaluation.verdict is not None and (best.low or 0) > evaluation.tolerance:
-        evaluation.verdict, evaluation.reason = "leak", f"the score is at least {best.low:.3f}"
-    elif evaluation.verdict is not None:
-        evaluation.verdict, evaluation.reason = "inconclusive", "some attacks were deleted: run the study again"
+    findings = [one for one in evaluation.findings if one["code"] not in CONDITIONS]
+    findings.append(finding("attack-deleted", f"{some(lost, 3)} went with a deleted run, so the score may be too low"))
+    subjects, owed = evaluation.setting.subjects or evaluation.setting.images, [*evaluation.missing, *lost]
+    evidence = conclusion.evidence_of(evaluation, comparison.scorer(evaluation), subjects, owed, findings)
+    conclusion.conclude(evaluation, evidence, with_verdict=evaluation.verdict is not None)
     return True

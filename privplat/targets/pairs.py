@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.scoring.statistics import Array
 
 FEWEST_MATCHED = 5
 MOST_PROBES = 20

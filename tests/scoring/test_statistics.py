@@ -5,6 +5,7 @@ from scipy import stats
 from privplat.papers.folds import paired_difference
 from privplat.scoring.scores import Scorer
 from privplat.scoring.statistics import estimate
+from privplat.targets import KINDS
 
 
 def mean_of(values):
@@ -36,7 +37,9 @@ def test_the_luckiest_of_many_useless_attackers_proves_nothing():
     false_alarms = 0
     for seed in range(400):
         attackers = list(0.5 + 0.2 * rng.normal(size=(12, 60)))
-        false_alarms += max(one.low for one in Scorer("identity", np.arange(60), 60, seed % 2).together(attackers)) > 0
+        false_alarms += (
+            max(one.low for one in Scorer(KINDS["identity"].score, np.arange(60), 60, seed % 2).together(attackers)) > 0
+        )
     assert false_alarms / 400 <= 0.05  # Separate intervals would raise 26%.
 
 
@@ -48,7 +51,7 @@ def test_the_summary_takes_the_best_score_and_the_widest_upper_bound():
         "steady": np.stack([steady, floor], 1),
         "erratic": np.stack([erratic + 0.55 - erratic.mean(), floor], 1),
     }
-    best = Scorer("pixels", np.arange(50), 50, seed=0).strongest(attackers)
+    best = Scorer(KINDS["pixels"].score, np.arange(50), 50, seed=0).strongest(attackers)
     assert (best.attack, best.score, best.low) == ("steady", pytest.approx(0.5), pytest.approx(0.5))
     assert best.high > 0.6
 

@@ -19,18 +19,18 @@ from privplat.core.config import spec
 from privplat.core.engine import source_code
 from privplat.core.interface import hooks
 from privplat.core.interface.checks import check_class
-from privplat.core.interface.classes import Attack, Dataset, Defense, Metric, Model
+from privplat.core.interface.classes import Attack, Dataset, Defense, Metric, Model, Stored
 from privplat.core.interface.plugin import Plugin, parameter_model
 from privplat.errors import ContractError, InputError, describe, unknown
 
 P = TypeVar("P", bound=Plugin)
 
-KINDS: dict[str, type[Plugin]] = {
-    "defense": Defense,
-    "attack": Attack,
-    "metric": Metric,
-    "dataset": Dataset,
-    "model": Model,
+KINDS: dict[str, tuple[type[Plugin], ...]] = {
+    "defense": (Defense, Stored),
+    "attack": (Attack,),
+    "metric": (Metric,),
+    "dataset": (Dataset,),
+    "model": (Model,),
 }
 
 
@@ -74,15 +74,15 @@ class Registry:
                 if not caller.has_spec():
                     raise unknown("hook", caller.name, [f"privplat_{kind}s" for kind in KINDS])
 
-    def _collect(self, hook: pluggy.HookImpl, base: type[Plugin]) -> None:
+    def _collect(self, hook: pluggy.HookImpl, base: tuple[type[Plugin], ...]) -> None:
         with self._guard(hook.plugin_name):
             classes = hook.function() or []
             if not isinstance(classes, list | tuple):
-                raise ContractError(f"its hook must return a list of {base.__name__} classes")
+                raise ContractError(f"its hook must return a list of {base[0].__name__} classes")
             for cls in classes:
                 with self._guard(hook.plugin_name):
                     if not (inspect.isclass(cls) and issubclass(cls, base)):
-                        raise ContractError(f"{cls!r} is not a subclass of {base.__name__}")
+                        raise ContractError(f"{cls!r} is not a subclass of {base[0].__name__}")
                     check_class(cls)
                     self.origins.setdefault(cls, hook.plugin_name)
 

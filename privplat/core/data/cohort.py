@@ -1,13 +1,13 @@
 """The images, subjects and targets of one study, checked before anything is trained."""
 
 import inspect
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data import labels, splits
@@ -16,12 +16,13 @@ from privplat.core.data.stored import join
 from privplat.core.data.stored.contents import Contents, contents_of
 from privplat.core.engine.keys import digest, file_digest
 from privplat.core.interface.classes import Dataset, Stored
-from privplat.core.interface.data import Array, ImageSource, Listing, Target
-from privplat.core.plan.selection import Chain
+from privplat.core.interface.data import Array, ImageSource, Listing
 from privplat.errors import InputError, PrivplatError, describe, some, unknown
+from privplat.targets import kind_of
+from privplat.targets.base import Target, TargetSplit
+from privplat.targets.membership import MEMBERSHIP
 from privplat.targets.pairs import FEWEST_MATCHED
-
-PIXELS = Target("pixels", "pixels")
+from privplat.targets.pixels import PIXELS
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Cohort:
     pairs: Array | None
     """[M, 2] rows, if the study uses the dataset's fixed pairs."""
     stored: dict[str, Contents]
-    """The ready-made releases, by their defense's label."""
+    """The ready-made releases, by their label."""
     hide: list[Target] = field(default_factory=list)
     keep: list[Target] = field(default_factory=list)
     unseen: list[Target] = field(default_factory=list)
@@ -54,7 +55,13 @@ class Cohort:
 
     def draws(self, target: Target) -> bool:
         """Whether the split decides this target's truth: membership, unless a column gives it."""
-        return target.kind == "membership" and target.name not in self.labels
+        return kind_of(target).releases_members and target.name not in self.labels
+
+    def split(self, target: Target, role: str, fold: splits.Fold) -> TargetSplit:
+        roles = fold.membership if self.draws(target) else fold.hide if role == "hide" else fold.keep
+        if roles is None or not len(roles.learn) or not len(roles.score):
+            raise InputError(f"too few images for {target.name}: a role of one fold gets none")
+        return kind_of(target).split(target, roles, self)
 
     def folds(self, study: Study) -> list[splits.Fold]:
         if study.split == "final":
@@ -65,7 +72,7 @@ class Cohort:
             return splits.roles(splits.linked(self.subjects, self.pairs), study.folds, study.seed)
         if any(map(self.draws, self.hide)):
             raise InputError(f"membership needs roles with no subject in common, which the split {study.split} lacks")
-        stratify_by = [self.labels[target.name] for target in self.keep + self.hide if target.kind == "label"]
+        stratify_by = [self.labels[target.name] for target in self.keep + self.hide if target.classes]
         if not stratify_by:
             raise InputError(f"{study.split} makes stratified folds, and so needs a label: name one with --keep")
         subjects = self.subjects if study.split == "cv-subjects" else None
@@ -74,14 +81,14 @@ class Cohort:
 
 def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) -> Cohort:
     dataset, listing = load_listing(study, registry)
-    if listing.images is None and (needy := [chain[0].label for chain in chains if not isinstance(chain[0], Stored)]):
+    if listing.images is None and (needy := [chain.links[0].label for chain in chains if not chain.source]):
         raise InputError(
             f"none of the dataset's files exists ({some(listing.files, 3)}), and {needy[0]} needs images. "
             "Only stored vectors can be audited without them"
         )
-    for defense in itertools.chain(*chains):
+    for defense in (defense for chain in chains for defense in chain.defenses):
         defense.input_size()  # It opens an encoder's file, so that a bad one is refused before any training.
-    sources = {chain[0].label: chain[0] for chain in chains if isinstance(chain[0], Stored)}
+    sources = {chain.source.label: chain.source for chain in chains if chain.source}
     stored = {label: _read(source, listing) for label, source in sources.items()}
     complete = np.all([np.ones(len(listing.files), bool), *(joined.found for joined in stored.values())], axis=0)
     if not complete.any():
@@ -132,7 +139,7 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
         raise InputError(f"{name} is hidden or kept, so it cannot be --unseen too")
     if not cohort.hide and not cohort.keep:
         raise InputError(f"dataset {dataset.name} names no targets: give --hide or --keep")
-    if any(target.kind == "membership" for target in cohort.keep + cohort.unseen):
+    if any(kind_of(target).releases_members for target in cohort.keep + cohort.unseen):
         raise InputError("membership can be hidden, but not kept")
     return cohort
 
@@ -229,7 +236,7 @@ def _targets(
                 raise InputError("pixels cannot be a target: none of the dataset's files exists")
             targets.append(PIXELS)
         elif folded == "membership":
-            targets.append(labels.MEMBERSHIP)
+            targets.append(MEMBERSHIP)
             if folded in by_name:
                 encoded[folded] = labels.encode_membership(by_name[folded])
         elif folded == "identity":

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from privplat.core.interface.data import Array, Target
+from privplat.core.interface.data import Array
 from privplat.errors import InputError, some, unknown
+from privplat.targets.base import Target
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a", "tbd"})
@@ -23,7 +24,6 @@ MAX_WHOLE_CLASSES, MAX_FRACTIONAL_CLASSES = 20, 10
 BINS = 5
 BINNED = f"it is a quantity, and is scored as up to {BINS} ranges of about equal count"
 
-MEMBERSHIP = Target("membership", "membership", ("non-member", "member"))
 _ANSWERS = dict.fromkeys(("no", "n", "0", "false", "non-member"), 0) | dict.fromkeys(
     ("yes", "y", "1", "+1", "true", "member"), 1
 )

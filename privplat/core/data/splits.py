@@ -8,20 +8,9 @@ import numpy as np
 
 from privplat.core.interface.data import Array
 from privplat.errors import InputError
-from privplat.targets.pairs import Lineup
+from privplat.targets.base import TargetSplit
 
 FEWEST_IN_ROLE = 2
-
-
-@dataclass(frozen=True)
-class TargetSplit:
-    """Row numbers of the attacker's own data and of the victims."""
-
-    learn: Array
-    score: Array
-    lineup: Lineup | None = None
-    labels: Array | None = None
-    """For a target with classes: each dataset row's."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +20,11 @@ class Fold:
     keep: TargetSplit
     membership: TargetSplit | None = None
 
-    def sides(self, role: str) -> TargetSplit:
-        return self.hide if role == "hide" else self.keep
-
     def only(self, wanted: Array) -> "Fold":
         """With just these rows for attackers and victims. `wanted` is a mask over the dataset."""
 
-        def narrowed(sides: TargetSplit) -> TargetSplit:
-            return replace(sides, learn=sides.learn[wanted[sides.learn]], score=sides.score[wanted[sides.score]])
+        def narrowed(split: TargetSplit) -> TargetSplit:
+            return replace(split, learn=split.learn[wanted[split.learn]], score=split.score[wanted[split.score]])
 
         return Fold(self.fit, narrowed(self.hide), narrowed(self.keep), self.membership and narrowed(self.membership))
 
@@ -73,12 +59,12 @@ def _rotated(subjects: Array, group: Array, count: int, folds: int, seed: int) -
     for fold in range(folds):
         distance = (group - fold) % count
         learns = (distance >= 1) & (distance <= (count - 1) // 2)
-        sides = _shuffled(np.flatnonzero(learns), np.flatnonzero(distance == 0), generator)
+        split = _shuffled(np.flatnonzero(learns), np.flatnonzero(distance == 0), generator)
         fits = ~learns & (distance != 0)
         # The same half teaches in every fold, so that no attacker of membership trains on any fold's victims.
         suspects = np.random.default_rng([seed, fold]).permutation(np.flatnonzero(~teaches))
         membership = TargetSplit(np.flatnonzero(teaches), suspects, labels=fits.astype(np.int64))
-        result.append(Fold(np.flatnonzero(fits), sides, sides, membership))
+        result.append(Fold(np.flatnonzero(fits), split, split, membership))
     return result
 
 

@@ -14,7 +14,7 @@ from privplat.core.interface.classes import Attack, Defense, Metric
 from privplat.core.interface.data import BATCH, Array, Listing, Release, Task
 from privplat.core.interface.plugin import Plugin, parameter_model
 from privplat.errors import ContractError, InputError, some
-from privplat.targets.kinds import TARGET_KINDS
+from privplat.targets import KINDS, kind_of
 from privplat.text import NAME
 
 RELEASE_KINDS = ("images", "vectors")
@@ -42,7 +42,7 @@ def check_class(cls: type[Plugin]) -> None:
     if issubclass(cls, Defense):
         require("accepts", RELEASE_KINDS)
     if issubclass(cls, Attack | Metric):
-        require("targets", TARGET_KINDS)
+        require("targets", KINDS)
     if issubclass(cls, Attack):
         require("releases", RELEASE_KINDS)
         require("knows", ("own-model", "naive", "informed"), several=False)
@@ -91,11 +91,10 @@ def checked_guess(output: Any, task: Task, originals: Array) -> Array:
     """The guess as it is stored. Images keep the originals' bit depth."""
     target, count = task.target, len(task.victims)
     guess = checked_rows(output, count, "the guess")
-    columns = len(target.classes) if task.gallery is None else len(task.gallery)
-    shape = [count, *originals.shape[1:]] if target.kind == "pixels" else [count, columns]
+    shape = [count, *kind_of(target).guess_shape(target, originals.shape[1:], len(task.gallery or ()))]
     if list(guess.shape) != shape:
         raise ContractError(f"the guess for {target.name} has shape {list(guess.shape)}, not {shape}")
-    return _quantised(guess, originals.dtype, "the guess") if target.kind == "pixels" else guess.cpu().numpy()
+    return _quantised(guess, originals.dtype, "the guess") if kind_of(target).guesses_images else guess.cpu().numpy()
 
 
 def checked_values(output: Any, count: int) -> Array:

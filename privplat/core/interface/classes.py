@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -9,10 +10,10 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from privplat.core.interface.data import Array, Examples, Listing, Release, Target, Task, Vectors
+from privplat.core.interface.data import Array, Examples, Listing, Release, Task, Vectors
 from privplat.core.interface.fittable import Fittable
 from privplat.core.interface.plugin import Plugin
-from privplat.errors import NotApplicable
+from privplat.targets.base import Target
 
 
 class Model(Fittable, ABC):
@@ -110,23 +111,29 @@ class Adversarial(Defense):
         """What `verified` shows, as a clause, and the names of the hidden targets that this covers."""
 
 
-class Stored(Defense):
-    """A release that was made elsewhere. The platform joins its vectors to the dataset by file name."""
-
-    trained_elsewhere = True
+class Stored(Plugin, ABC):
+    """A release that was made elsewhere. A chain can start from it, and its hook is that of the defenses."""
 
     @abstractmethod
-    def read(self) -> Vectors: ...
+    def read(self) -> Vectors:
+        """The platform joins the vectors to the dataset by file name."""
 
-    def release(self, images: Tensor) -> Tensor:
-        raise NotApplicable("stored vectors cannot be made for other images")
+
+@dataclass(frozen=True)
+class ThreatModel:
+    """What an attacker knows, and what it is given. The platform hands it no more."""
+
+    knows: str
+    releases: tuple[str, ...]
+    pseudonyms: bool
+    released_gallery: bool
 
 
 class Attack(UsesModels, ABC):
     """Recovers a target from releases. Aimed at a kept target, it measures utility."""
 
     targets: ClassVar[tuple[str, ...]]
-    """The kinds of target that it fits: `pixels`, `label`, `identity`, `membership`."""
+    """The kinds of target that it fits: `pixels`, `label`, `quantity`, `identity`, `membership`."""
     releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
     knows: ClassVar[str] = "informed"
     """`informed` learns on the defense's output, `naive` on undefended data, and `own-model` is the model that the
@@ -142,6 +149,12 @@ class Attack(UsesModels, ABC):
 
     subjects: Annotated[int, Field(ge=2)] | None = None
     """A parameter of every attack: how many subjects it learns from. By default, all of its role."""
+    view: str | None = None
+    """A parameter of every attack: a fixed model of images, whose cached outputs it gets in place of the release."""
+
+    @property
+    def threat_model(self) -> ThreatModel:
+        return ThreatModel(self.knows, tuple(self.releases), self.pools, self.released_gallery())
 
     @abstractmethod
     def guess(self, task: Task) -> Tensor:
@@ -181,6 +194,10 @@ class Metric(Plugin, ABC):
         For `identity` and `membership` the batch is a fold: scores [M], and their `Pairs`. A table may then have any
         rows.
         """
+
+    def suits(self, target: Target) -> bool:
+        """Whether it has a meaning for this target, which is of one of its kinds."""
+        return True
 
     def combine(self, values: Array, weights: Array) -> Array:
         """The metric [B], with image n counted `weights[b, n]` times. By default, the mean."""

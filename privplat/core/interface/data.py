@@ -13,6 +13,7 @@ from torch import Tensor
 
 from privplat.core.interface import memory
 from privplat.errors import NotApplicable
+from privplat.targets.base import Target
 
 Array = NDArray[Any]
 ImageSource = Path | Array | Callable[[], Array]
@@ -78,19 +79,6 @@ class Absent(Rows):
 
     def __getitem__(self, index: Any) -> Tensor:
         raise NotApplicable("the dataset has no images")
-
-
-@dataclass(frozen=True)
-class Target:
-    """Something to recover: `pixels`, `identity`, `membership` or a `label` column. The last two have `classes`."""
-
-    name: str
-    kind: str
-    classes: tuple[str, ...] = ()
-    faces: bool = False
-    """For `identity`: whether the dataset says that its images are cropped faces."""
-    binned: bool = False
-    """Whether its classes are ranges of a quantity."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import pydantic
 
 from privplat.core.interface.context import Context
 from privplat.errors import ContractError, InputError, unknown
+from privplat.text import label_of
 
 _models: dict[type, type[pydantic.BaseModel]] = {}
 
@@ -53,15 +54,15 @@ class Plugin:
         return {key: getattr(self, key) for key in self._parameters}
 
     @property
+    def spec(self) -> dict[str, Any]:
+        """What its label shows: the parameters that are not at their defaults, and the one that is written bare."""
+        fields, bare = parameter_model(type(self)).model_fields, None if self.variant else self.positional
+        settings = {key: value for key, value in self.parameters.items() if key == bare or value != fields[key].default}
+        return {"name": self.name, "variant": self.variant, "settings": settings, "positional": bare}
+
+    @property
     def label(self) -> str:
-        """The one spelling of this plugin and its parameters, as results show it. Defaults are left out."""
-        fields = parameter_model(type(self)).model_fields
-        parameters = self.parameters
-        items = [self.variant] if self.variant else []
-        if self.positional and not self.variant:
-            items.append(str(parameters.pop(self.positional)))
-        items += [f"{key}={value}" for key, value in sorted(parameters.items()) if value != fields[key].default]
-        return f"{self.name}:{','.join(items)}" if items else self.name
+        return label_of(self.spec)
 
     def depends_on(self) -> Sequence[Path]:
         """Files that change its results although no parameter names them. Their content enters the cache key."""
@@ -90,7 +91,7 @@ def _build_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
         for base in cls.__mro__
         if base.__module__.startswith("privplat.core.interface.")
         for key in inspect.get_annotations(base)
-    } - {"subjects"}
+    } - {"subjects", "view"}
     fields: dict[str, Any] = {
         key: (hint, getattr(cls, key, ...))
         for key, hint in typing.get_type_hints(cls, include_extras=True).items()

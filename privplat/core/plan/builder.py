@@ -11,10 +11,12 @@ from privplat.core.engine.graph import Hardware, Step
 from privplat.core.engine.keys import derive_seed
 from privplat.core.engine.source_code import code_of
 from privplat.core.interface.classes import Defense, Model
-from privplat.core.interface.data import Array, Target
+from privplat.core.interface.data import Array
 from privplat.core.interface.fittable import Fittable
-from privplat.core.steps import decode as decoding
-from privplat.core.steps import defense as steps
+from privplat.core.steps.decode import decode, nothing
+from privplat.core.steps.defense import Role, Stage, apply_model, fail, fit_model
+from privplat.errors import InputError
+from privplat.targets.base import Target
 
 
 class Builder:
@@ -25,10 +27,10 @@ class Builder:
     def decode(self, size: int) -> Step:
         cohort = self.cohort
         if cohort.images is None:
-            return Step(f"list {cohort.name}", decoding.nothing, {"count": len(cohort.files)}, by_row=True)
+            return Step(f"list {cohort.name}", nothing, {"count": len(cohort.files)}, by_row=True)
         return Step(
             f"decode {cohort.name}" + ("" if size == cohort.size else f" at {size} px"),
-            decoding.decode,
+            decode,
             {"sources": cohort.images, "size": size, "crop": cohort.crop},
             keyed_by=[cohort.images_key, size, cohort.crop and code_of(cohort.crop)],
             by_row=True,
@@ -39,20 +41,31 @@ class Builder:
     ) -> Step:
         return Step(label, function, arguments, inputs, derive_seed(self.seed, *seed), self.hardware, **traits)
 
-    def role(self, rows: Array, labels: Mapping[str, Array]) -> steps.Role:
+    def role(self, rows: Array, labels: Mapping[str, Array]) -> Role:
         """`labels` cover every row of the dataset."""
         subjects = np.unique(self.cohort.subjects[rows], return_inverse=True)[1]
-        return steps.Role(rows, subjects, {name: column[rows] for name, column in labels.items()})
+        return Role(rows, subjects, {name: column[rows] for name, column in labels.items()})
 
     def models(self, wanted: Mapping[str, str | Model]) -> dict[str, Model]:
         return models_named(wanted, self.registry)
 
-    def fit_models(self, models: Mapping[str, Model], role: steps.Role, source: Step) -> dict[str, Step | None]:
+    def view_model(self, name: str | None) -> Model | None:
+        model = self.models({"view": name})["view"] if name else None
+        if model and model.learns():
+            raise InputError(f"a view must be a fixed model, but {model.label} learns")
+        return model
+
+    def view(self, model: Model, source: Step, fitted: Step | None = None) -> Step:
+        """A model's outputs for some images, computed once for all defenses and attacks that ask for them."""
+        inputs = {"source": source, "fitted": fitted}
+        return self.step(f"apply {model.label}", apply_model, {"model": model}, inputs, "apply", by_row=True)
+
+    def fit_models(self, models: Mapping[str, Model], role: Role, source: Step) -> dict[str, Step | None]:
         def fit(model: Model) -> Step:
             arguments = {"model": model, "role": as_read_by(model, role)}
             return self.step(
                 f"fit {model.label}",
-                steps.fit_model,
+                fit_model,
                 arguments,
                 {"source": source},
                 "model",
@@ -68,15 +81,15 @@ def models_named(wanted: Mapping[str, str | Model], registry: Registry) -> dict[
     return dict(zip(wanted, of_type(models, Model), strict=True))
 
 
-def stage_of(defense: Defense, hide: Sequence[Target], keep: Sequence[Target], registry: Registry) -> steps.Stage:
+def stage_of(defense: Defense, hide: Sequence[Target], keep: Sequence[Target], registry: Registry) -> Stage:
     uses = models_named(defense.uses(hide, keep), registry)
-    return steps.Stage(defense, uses, models_named(defense.features(), registry))
+    return Stage(defense, uses, models_named(defense.features(), registry))
 
 
 def failing(label: str, error: Exception) -> Step:
     """Planning runs a plugin's own code, to ask what it needs. If that fails, this step stands for its work."""
-    return Step(label, steps.fail, {"error": error}, keyed_by=[label, repr(error)])
+    return Step(label, fail, {"error": error}, keyed_by=[label, repr(error)])
 
 
-def as_read_by(plugin: Fittable, role: steps.Role) -> steps.Role:
-    return role if plugin.reads_labels else steps.Role(role.rows, role.subjects, {})
+def as_read_by(plugin: Fittable, role: Role) -> Role:
+    return role if plugin.reads_labels else Role(role.rows, role.subjects, {})

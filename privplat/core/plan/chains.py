@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from privplat.core.config.chain import Chain
 from privplat.core.data.splits import Fold
 from privplat.core.engine.graph import Step
 from privplat.core.engine.keys import derive_seed
-from privplat.core.interface.classes import Defense, Model, Stored
+from privplat.core.interface.classes import Defense
 from privplat.core.interface.data import Array
 from privplat.core.plan.builder import Builder, as_read_by, failing, stage_of
 from privplat.core.plan.evaluation import PlannedChain
-from privplat.core.plan.selection import Chain, chain_label, chain_size
-from privplat.core.steps import defense as steps
+from privplat.core.steps.defense import Role, Stage, find_doubts, fit_defense, join, ready_made, release, release_batch
+from privplat.targets import kind_of
 
 
 def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = False) -> list[PlannedChain]:
@@ -21,65 +22,67 @@ def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = 
     try:
         return [_defend(build, chain, number, fold, members_too) for number, fold in enumerate(folds)]
     except Exception as error:
-        label = chain_label(chain)
-        return [PlannedChain(label, [], [], build.originals, [failing(label, error)])] * len(folds)
+        return [PlannedChain(chain.label, [], [], build.originals, [failing(chain.label, error)])] * len(folds)
 
 
 def self_checks(build: Builder, defended: PlannedChain, fold: Fold) -> list[Step]:
     """A step for each stage that can tell when it is not run as in real use."""
     role, found = _role(build, fold.hide.learn), []
-    for stage, state, source in zip(
-        defended.stages, defended.states, [defended.source, *defended.releases], strict=False
-    ):
+    sources = [defended.images, *defended.releases][not defended.runnable :]
+    for stage, state, source in zip(defended.stages, defended.states, sources, strict=False):
         if type(stage.defense).doubts is not Defense.doubts:
             arguments = {"stage": stage, "role": role}
             inputs = {"source": source, "fitted": state["fitted"], "models": state["models"]}
-            found.append(build.step(f"check {stage.defense.label}", steps.find_doubts, arguments, inputs, "check"))
+            found.append(build.step(f"check {stage.defense.label}", find_doubts, arguments, inputs, "check"))
     return found
 
 
-def _role(build: Builder, rows: Array) -> steps.Role:
+def _role(build: Builder, rows: Array) -> Role:
     cohort = build.cohort
-    labels = {target.name: cohort.labels[target.name] for target in cohort.hide + cohort.keep if target.kind == "label"}
+    labels = {one.name: cohort.labels[one.name] for one in cohort.hide + cohort.keep if kind_of(one).is_column}
     return replace(build.role(rows, labels), hide=tuple(cohort.hide), keep=tuple(cohort.keep))
 
 
 def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: bool) -> PlannedChain:
     cohort, role = build.cohort, _role(build, fold.fit)
-    originals = build.decode(chain_size(chain) or cohort.size)
-    source, stages, states, releases = originals, [], [], []
-    by_fold = False
-    for position, defense in enumerate(chain):
-        name = chain_label(chain[: position + 1])
+    images, stages, states = build.decode(chain.size or cohort.size), [], []
+    releases, by_fold = _start(build, chain), False
+    for position, defense in enumerate(chain.defenses, len(releases)):
+        name, source = Chain.of(chain.links[: position + 1]).label, (releases or [images])[-1]
         stage = stage_of(defense, role.hide, role.keep, build.registry)
         models = build.fit_models(stage.uses, role, source)
         feature_models = build.fit_models(stage.features, role, source)
-        features = {key: _apply(build, model, source, feature_models[key]) for key, model in stage.features.items()}
+        features = {key: build.view(model, source, feature_models[key]) for key, model in stage.features.items()}
         inputs = {"source": source, "models": models, "features": features}
         fitted = None
         if defense.learns():
             arguments = {"stage": stage, "role": as_read_by(defense, role)}
             label = f"fit {name}, fold {number + 1}"
-            fitted = build.step(label, steps.fit_defense, arguments, inputs, "fit", position, number, reads=role.rows)
+            fitted = build.step(label, fit_defense, arguments, inputs, "fit", position, number, reads=role.rows)
         # A release that owes nothing to the fold is made once, of every image.
         by_fold = by_fold or any([fitted, *models.values(), *feature_models.values()])
         rows: Array = np.arange(len(cohort.files))
-        if by_fold and position == len(chain) - 1 and not members_too:
+        if by_fold and position == len(chain.links) - 1 and not members_too:
             rows = np.unique(np.concatenate([fold.hide.learn, fold.hide.score, fold.keep.learn, fold.keep.score]))
-        if isinstance(defense, Stored):
-            values = {"values": cohort.stored[defense.label].values}
-            source = Step(f"read {name}", steps.ready_made, values, by_row=True)
-        else:
-            label = f"release {name}" + (f", fold {number + 1}" if by_fold else "")
-            source = _release(build, label, stage, rows, inputs | {"fitted": fitted}, position, by_fold and number + 1)
+        label = f"release {name}" + (f", fold {number + 1}" if by_fold else "")
+        releases.append(
+            _release(build, label, stage, rows, inputs | {"fitted": fitted}, position, by_fold and number + 1)
+        )
         stages.append(stage)
         states.append({"fitted": fitted, "models": models, "features": feature_models})
-        releases.append(source)
-    return PlannedChain(chain_label(chain), stages, states, originals, releases)
+    return PlannedChain(chain.label, stages, states, images, releases, runnable=not chain.source)
+
+
+def _start(build: Builder, chain: Chain) -> list[Step]:
+    """The step that reads a chain's stored vectors, if it starts from some."""
+    if not chain.source:
+        return []
+    values = build.cohort.stored[chain.source.label].values
+    return [Step(f"read {chain.source.label}", ready_made, {"values": values}, by_row=True)]
 
 
 def _release(
-    build: Builder, label: str, stage: steps.Stage, rows: Array, inputs: dict[str, Any], position: int, fold: int
+    build: Builder, label: str, stage: Stage, rows: Array, inputs: dict[str, Any], position: int, fold: int
 ) -> Step:
     def of(part: Array, label: str) -> Step:
         # Seeds that depend on the victims' own images are beyond an attacker who knows the study's seed.
@@ -87,16 +90,11 @@ def _release(
         noise = np.column_stack([np.full(len(part), derive_seed(build.seed, "noise", position)), keys])
         arguments = {"stage": stage, "rows": part, "noise": noise}
         seed = ("release", position, fold, keys)
-        return build.step(label, steps.release, arguments, inputs, *seed, by_row=True, reads=part)
+        return build.step(label, release, arguments, inputs, *seed, by_row=True, reads=part)
 
-    size = steps.release_batch(build.hardware.device)
+    size = release_batch(build.hardware.device)
     if not stage.defense.slow or len(rows) <= size:
         return of(rows, label)
     parts = np.split(rows, range(size, len(rows), size))
     chunks = [of(part, f"{label}, chunk {n + 1} of {len(parts)}") for n, part in enumerate(parts)]
-    return Step(label, steps.join, {}, {"chunks": chunks}, by_row=True)
-
-
-def _apply(build: Builder, model: Model, source: Step, fitted: Step | None) -> Step:
-    inputs = {"source": source, "fitted": fitted}
-    return build.step(f"apply {model.label}", steps.apply_model, {"model": model}, inputs, "apply", by_row=True)
+    return Step(label, join, {}, {"chunks": chunks}, by_row=True)

@@ -1,34 +1,43 @@
 """What a plan is made of."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from privplat.core.data.splits import TargetSplit
+from privplat.core.config.chain import Chain
+from privplat.core.config.suite import cost
+from privplat.core.data.stored.contents import Contents
 from privplat.core.engine.graph import Step
 from privplat.core.interface.classes import Attack, Metric
-from privplat.core.plan.selection import Chain
 from privplat.core.steps.defense import Stage
-from privplat.core.steps.measure import Victims
+from privplat.scoring.scores import Scorer
+from privplat.targets import kind_of
+from privplat.targets.base import TargetKind, TargetSplit, Victims
 
 
 @dataclass(frozen=True)
 class PlannedChain:
-    """A chain, fitted for one fold."""
+    """A chain's steps for one fold."""
 
     label: str
     stages: list[Stage]
     states: list[dict[str, Any]]
-    source: Step
+    images: Step
     """The originals, at the size at which the chain takes them."""
     releases: list[Step]
-    """After each stage."""
+    """After each link."""
+    runnable: bool = True
+    """False if it starts from stored vectors, which cannot be made for other images."""
 
     @property
     def release(self) -> Step:
         return self.releases[-1]
 
+    def seen_as(self, view: Step) -> Self:
+        """The same chain, for attackers who are given this function of its release."""
+        return replace(self, releases=[view])
+
     def learns(self, from_labels: bool = False) -> bool:
-        parts = [part for one in self.stages for part in (one.defense, *one.uses.values(), *one.features.values())]
+        parts = [part for stage in self.stages for part in stage.plugins]
         return any(part.learns() and (part.reads_labels or not from_labels) for part in parts)
 
 
@@ -40,12 +49,12 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Cell:
+class PlannedAttack:
     """One attack on one target of one defense, over all folds."""
 
     label: str
-    """The attack's, and what it is given if that is not the release as it stands."""
-    attack: Attack
+    """The plugin's, and what it is given if that is not the release as it stands."""
+    plugin: Attack
     named: bool
     subjects: int
     """How many the attacker learns from, in a typical fold."""
@@ -55,21 +64,17 @@ class Cell:
 
     @property
     def plain(self) -> bool:
-        return self.label == self.attack.label
-
-    @property
-    def steps(self) -> list[Step]:
-        return [self.score, *(step for one in self.measurements for step in (one.step, one.floor) if step)]
+        return self.label == self.plugin.label
 
 
 @dataclass(frozen=True)
-class Part:
-    """Something that a stored file holds beside its vectors, and the quick attack on it."""
+class FilePart:
+    """Something that a stored file holds beside its vectors, and the scan of it."""
 
     what: str
     remedy: str | None
     """None for a way of reading the vectors themselves, which is no finding of its own."""
-    cell: Cell
+    attack: PlannedAttack
     scored: bool = False
     """Whether what it tells counts in the score. Names and order may not be shared, so they only bar `none-found`."""
     speculative: bool = False
@@ -85,20 +90,26 @@ class Evaluation:
     tuned_for: str | None
     """The study's targets, if the chain's fitting reads them: with others it would be another defense."""
     role: str
-    sides: list[TargetSplit]
+    splits: list[TargetSplit]
     victims: Victims
+    scorer: Scorer
     inspection: Step
     checks: list[Step]
     """Each gives the defense's `doubts`."""
     kept_alone: Step | None
-    cells: list[Cell]
-    suite: list[Attack]
-    """All attacks that a run with none named would try."""
-    parts: list[Part] = field(default_factory=list)
+    attacks: list[PlannedAttack]
+    owed: list[Attack]
+    """The standard suite's attacks on this target, for which a verdict waits."""
+    file: Contents | None = None
+    parts: list[FilePart] = field(default_factory=list)
     everyone: "Evaluation | None" = None
     """If failed encodings are left out of this one: the scans of all rows, since failing can itself tell."""
     kept: list["Evaluation"] = field(default_factory=list)
     """The kept targets that must show that a release made elsewhere arrived intact."""
+
+    @property
+    def kind(self) -> TargetKind:
+        return kind_of(self.victims.target)
 
     @property
     def releases(self) -> list[Step]:
@@ -106,16 +117,13 @@ class Evaluation:
 
     @property
     def steps(self) -> list[Step]:
-        cells = [*(part.cell for part in self.parts), *self.cells]
+        attacks = [*(part.attack for part in self.parts), *sorted(self.attacks, key=lambda one: cost(one.plugin))]
         return [
-            *self.releases,
-            self.inspection,
-            *self.checks,
-            *filter(None, [self.kept_alone]),
-            *(cell.score for cell in cells),
-            *(step for cell in cells for step in cell.steps),
+            *filter(None, [*self.releases, self.inspection, *self.checks, self.kept_alone]),
+            *(attack.score for attack in attacks),
+            *(step for attack in attacks for one in attack.measurements for step in (one.step, one.floor) if step),
             *(self.everyone.steps if self.everyone else ()),
-            *(cell.score for other in self.kept for cell in other.cells),
+            *(attack.score for other in self.kept for attack in other.attacks),
         ]
 
 
@@ -124,8 +132,8 @@ class Control:
     """The same attacks on a release that is known to leak."""
 
     name: str
-    cells: list[Cell]
+    attacks: list[PlannedAttack]
 
     @property
     def steps(self) -> list[Step]:
-        return [cell.score for cell in self.cells]
+        return [attack.score for attack in self.attacks]

@@ -1,29 +1,28 @@
-"""Builds a study's graph of steps. Equal work gets equal keys, which is how cells and studies share it."""
+"""Plans a study: an evaluation for each defense and target, and the controls that they turn out to need."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from privplat.core.config.registry import Registry, of_type
+from privplat.core.config.chain import Chain
+from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data.cohort import Cohort
 from privplat.core.data.splits import Fold
 from privplat.core.engine.graph import Hardware, Step
-from privplat.core.interface.classes import Attack, Defense, Stored
-from privplat.core.interface.data import Target
+from privplat.core.interface.classes import Attack
 from privplat.core.plan import stored
 from privplat.core.plan.attacks import AttackPlanner
 from privplat.core.plan.builder import Builder
 from privplat.core.plan.chains import defend, self_checks
 from privplat.core.plan.evaluation import Control, Evaluation, PlannedChain
-from privplat.core.plan.selection import Chain, ChosenAttack, Selection
-from privplat.core.steps import control as planting
+from privplat.core.plan.selection import ChosenAttack, Selection
 from privplat.core.steps import sanity
+from privplat.core.steps.control import plant
 from privplat.errors import InputError
-from privplat.targets.victims import sides_for
+from privplat.targets.base import Target
 
 CONTROLS = {
     "images": ("none", "undefended images"),
@@ -32,100 +31,92 @@ CONTROLS = {
 
 
 class Planner:
-    def __init__(self, study: Study, cohort: Cohort, registry: Registry, hardware: Hardware) -> None:
-        self._build = Builder(study.seed, cohort, registry, hardware)
-        self.folds = cohort.folds(study)
+    def __init__(
+        self, study: Study, cohort: Cohort, registry: Registry, hardware: Hardware, selection: Selection
+    ) -> None:
+        self._build, self._cohort = Builder(study.seed, cohort, registry, hardware), cohort
+        self._selection, self.folds = selection, cohort.folds(study)
         self.decode = self._build.originals
         self.duplicates = Step("look for duplicate images", sanity.duplicates, {}, {"originals": self.decode})
 
-    def evaluations(self, selection: Selection) -> list[Evaluation]:
-        build, cohort = self._build, self._build.cohort
-        selection.require_fit(cohort.hide + cohort.keep + cohort.unseen)
-        goals = [(target, "hide") for target in cohort.hide] + [(target, "keep") for target in cohort.keep]
-        tuned_for = ", ".join(f"{role} {target.name}" for target, role in goals)
-        goals += [(target, "keep") for target in cohort.unseen]
-        aims = [(self._aim(target, role, self.folds), role) for target, role in goals]
-        evaluations = []
-        for chain in selection.chains:
-            usual = defend(build, chain, self.folds)
-            checks, planned = self_checks(build, usual[0], self.folds[0]), []
-            for aim, role in aims:
-                defended = defend(build, chain, self.folds, members_too=True) if cohort.draws(aim.target) else usual
-                tuned = tuned_for if defended[0].learns(from_labels=True) else None
-                evaluation = partial(self._evaluation, selection, chain, defended, tuned, checks, role)
-                if (working := self._without_failures(chain, aim, role)) is None:
-                    planned.append(evaluation(aim))
-                else:
-                    everyone = replace(evaluation(aim), cells=[]) if role == "hide" else None
-                    planned.append(replace(evaluation(working), everyone=everyone))
-            foreign = any(defense.trained_elsewhere for defense in chain)
-            kept = [one for one in planned if foreign and one.victims.target in cohort.keep]
-            evaluations += [replace(one, kept=kept) if one.role == "hide" else one for one in planned]
-        return evaluations
+    def evaluations(self) -> list[Evaluation]:
+        cohort = self._cohort
+        self._selection.require_fit(cohort.hide + cohort.keep + cohort.unseen)
+        roles = [(target, "hide") for target in cohort.hide] + [
+            (target, "keep") for target in cohort.keep + cohort.unseen
+        ]
+        planners = [self._planner(target, role, self.folds) for target, role in roles]
+        return [planned for chain in self._selection.chains for planned in self._of_chain(chain, planners)]
 
-    def _aim(self, target: Target, role: str, folds: list[Fold]) -> AttackPlanner:
-        return AttackPlanner(self._build, target, [sides_for(target, fold, role, self._build.cohort) for fold in folds])
+    def control(self, planned: Evaluation, release_kind: str, attacks: Iterable[Attack]) -> Control:
+        """For an evaluation whose release turned out to be of this kind."""
+        build, kind = self._build, planned.kind
+        planner = AttackPlanner(build, planned.victims.target, planned.role, planned.splits)
+        # Undefended images say nothing of membership, and stored vectors may not have been made from these images.
+        if kind.releases_members or (planned.chain.source and not kind.guesses_images):
+            name, defended = "a planted signal", []
+            for one, split in zip(planned.defended, planned.splits, strict=True):
+                arguments = {"truth": kind.planted_groups(planner.truth(split)), "of_subjects": split.labels is None}
+                label = f"plant {planner.target.name}"
+                defended.append(
+                    one.seen_as(build.step(label, plant, arguments, {"released": one.release}, "plant", by_row=True))
+                )
+        else:
+            text, name = CONTROLS[release_kind]
+            defended = defend(build, Chain.of([build.registry.one("defense", text)]), self.folds)
+        defended = [replace(one, label="the control") for one in defended]
+        return Control(name, [planner.plan(ChosenAttack.anywhere(attack), defended) for attack in attacks])
 
-    def _without_failures(self, chain: Chain, aim: AttackPlanner, role: str) -> AttackPlanner | None:
-        """None if no stored vector failed, or if the others are too few or all of one class."""
-        file = self._build.cohort.stored.get(chain[0].label)
-        if file is not None and file.failures.any():
-            with suppress(InputError):
-                return self._aim(aim.target, role, [fold.only(file.failures == 0) for fold in self.folds])
-        return None
+    def _planner(self, target: Target, role: str, folds: list[Fold]) -> AttackPlanner:
+        return AttackPlanner(self._build, target, role, [self._cohort.split(target, role, fold) for fold in folds])
+
+    def _of_chain(self, chain: Chain, planners: list[AttackPlanner]) -> list[Evaluation]:
+        usual, planned = defend(self._build, chain, self.folds), []
+        checks = self_checks(self._build, usual[0], self.folds[0])
+        for planner in planners:
+            members = self._cohort.draws(planner.target)
+            defended = defend(self._build, chain, self.folds, members_too=True) if members else usual
+            whole = self._evaluation(chain, defended, checks, planner)
+            planned.append(whole)
+            if whole.file and whole.file.failures.any():
+                with suppress(InputError):  # The rows that did not fail may be too few, or all of one class.
+                    folds = [fold.only(whole.file.failures == 0) for fold in self.folds]
+                    others = self._planner(planner.target, planner.role, folds)
+                    everyone = replace(whole, attacks=[]) if planner.role == "hide" else None
+                    planned[-1] = replace(self._evaluation(chain, defended, checks, others), everyone=everyone)
+        kept = [one for one in planned if chain.made_elsewhere and one.victims.target in self._cohort.keep]
+        return [replace(one, kept=kept) if one.role == "hide" else one for one in planned]
 
     def _evaluation(
-        self,
-        selection: Selection,
-        chain: Chain,
-        defended: list[PlannedChain],
-        tuned_for: str | None,
-        checks: list[Step],
-        role: str,
-        aim: AttackPlanner,
+        self, chain: Chain, defended: list[PlannedChain], checks: list[Step], planner: AttackPlanner
     ) -> Evaluation:
+        cohort, target, role = self._cohort, planner.target, planner.role
         inspection = Step(
-            f"inspect the release of {defended[0].label}",
+            f"inspect the release of {chain.label}",
             sanity.release,
-            {"victims": [np.sort(side.score) for side in aim.sides]},
+            {"victims": [np.sort(split.score) for split in planner.splits]},
             {"releases": [one.release for one in defended], "originals": self.decode},
         )
-        pairings, metrics = selection.attacks(aim.target, role), selection.metrics(aim.target)
-        cells, parts = [aim.cell(one, defended, metrics) for one in pairings], []
-        if (file := self._build.cohort.stored.get(chain[0].label)) and defended[0].stages:
-            cells += stored.wider_cells(file, aim, defended, pairings, metrics, role)
-            parts = list(stored.parts(file, aim, defended, metrics)) if role == "hide" else []
-        kept_alone, suite = aim.kept_alone() if role == "hide" else None, selection.suite(aim.target, role)
+        chosen, metrics = self._selection.attacks(target, role), self._selection.metrics(target)
+        attacks, parts = [planner.plan(one, defended, metrics) for one in chosen], []
+        file = cohort.stored[chain.source.label] if chain.source else None
+        if file:
+            attacks += stored.wider_attacks(file, planner, defended, chosen, metrics)
+            parts = list(stored.parts(file, planner, defended, metrics)) if role == "hide" else []
+        goals = [f"hide {one.name}" for one in cohort.hide] + [f"keep {one.name}" for one in cohort.keep]
         return Evaluation(
-            chain,
-            defended,
-            tuned_for,
-            role,
-            aim.sides,
-            aim.victims,
-            inspection,
-            checks,
-            kept_alone,
-            cells,
-            suite,
-            parts,
+            chain=chain,
+            defended=defended,
+            tuned_for=", ".join(goals) if defended[0].learns(from_labels=True) else None,
+            role=role,
+            splits=planner.splits,
+            victims=planner.victims,
+            scorer=planner.scorer,
+            inspection=inspection,
+            checks=checks,
+            kept_alone=planner.kept_alone() if role == "hide" else None,
+            attacks=attacks,
+            owed=self._selection.owed(target, role),
+            file=file,
+            parts=parts,
         )
-
-    def control(self, planned: Evaluation, kind: str, attacks: Iterable[Attack]) -> Control:
-        """For an evaluation whose release turned out to be of this kind."""
-        build, target = self._build, planned.victims.target
-        aim = AttackPlanner(build, target, planned.sides)
-        # Undefended images say nothing of membership, and stored vectors may not have been made from these images.
-        if target.kind == "membership" or (isinstance(planned.chain[0], Stored) and target.kind != "pixels"):
-            name, defended = "a planted signal", []
-            for one, side in zip(planned.defended, planned.sides, strict=True):
-                arguments = {"truth": aim.truth(side), "of_subjects": target.kind == "identity"}
-                step = build.step(
-                    f"plant {target.name}", planting.plant, arguments, {"released": one.release}, "plant", by_row=True
-                )
-                defended.append(replace(one, label="the control", releases=[step]))
-        else:
-            text, name = CONTROLS[kind]
-            chain = tuple(of_type([build.registry.one("defense", text)], Defense))
-            defended = [replace(one, label="the control") for one in defend(build, chain, self.folds)]
-        return Control(name, [aim.cell(ChosenAttack(attack, tuple(attack.releases)), defended) for attack in attacks])

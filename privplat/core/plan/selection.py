@@ -4,50 +4,47 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from privplat.core.config import spec
+from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry, of_type
 from privplat.core.config.study import Study
+from privplat.core.config.suite import Suite, members, wanted
 from privplat.core.encoders.base import OwnEncoder
 from privplat.core.encoders.callables import as_defense
 from privplat.core.engine.keys import digest
 from privplat.core.interface.checks import check_class
-from privplat.core.interface.classes import Attack, Defense, Metric, Stored
-from privplat.core.interface.data import Target
+from privplat.core.interface.classes import Attack, Defense, Metric
 from privplat.core.interface.plugin import Plugin
 from privplat.errors import InputError
 from privplat.scoring.scores import counts
+from privplat.targets.base import Target
 
 P = TypeVar("P", bound=Plugin)
-Chain = tuple[Defense, ...]
 MOST_PAIRS = 10_000
-
-
-def chain_label(chain: Sequence[Plugin]) -> str:
-    return "+".join(defense.label for defense in chain)
-
-
-def chain_size(chain: Chain) -> int | None:
-    """The side at which the chain takes images, if an encoder in it has one of its own."""
-    return next(filter(None, (defense.input_size() for defense in chain)), None)
 
 
 @dataclass(frozen=True)
 class ChosenAttack:
     """An attack, and the kinds of release on which it is to run."""
 
-    attack: Attack
+    plugin: Attack
     kinds: tuple[str, ...]
     named: bool = False
     """Whether the user asked for this very attack, rather than for its family or the default suite."""
+
+    @classmethod
+    def anywhere(cls, plugin: Attack, named: bool = False) -> "ChosenAttack":
+        return cls(plugin, plugin.threat_model.releases, named)
 
 
 class Selection:
     def __init__(self, study: Study, registry: Registry) -> None:
         self._registry = registry
         self._require_few(study)
-        chains: list[Chain] = []
+        chains: list[tuple[Plugin, ...]] = []
         wrapped: dict[int, Defense] = {}
         for links in map(_links, study.defense):
             for link in links:
@@ -55,12 +52,12 @@ class Selection:
                     taken = [*(one.name for one in wrapped.values()), *(c.name for c in registry.classes("defense"))]
                     wrapped[id(link)] = as_defense(link, taken)
             stages = (self._create("defense", [wrapped.get(id(link), link)]) for link in links)
-            chains += itertools.product(*([_vetted(one, study) for one in of_type(stage, Defense)] for stage in stages))
-        for late in (defense for chain in chains for defense in chain[1:] if isinstance(defense, Stored)):
-            raise InputError(f"{late.label} is a ready-made release, so it must come first in its chain")
-        self.chains = _once_each(chains)
+            chains += itertools.product(*([_vetted(one, study) for one in stage] for stage in stages))
+        self.chains = [Chain.of(links) for links in _once_each(chains)]
         self._named = [of_type(self._create("attack", [choice]), Attack) for choice in study.attack]
-        self._fixed = study.named and of_type(self._create("attack", study.named.suite), Attack)
+        self._fixed = (named := study.named) and Suite(
+            named.name, named.version, of_type(self._create("attack", named.suite), Attack)
+        )
         self._metrics = _unique(of_type(self._create("metric", study.metric), Metric))
 
     def _require_few(self, study: Study) -> None:
@@ -96,6 +93,8 @@ class Selection:
                     f"{plugin.label} needs a {' or '.join(plugin.targets)} target, but the study has only "
                     f"{', '.join(target.name for target in targets)}. Add one with --hide or --keep"
                 )
+            if isinstance(plugin, Metric) and not any(plugin in self.metrics(target) for target in targets):
+                raise InputError(f"{plugin.label} has no meaning for the study's targets. It is: {plugin.about()}")
 
     def attacks(self, target: Target, role: str) -> list[ChosenAttack]:
         """The named attacks that fit, or all that fit if none is named.
@@ -104,44 +103,41 @@ class Selection:
         """
         singled_out = {type(family[0]) for family in self._named if len({type(one) for one in family}) == 1}
         named = itertools.chain(*self._named)
-        chosen = _members([one for one in named if type(one) in singled_out or _wanted(one, target, role)], target)
-        pairings = [ChosenAttack(attack, tuple(attack.releases), type(attack) in singled_out) for attack in chosen]
+        chosen = _unique(
+            members([one for one in named if type(one) in singled_out or wanted(one, target, role)], target)
+        )
+        found = [ChosenAttack.anywhere(attack, type(attack) in singled_out) for attack in chosen]
         if self._named and role == "hide":
-            return pairings
-        covered = {kind for pairing in pairings if counts(pairing.attack.knows, role) for kind in pairing.kinds}
-        for attack in _suited(self._fixed, target, role) if self._fixed else self.suite(target, role):
-            if kinds := tuple(kind for kind in attack.releases if kind not in covered):
-                pairings.append(ChosenAttack(attack, kinds))
-        return pairings
+            return found
+        covered = {kind for one in found if counts(one.plugin.threat_model.knows, role) for kind in one.kinds}
+        for attack in _unique((self._fixed or self.suite).aimed_at(target, role)):
+            if kinds := tuple(kind for kind in attack.threat_model.releases if kind not in covered):
+                found.append(ChosenAttack(attack, kinds))
+        return found
 
-    def suite(self, target: Target, role: str) -> list[Attack]:
+    @cached_property
+    def suite(self) -> Suite:
+        return Suite.standard(self._registry)
+
+    def owed(self, target: Target, role: str) -> list[Attack]:
         """What a verdict waits for. It runs where no attack is named, unless a named study has its own list."""
-        return _suited(of_type(self._registry.defaults("attack"), Attack), target, role)
+        return _unique(self.suite.aimed_at(target, role))
 
     def metrics(self, target: Target) -> list[Metric]:
         """The named metrics that fit the target, or all that fit if no named one does."""
-        named = [metric for metric in self._metrics if target.kind in metric.targets]
-        return named or [m for m in of_type(self._registry.defaults("metric"), Metric) if target.kind in m.targets]
+
+        def fitting(metrics: Iterable[Metric]) -> list[Metric]:
+            return [metric for metric in metrics if target.kind in metric.targets and metric.suits(target)]
+
+        return fitting(self._metrics) or fitting(of_type(self._registry.defaults("metric"), Metric))
 
 
 def _links(choice: Any) -> Sequence[Any]:
     return spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
 
 
-def _vetted(defense: Defense, study: Study) -> Defense:
+def _vetted(defense: Plugin, study: Study) -> Plugin:
     return defense.vetted(study.size) if isinstance(defense, OwnEncoder) else defense
-
-
-def _suited(attacks: Iterable[Attack], target: Target, role: str) -> list[Attack]:
-    return _members([attack for attack in attacks if _wanted(attack, target, role)], target)
-
-
-def _wanted(attack: Attack, target: Target, role: str) -> bool:
-    return attack.suits(target) and counts(attack.knows, role) and (role == "hide" or attack.utility)
-
-
-def _members(attacks: Iterable[Attack], target: Target) -> list[Attack]:
-    return _unique([one for attack in attacks if target.kind in attack.targets for one in attack.expand()])
 
 
 def _unique(plugins: list[P]) -> list[P]:
@@ -152,7 +148,7 @@ def _once_each(chains: list[tuple[P, ...]]) -> list[tuple[P, ...]]:
     """Results are told apart by label, so different plugins must not share one."""
     by_label: dict[str, tuple[P, ...]] = {}
     for chain in chains:
-        first = by_label.setdefault(chain_label(chain), chain)
+        first = by_label.setdefault(label := "+".join(plugin.label for plugin in chain), chain)
         if first is not chain and digest(first) != digest(chain):
-            raise InputError(f"two different plugins are both called {chain_label(chain)}: rename one")
+            raise InputError(f"two different plugins are both called {label}: rename one")
     return list(by_label.values())

@@ -2,18 +2,18 @@
 
 import shlex
 
+from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.interface.plugin import Plugin
-from privplat.core.plan.selection import Chain, chain_label
 
 
 def command(study: Study, chain: Chain, registry: Registry) -> str | None:
     """None if the study holds Python objects that no name stands for."""
-    given = [*chain, *study.attack, *study.metric, study.dataset]
+    given = [*chain.links, *study.attack, *study.metric, study.dataset]
     if any(isinstance(one, Plugin) and type(one) not in registry.origins for one in given):
         return None
-    words, defaults = ["privplat", "run", "--defense", chain_label(chain)], Study.model_validate({}).as_json()
+    words, defaults = ["privplat", "run", "--defense", chain.label], Study.model_validate({}).as_json()
     if study.named:
         words.insert(2, study.named.name)
         defaults |= study.named.fixed | {"split": "final", "folds": 1 if study.split == "final" else defaults["folds"]}

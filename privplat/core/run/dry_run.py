@@ -9,6 +9,7 @@ from privplat.core.engine.graph import Watcher
 from privplat.core.run.judge import Judge
 from privplat.core.run.records import Recorder
 from privplat.core.run.setup import PreparedStudy
+from privplat.core.run.stored import headline
 from privplat.storage.store import cache_of
 
 
@@ -23,7 +24,7 @@ def preview(study: Study, watcher: Watcher) -> dict[str, Any]:
     for planned in prepared.evaluations:
         settled += executor.run(planned.steps)
         due = any(executor.outcomes[step.key].status == "due" for step in planned.steps)
-        planned = planned if due else judge.headline(planned)
+        planned = planned if due else headline(planned, executor, study.tolerance)
         if not due and (control := judge.control(planned, recorder.evaluation(planned, 0, None))):
             settled += executor.run(control.steps)
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pydantic_core
+from pydantic_core import to_jsonable_python
 
 from privplat.core.config.study import Study
+from privplat.core.config.suite import STANDARD
 from privplat.core.data.cohort import Cohort
 from privplat.core.data.labels import MAX_FRACTIONAL_CLASSES
 from privplat.core.engine.executor import Executor
@@ -17,8 +18,7 @@ from privplat.core.engine.keys import digest
 from privplat.core.engine.source_code import code_of
 from privplat.core.interface.data import Array
 from privplat.core.interface.plugin import Plugin
-from privplat.core.plan.evaluation import Cell, Evaluation, Measurement
-from privplat.core.plan.selection import chain_label
+from privplat.core.plan.evaluation import Evaluation, Measurement, PlannedAttack
 from privplat.errors import some
 from privplat.storage import schema
 
@@ -53,34 +53,37 @@ class Recorder:
 
     def evaluation(self, planned: Evaluation, run_id: int, command: str | None) -> schema.Evaluation:
         victims = planned.victims
-        defense, target = chain_label(planned.chain), victims.target
+        defense, target = planned.chain.label, victims.target
         # By content, so that attacks on one release add up, whatever code, device or precision made it.
         releases = [
             self._executor.result(step).meta["content"] if self._executor.done(step) else step.key
             for step in planned.releases
         ]
-        if file := self._cohort.stored.get(planned.chain[0].label):
-            releases += file.extras
+        releases += planned.file.extras if planned.file else []
         galleries = [lineup.width for lineup in victims.lineups if lineup.fixed is None]
         ok = self._statuses(planned)
         # Numbers can be read as classes or as ranges, and attacks on the two readings must not add up.
         reading = [target.classes] if target.binned or len(target.classes) > MAX_FRACTIONAL_CLASSES else []
         name = target.name.casefold()
-        outcomes = {cell.label: self._executor.outcomes[cell.score.key] for cell in planned.cells if cell.plain}
+        outcomes = {
+            attack.label: self._executor.outcomes[attack.score.key] for attack in planned.attacks if attack.plain
+        }
         return schema.Evaluation(
-            key=digest(self._setting_key, defense, releases, planned.sides, name, planned.role, *reading),
+            key=digest(self._setting_key, defense, releases, planned.splits, name, planned.role, *reading),
             setting_key=self._setting_key,
             run_id=run_id,
             defense=defense,
             tuned_for=planned.tuned_for,
-            parameters=[_parameters(defense) for defense in planned.chain],
+            chain=[to_jsonable_python(link.spec) for link in planned.chain.links],
+            parameters=[to_jsonable_python(link.parameters) for link in planned.chain.links],
+            suite={key: STANDARD[key] for key in ("name", "version")},
             target=target.name,
             kind=target.kind,
             role=planned.role,
             classes=list(target.classes),
             tolerance=self._study.tolerance,
-            worth=victims.worth,
-            smallest_tolerance=victims.smallest_tolerance,
+            worth=victims.effective_subjects,
+            smallest_tolerance=planned.scorer.smallest_tolerance,
             kept_alone=self._kept_alone(planned),
             unfit={label: outcome.note for label, outcome in outcomes.items() if outcome.status == "skipped"},
             victims=np.stack([victims.rows, victims.folds, ok], axis=1).astype(np.int32),
@@ -94,21 +97,22 @@ class Recorder:
             curves=self._curves(planned.releases),
             failed_images=int((~ok).sum()),
             gallery=round(np.mean(galleries)) if galleries else None,
-            attempts=[attempt for cell in planned.cells for attempt in self._attempt(planned, cell)],
+            attempts=[attempt for attack in planned.attacks for attempt in self._attempt(planned, attack)],
         )
 
     def _metrics(self, planned: Evaluation) -> dict[str, dict[str, Any]]:
-        floors = {one.metric.label: one.floor for cell in planned.cells for one in cell.measurements if one.floor}
+        floors = {one.metric.label: one.floor for attack in planned.attacks for one in attack.measurements if one.floor}
         metas = {name: self._executor.meta(step) for name, step in floors.items()}
         return {name: {key: meta[key] for key in ("floor", "lower_is_better")} for name, meta in metas.items() if meta}
 
     def _curves(self, steps: Sequence[Step], but: Sequence[Step] = ()) -> schema.Curves:
         """Of these steps and of all behind them. A model that is fitted for each fold has no fold in its label."""
-        others, curves = {step.key for step in ancestry(but)}, {}
-        for fold, last in enumerate(steps):
+        others, curves = {step.key for step in ancestry(but)}, []
+        for fold, last in enumerate(steps, 1):
             for step in ancestry([last]):
                 if step.key not in others and (outcome := self._executor.outcomes.get(step.key)) and outcome.curves:
-                    curves[f"{step.label.partition(', fold ')[0]}, fold {fold + 1}"] = dict(outcome.curves)
+                    name = step.label.removesuffix(f", fold {fold}")
+                    curves.append({"step": name, "fold": fold, "curves": dict(outcome.curves)})
         return curves
 
     def _kept_alone(self, planned: Evaluation) -> dict[str, Any] | None:
@@ -116,35 +120,37 @@ class Recorder:
             return None
         score, low, high = (max(0.0, meta[key]) for key in ("value", "low", "high"))
         return {
-            "labels": [t.name for t in self._cohort.keep if t.kind == "label"],
+            "labels": [t.name for t in self._cohort.keep if t.classes],
             "score": score,
             "low": low,
-            "high": max(high, planned.victims.smallest_tolerance),
+            "high": max(high, planned.scorer.smallest_tolerance),
         }
 
-    def _attempt(self, planned: Evaluation, cell: Cell) -> Iterator[schema.Attempt]:
-        outcome = self._executor.outcomes[cell.score.key]
+    def _attempt(self, planned: Evaluation, attack: PlannedAttack) -> Iterator[schema.Attempt]:
+        outcome = self._executor.outcomes[attack.score.key]
         if outcome.status == "skipped":
             return
         attempt = schema.Attempt(
-            attack=cell.label,
-            knows=cell.attack.knows,
-            parameters=_parameters(cell.attack),
-            step_key=cell.score.key,
-            from_paper=cell.attack.from_paper,
-            subjects=cell.subjects,
-            guesses=[step.key for step in cell.guesses],
-            curves=self._curves(cell.guesses, but=planned.releases),
+            attack=attack.label,
+            knows=attack.plugin.threat_model.knows,
+            spec=to_jsonable_python(attack.plugin.spec),
+            threat_model=to_jsonable_python(attack.plugin.threat_model),
+            parameters=to_jsonable_python(attack.plugin.parameters),
+            step_key=attack.score.key,
+            from_paper=attack.plugin.from_paper,
+            subjects=attack.subjects,
+            guesses=[step.key for step in attack.guesses],
+            curves=self._curves(attack.guesses, but=planned.releases),
             error=outcome.error,
         )
         if outcome.done:
-            scored = self._executor.result(cell.score)
+            scored = self._executor.result(attack.score)
             attempt.score, attempt.low, attempt.high = (scored.meta[name] for name in ("value", "low", "high"))
             attempt.exposure = scored.meta["exposure"]
             attempt.values = np.array(scored.arrays["values"])
             attempt.results = [
-                self._result(measurement, [*planned.chain, cell.attack, measurement.metric])
-                for measurement in cell.measurements
+                self._result(measurement, [*planned.chain.links, attack.plugin, measurement.metric])
+                for measurement in attack.measurements
                 if all(self._executor.done(step) for step in (measurement.step, measurement.floor) if step)
             ]
         yield attempt
@@ -155,7 +161,7 @@ class Recorder:
         lineage = ancestry([measurement.step])
         return schema.Result(
             metric=measurement.metric.label,
-            parameters=_parameters(measurement.metric),
+            parameters=to_jsonable_python(measurement.metric.parameters),
             **measured.meta,
             **{key: self._executor.meta(measurement.floor).get(key) for key in ("floor", "fold_floors")},
             device=outcome.device,
@@ -175,10 +181,6 @@ class Recorder:
                 arrays, members = self._executor.result(step).arrays, planned.victims.folds == fold
                 ok[members] = arrays["ok"][np.searchsorted(arrays["rows"], planned.victims.rows[members])]
         return ok
-
-
-def _parameters(plugin: Plugin) -> dict[str, Any]:
-    return pydantic_core.to_jsonable_python(plugin.parameters)
 
 
 def _versions(lineage: Sequence[Step], plugins: Sequence[Plugin]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from privplat.core.run.heartbeat import Heartbeat
 from privplat.core.run.judge import Judge
 from privplat.core.run.records import Recorder, setting_of
 from privplat.core.run.setup import PreparedStudy
+from privplat.core.run.stored import headline
 from privplat.errors import InputError
 from privplat.storage import queries
 
@@ -69,7 +70,7 @@ def run_study(study: Study, watcher: Watcher) -> Report:
             executor.expect(planned.steps)
         for number, planned in enumerate(evaluations):
             settle(planned.steps)
-            planned = judge.headline(planned)
+            planned = headline(planned, executor, study.tolerance)
             record = recorder.evaluation(planned, run_id, command(study, planned.chain, prepared.registry))
             if control := judge.control(planned, record):
                 store.use(run_id, checks := _keys(control.steps))
@@ -80,7 +81,7 @@ def run_study(study: Study, watcher: Watcher) -> Report:
             judge.conclude(planned, record)
             report.results += queries.result_rows(setting, record)
             earlier = store.save(setting, record, partial(judge.conclude_stored, planned, record))
-            record.flags = [*record.flags, *earlier]
+            record.findings = [*record.findings, *earlier]
             report.summary.append(queries.summary_row(setting, record))
 
     counts = Counter(outcome.status for outcome in executor.outcomes.values())

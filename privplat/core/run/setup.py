@@ -13,7 +13,7 @@ from privplat.core.engine.graph import Hardware, Watcher
 from privplat.core.interface.context import Context
 from privplat.core.plan.evaluation import Evaluation
 from privplat.core.plan.planner import Planner
-from privplat.core.plan.selection import Selection, chain_size
+from privplat.core.plan.selection import Selection
 from privplat.errors import InputError
 from privplat.storage.artifacts import Cache
 
@@ -39,11 +39,11 @@ class PreparedStudy:
         if study.max_leak is not None and not cohort.hide:
             raise InputError("--max-leak has nothing to judge: the study hides no target")
         self._try_encoders(selection, watcher)
-        self.planner = Planner(study, cohort, registry, self.hardware)
-        self.evaluations = self.planner.evaluations(selection)
-        for label, joined in cohort.stored.items():
-            for remark in joined.remarks:
-                self.warnings.append(f"{label}: {remark}")
+        self.planner = Planner(study, cohort, registry, self.hardware, selection)
+        self.evaluations = self.planner.evaluations()
+        for label, file in cohort.stored.items():
+            for finding in file.findings:
+                self.warnings.append(f"{label}: {finding['message']}")
                 watcher.warn(self.warnings[-1])
         hidden = [one for one in self.evaluations if one.role == "hide" and study.gives_verdicts]
         for line in dict.fromkeys(_reach(one, study) for one in hidden):
@@ -63,9 +63,9 @@ class PreparedStudy:
 
     def _try_encoders(self, selection: Selection, watcher: Watcher) -> None:
         sizes = {
-            link: chain_size(chain) or self.cohort.size
+            link: chain.size or self.cohort.size
             for chain in selection.chains
-            for link in chain
+            for link in chain.defenses
             if isinstance(link, OwnEncoder) and self.cohort.images is not None
         }
         for encoder, size in sizes.items():
@@ -84,9 +84,8 @@ class PreparedStudy:
 
 
 def _reach(planned: Evaluation, study: Study) -> str:
-    victims = planned.victims
-    line = f"{victims.target.name}: the smallest tolerance that these subjects can support is "
-    line += f"{victims.smallest_tolerance:.3f}"
-    if victims.smallest_tolerance > study.tolerance:
+    smallest = planned.scorer.smallest_tolerance
+    line = f"{planned.victims.target.name}: the smallest tolerance that these subjects can support is {smallest:.3f}"
+    if smallest > study.tolerance:
         line += f". At {study.tolerance:g}, this study can show a leak but cannot rule one out"
     return line

@@ -15,10 +15,12 @@ from privplat.core.engine.versions import versioned
 from privplat.core.interface import checks, memory
 from privplat.core.interface.classes import Attack, Model
 from privplat.core.interface.context import Context, seeded
-from privplat.core.interface.data import BATCH, Array, Rows, Target, Task
-from privplat.core.steps.defense import LoadedChain, Role, Saved, Stage, gather, restore_models, rows_of
+from privplat.core.interface.data import BATCH, Array, Rows, Task
+from privplat.core.steps.defense import LoadedChain, Role, Saved, Stage, applied, gather, restore_models, rows_of
 from privplat.errors import NotApplicable
 from privplat.storage.artifacts import Artifact
+from privplat.targets import kind_of
+from privplat.targets.base import Target
 
 
 @dataclass(frozen=True)
@@ -43,29 +45,33 @@ def attack(
     context: Context,
     attacker: Attack,
     uses: Mapping[str, Model],
+    view: Model | None,
     target: Target,
     role: Role,
     victims: Sequence[VictimBatch],
     stages: Sequence[Stage],
-    fits: Artifact,
+    runnable: bool,
+    fits: Sequence[Artifact],
     models: Saved,
     originals: Artifact,
     source: Artifact,
     releases: Sequence[Artifact],
+    views: Sequence[Artifact],
     defense_states: Sequence[Mapping[str, Any]],
     earlier: Mapping[str, Artifact],
 ) -> Artifact:
+    """With a `view`, `views` are its outputs for the originals and for the release."""
     attacker = attacker.fresh(context)
     attacker.models = restore_models(context, uses, models)
-    released, membership = releases[-1], target.kind == "membership"
+    released, membership = (views or releases)[-1], kind_of(target).releases_members
     shape = released.arrays["values"].shape[1:]
-    plain = next(one for one in (originals, *releases) if one.arrays["values"].shape[1:] == shape)
+    plain = next(one for one in (*views[:1], originals, *releases) if one.arrays["values"].shape[1:] == shape)
     learn_release = rows_of(context, released, role.rows)
     # An attacker who puts suspects or a gallery through the encoder must practise on images of that size.
-    encodes = membership or (target.kind == "identity" and len(shape) == 1)
+    encodes = membership or (victims[0].gallery is not None and len(shape) == 1)
     learn = role.examples(context, source if encodes else originals)
     learn_plain = learn.images if plain is originals else rows_of(context, plain, role.rows)
-    access = _access(context, stages, defense_states, [source, *releases])
+    access = _access(context, stages, defense_states, [source, *releases][not runnable :], view)
 
     def guess(block: VictimBatch) -> Array:
         gallery = block.gallery
@@ -78,7 +84,7 @@ def attack(
             earlier={name: _earlier(context, guessed, block) for name, guessed in earlier.items()},
             gallery=None
             if gallery is None
-            else rows_of(context, released if attacker.released_gallery() else source, gallery),
+            else rows_of(context, released if attacker.threat_model.released_gallery else source, gallery),
             learn_plain=learn_plain,
             pseudonyms=None if block.pseudonyms is None else block.pseudonyms.copy(),
             suspects=rows_of(context, source, block.rows) if membership else None,
@@ -100,13 +106,17 @@ def _earlier(context: Context, guess: Artifact, victims: VictimBatch) -> Rows:
 
 
 def _access(
-    context: Context, stages: Sequence[Stage], saved: Sequence[Mapping[str, Any]], inputs: Sequence[Artifact]
+    context: Context,
+    stages: Sequence[Stage],
+    saved: Sequence[Mapping[str, Any]],
+    inputs: Sequence[Artifact],
+    view: Model | None,
 ) -> tuple[Callable[[Tensor], Tensor], Callable[[], Mapping[str, Any]]]:
     """An attacker's access to the fitted chain. It draws noise of its own, so the victims' cannot be replayed."""
     own = replace(context, seed=derive_seed(context.seed, "query"), curves={})
     shapes = [one.arrays["values"].shape for one in inputs]
     side = shapes[0][-1]
-    draws = np.random.default_rng(own.seed)
+    draws, viewer = np.random.default_rng(own.seed), view and view.fresh(own)
 
     @functools.cache
     def chain() -> LoadedChain:
@@ -115,9 +125,12 @@ def _access(
     def through(values: Tensor) -> Tensor:
         if values.shape[-1] != side:
             values = F.interpolate(values, side, mode="bicubic", antialias=True).clamp(0, 1)
-        return chain().release(values, draws)[0]
+        values = chain().release(values, draws)[0]
+        return values if viewer is None else applied(viewer, values)
 
     def query(images: Tensor) -> Tensor:
+        if len(shapes[0]) != 4:
+            raise NotApplicable("stored vectors cannot be made for other images")
         with seeded(int(draws.integers(2**31)), context.device):
             return torch.cat(
                 [through(part.to(context.device)) for part in images.detach().split(memory.fitting(BATCH))]

@@ -13,9 +13,10 @@ from privplat.core.engine.versions import versioned
 from privplat.core.interface import checks, memory, round_trip, state
 from privplat.core.interface.classes import Defense, Model
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import BATCH, Absent, Array, Examples, Rows, Target
+from privplat.core.interface.data import BATCH, Absent, Array, Examples, Rows
 from privplat.errors import ContractError
 from privplat.storage.artifacts import Artifact
+from privplat.targets.base import Target
 
 Saved = Mapping[str, Artifact | None]
 
@@ -55,6 +56,10 @@ class Stage:
     defense: Defense
     uses: Mapping[str, Model]
     features: Mapping[str, Model]
+
+    @property
+    def plugins(self) -> list[Defense | Model]:
+        return [self.defense, *self.uses.values(), *self.features.values()]
 
     def restore(self, context: Context, fitted: Artifact | None, models: Saved) -> Defense:
         return state.restore(self.defense, fitted, context, models=restore_models(context, self.uses, models))

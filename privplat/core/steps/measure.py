@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,65 +14,48 @@ from privplat.core.interface import memory
 from privplat.core.interface.checks import checked_values
 from privplat.core.interface.classes import Metric
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import BATCH, Array, Rows, Target
+from privplat.core.interface.data import BATCH, Array, Rows
+from privplat.core.steps.defense import gather
 from privplat.errors import ContractError, NotApplicable
 from privplat.scoring.exposure import Claims, exposure
-from privplat.scoring.power import smallest_tolerance
-from privplat.scoring.scores import Scorer
 from privplat.scoring.statistics import estimate
 from privplat.storage.artifacts import Artifact
-from privplat.targets.kinds import TARGET_KINDS
-from privplat.targets.pairs import Lineup, Pairs
-
-
-@dataclass(frozen=True)
-class Victims:
-    """The victims of every fold, in order of fold and then of row."""
-
-    target: Target
-    rows: Array
-    folds: Array
-    subjects: Array
-    labels: Array | None
-    worth: float
-    """The effective number of subjects. For identity, only those with a genuine pair count."""
-    lineups: Sequence[Lineup] = ()
-
-    @property
-    def paired(self) -> bool:
-        """Whether the truth is `Pairs`, for a whole fold at a time."""
-        return self.target.kind in ("identity", "membership")
-
-    @property
-    def smallest_tolerance(self) -> float:
-        return smallest_tolerance(self.target.kind, self.subjects, self.labels, self.worth)
-
-    def scorer(self, seed: int) -> Scorer:
-        return Scorer(self.target.kind, self.subjects, self.worth, seed, self.smallest_tolerance)
+from privplat.targets import kind_of
+from privplat.targets.base import Target, TargetSplit, Victims
 
 
 @versioned("guess blind", 1)
 def blind(context: Context, target: Target, learn: Array, labels: Array | None, originals: Artifact) -> Artifact:
     truth = memory.taken(originals.arrays["values"], learn) if labels is None else labels
-    return Artifact({"values": TARGET_KINDS[target.kind].blind_guess(target, truth)})
+    return Artifact({"values": kind_of(target).blind_guess(target, truth)})
+
+
+@versioned("guess from kept labels", 1)
+def from_kept(
+    context: Context, target: Target, split: TargetSplit, kept: Array, truth: Array, originals: Artifact
+) -> Artifact:
+    """The price of being useful. A missing label is a class of its own."""
+    kind, rows = kind_of(target), np.sort(split.score if split.lineup is None else split.lineup.probes)
+    batches = kind.from_kept_labels(
+        target, split, kept + 1, originals.arrays["values"] if kind.guesses_images else truth
+    )
+    return Artifact({"rows": rows, "values": gather(batches, len(rows))})
 
 
 @versioned("score", 1)
 def score(
     context: Context, victims: Victims, originals: Artifact, guesses: Sequence[Artifact], blinds: Sequence[Artifact]
 ) -> Artifact:
-    kind, parts, contests = TARGET_KINDS[victims.target.kind], [], defaultdict(list)
+    kind, parts, claims = kind_of(victims.target), [], defaultdict(list)
     for fold, members, truth, guess, blind in _batches(context, victims, originals, guesses, blinds):
         values, questions = kind.assess(guess, blind, truth, victims.subjects[members])
         parts.append(values)
-        for question, contest in enumerate(questions):
-            contests[question, fold].append(contest)
+        for question, one in enumerate(questions):
+            claims[question, fold].append(one)
     values = np.concatenate(parts).astype(np.float32)
-    (whole,) = victims.scorer(context.seed).together([values])
-    by_question = [[Claims.joined(contests[n, fold]) for fold in range(len(guesses))] for n in range(len(questions))]
-    return Artifact(
-        {"values": values}, asdict(whole) | {"exposure": asdict(exposure(victims.target.kind, by_question))}
-    )
+    (whole,) = kind.scorer(victims, context.seed).together([values])
+    by_question = [[Claims.joined(claims[n, fold]) for fold in range(len(guesses))] for n in range(len(questions))]
+    return Artifact({"values": values}, asdict(whole) | {"exposure": asdict(exposure(kind.questions(by_question)))})
 
 
 @versioned("floor", 1)
@@ -96,12 +79,7 @@ def _perfect(
     context: Context, metric: Metric, victims: Victims, originals: Artifact, blinds: Sequence[Artifact]
 ) -> float:
     """The metric of a guess that is right, which tells its direction with no word from its author."""
-
-    def answer(truth: Any, like: torch.Tensor) -> torch.Tensor:
-        if isinstance(truth, Pairs):
-            return torch.from_numpy(truth.same).to(like)
-        return truth.clone() if truth.ndim > 1 else torch.eye(like.shape[1]).to(like)[truth]
-
+    answer = kind_of(victims.target).perfect_guess
     try:
         batches = _batches(context, victims, originals, blinds)
         parts = [torch.as_tensor(metric.measure(answer(truth, blind), truth)).cpu() for *_, truth, blind in batches]
@@ -122,7 +100,7 @@ def measure(
         return Artifact({}, {"note": str(reason)})
     if metric.output == "table":
         table = json.loads(json.dumps(metric.table(values.copy(), victims.target), allow_nan=False))
-        return Artifact({} if victims.paired else {"values": values}, {"table": table})
+        return Artifact({} if kind_of(victims.target).paired else {"values": values}, {"table": table})
 
     def combine(weights: Array) -> Array:
         result = np.asarray(metric.combine(values.copy(), weights), dtype=np.float64)
@@ -131,7 +109,7 @@ def measure(
         return result
 
     by_fold = combine((victims.folds == np.arange(len(guesses))[:, None]).astype(np.float64))
-    whole = estimate(combine, victims.subjects, context.seed, victims.worth)
+    whole = estimate(combine, victims.subjects, context.seed, victims.effective_subjects)
     return Artifact({"values": values}, asdict(whole) | {"fold_values": _finite_or_none(by_fold.tolist())})
 
 
@@ -141,7 +119,13 @@ def _measure(
     parts = []
     for _, _, truth, guess in _batches(context, victims, originals, guesses):
         values = metric.measure(guess, truth)
-        count = len(truth) if not victims.paired else len(values) if metric.output == "table" else truth.images
+        count = (
+            len(truth)
+            if not kind_of(victims.target).paired
+            else len(values)
+            if metric.output == "table"
+            else truth.images
+        )
         parts.append(checked_values(values, count))
     return np.concatenate(parts)
 
@@ -154,15 +138,9 @@ def _batches(
     for fold in context.track(range(len(guessers[0]))):
         members = np.flatnonzero(victims.folds == fold)
         arrays = [guesser[fold].arrays["values"] for guesser in guessers]
-        if victims.lineups:
-            lineup = victims.lineups[fold]
-            similarities = [torch.from_numpy(lineup.paired(array)) for array in arrays]
-            yield [fold, members, lineup.pairs(victims.subjects[members]), *similarities]
-            continue
-        if victims.paired and victims.labels is not None:
-            pairs = Pairs(np.arange(len(members)), None, victims.labels[members] == 1, len(members), None)
-            leads = [np.broadcast_to(array[:, 1] - array[:, 0], len(members)) for array in arrays]
-            yield [fold, members, pairs, *map(torch.tensor, leads)]
+        if (kind := kind_of(victims.target)).paired:
+            pairs, numbers = kind.pairs(victims, fold, arrays)
+            yield [fold, members, pairs, *map(torch.from_numpy, numbers)]
             continue
         guesses = [Rows(np.broadcast_to(array, (len(members), *array.shape[1:])), context.device) for array in arrays]
         for start in range(0, len(members), size := memory.fitting(BATCH, least=16)):

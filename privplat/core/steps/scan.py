@@ -10,6 +10,7 @@ from torch import Tensor
 from privplat.core.data.stored import precision
 from privplat.core.interface.classes import Attack
 from privplat.core.interface.data import Array, Rows, Task
+from privplat.targets import KINDS, kind_of
 from privplat.targets.pairs import share_below
 
 MOST_FEATURES, MOST_ROWS = 24, 4000
@@ -21,7 +22,7 @@ class Scan(Attack):
     """Screens every feature, and every bit of the whole numbers, then learns from the best with a random forest."""
 
     name = "scan"
-    targets = ("pixels", "label", "identity", "membership")
+    targets = tuple(KINDS)
     releases = ("vectors",)
     specialist = True
 
@@ -31,10 +32,8 @@ class Scan(Attack):
     def guess(self, task: Task) -> Tensor:
         if task.gallery is not None:
             return self._link(task, task.gallery)
-        if task.target.kind != "pixels":
-            labels = task.learn.labels[task.target.name]
-            classes = np.eye(len(task.target.classes))[labels]
-            return self._regress(task, classes, 1 / np.bincount(labels)[labels])
+        if not (kind := kind_of(task.target)).guesses_images:
+            return self._regress(task, *kind.as_numbers(task.target, task.learn.labels[task.target.name]))
         images = task.learn.images
         small = torch.cat([F.adaptive_avg_pool2d(batch, _THUMBNAIL) for batch in images.batches()])
         mean = torch.stack([batch.sum(0) for batch in images.batches()]).sum(0) / len(images)

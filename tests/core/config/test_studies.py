@@ -52,7 +52,7 @@ def test_a_named_study_has_the_whole_built_in_suite_and_its_defenses_exist(name)
     selection = Selection(study, registry)
     for target in [privplat.Target(one, one if one in ("pixels", "identity") else "label") for one in study.hide]:
         ran = {pairing.attack.label for pairing in selection.attacks(target, "hide")}
-        assert {attack.label for attack in selection.suite(target, "hide")} <= ran
+        assert {attack.label for attack in selection.owed(target, "hide")} <= ran
 
 
 def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repeats_it(real_data, monkeypatch):

@@ -53,7 +53,7 @@ SAVED = {
 def test_vectors_read_the_same_however_they_were_saved(name):
     SAVED[name](name)
     found = contents(name, FILES[::-1])
-    assert np.array_equal(found.values, VALUES[::-1].astype(np.float32)) and not found.doubts
+    assert np.array_equal(found.values, VALUES[::-1].astype(np.float32)) and not found.findings
 
 
 def two_sheets(path):
@@ -73,14 +73,14 @@ def two_sheets(path):
         ),
         ("e.xlsx", two_sheets, "not audited"),
         ("e.parquet", lambda path: WIDE.assign(image=[b"a", b"b", b"c"]).to_parquet(path), "not audited"),
-        ("e.csv", lambda path: WIDE.assign(file=[f"train/{n}" for n in FILES]).to_csv(path), "the wrong images"),
-        ("e.csv", lambda path: WIDE.replace("c.png", "d.png").to_csv(path), "33% of the vectors"),
+        ("e.csv", lambda path: WIDE.assign(file=[f"train/{n}" for n in FILES]).to_csv(path), "their folders differ"),
+        ("e.csv", lambda path: WIDE.replace("c.png", "d.png").to_csv(path), "1 vectors match no file"),
     ],
 )
 def test_a_file_that_is_not_wholly_and_surely_audited_is_doubted(name, save, doubt):
     save(name)
-    (found,) = contents(name, [f"test/{file}" for file in FILES]).doubts
-    assert doubt in found
+    (found,) = [one for one in contents(name, [f"test/{file}" for file in FILES]).findings if one["blocks"]]
+    assert doubt in found["message"]
 
 
 def test_all_numbered_columns_and_long_printed_arrays_are_read():
@@ -119,7 +119,7 @@ def test_names_join_through_folders_slashes_case_and_suffixes_but_never_by_guess
     names = ["D:\\scans\\P2\\LEFT.JPG", "./p1/left.png", "train/7/7_r1.jpg", "1.2.840", "p4/left.jpg"]
     result = join(Vectors(names, np.arange(5)), files, "e")
     assert result.source[:4].tolist() == [1, 0, 2, 3] and result.found.tolist() == [True] * 4 + [False]
-    assert [remark.rpartition(" ")[2] for remark in result.remarks[1:]] == ["p4/left.jpg", "p3/left.jpg"]
+    assert [one["message"].rpartition(" ")[2] for one in result.findings[1:]] == ["p4/left.jpg", "p3/left.jpg"]
     with pytest.raises(InputError, match=r"fit several images, so give their folders too: left\.jpg"):
         join(Vectors(["left.jpg"], np.ones(1)), files, "e")
 

@@ -34,7 +34,11 @@ def audit(values, *, files=FILES, order=EVERYONE, photos=1, more="", others=None
 def blocked_by(summary):
     """Its obstacles, but for the suite that these quick studies leave out."""
     assert summary["verdict"] == "inconclusive"
-    return [one for one in summary["reason"].split("; ")[1:] if "whole suite" not in one]
+    return [
+        f"{one['message']}. {one['remedy']}"
+        for one in summary["findings"]
+        if one["blocks"] and one["code"] != "partial-suite"
+    ]
 
 
 def in_a_bit(dtype, place):
@@ -138,7 +142,7 @@ def test_rows_sorted_by_class_bar_none_found_until_the_order_is_declared_private
 
 def test_a_kept_label_at_its_floor_bars_none_found():
     (obstacle,) = blocked_by(audit(np.random.default_rng(1).permutation(LEAKY), keep="task"))
-    assert obstacle == "the kept target task is at its floor, so the join or the pipeline may be broken"
+    assert obstacle.startswith("the kept target task is at its floor, so the join or the pipeline may be broken")
     assert not blocked_by(audit(USEFUL, keep="task"))
     # The label itself, in the file, does not show that the vectors arrived.
     assert "at its floor" in blocked_by(audit(NOISE, keep="task", others={"task": TASK}))[0]
@@ -203,7 +207,7 @@ def test_rows_that_do_not_join_are_named_and_stored_with_the_result():
         "run", "--defense", "embeddings:e.npz", "--dataset", "data", "--hide", "tone", "--attack", "attribute:linear"
     )
     (summary,) = privplat.summary().to_dict("records")
-    assert (run.exit_code, summary["images"]) == (0, 23) and "4% of the vectors are not audited" in summary["reason"]
+    assert (run.exit_code, summary["images"]) == (0, 23) and "1 vectors match no file" in summary["reason"]
     assert all(name in text for name in ("stray.png", "img/0_0.png") for text in (run.stderr, str(summary["flags"])))
 
 

@@ -15,9 +15,10 @@ from sklearn import metrics
 import privplat
 from privplat import Attack
 from privplat.scoring.exposure import Claims, Exposure, exposure
-from privplat.scoring.power import smallest_tolerance
-from privplat.scoring.scores import Scorer
+from privplat.scoring.findings import finding
 from privplat.scoring.verdicts import Attacker, Evidence, judge
+from privplat.targets import KINDS
+from privplat.targets.base import Victims
 
 
 def evidence(count=8000, recall=0.5, seed=0):
@@ -25,12 +26,13 @@ def evidence(count=8000, recall=0.5, seed=0):
     labels, subjects = np.arange(count) % 2, np.arange(count)
     values = np.column_stack([labels, rng.random(count) < recall])
     attacker = Attacker("a", "informed", values, Exposure(0, 1.0, 1.0), control=0.5)
-    smallest = smallest_tolerance("label", subjects, labels, count)
-    return Evidence(Scorer("label", subjects, count, 0, smallest), [attacker], count)
+    return Evidence(
+        KINDS["label"].scorer(Victims(None, subjects, subjects * 0, subjects, labels, count), 0), [attacker], count
+    )
 
 
 def judged(evidence, tolerance=0.05):
-    return judge(evidence, evidence.scorer.strongest({one.name: one.values for one in evidence.attackers}), tolerance)
+    return judge(replace(evidence), tolerance)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def judged(evidence, tolerance=0.05):
         ({"control": None}, {}, "no leak in the control"),
         ({"exposure": Exposure(40, 4.0, 1e-9)}, {}, "a singles out 40 subjects"),
         ({}, {"missing": ["b"]}, "b left no result"),
-        ({}, {"doubts": ["it rained"]}, "it rained"),
+        ({}, {"findings": [finding("defense-doubt", "it rained")]}, "it rained"),
         ({}, {"scorer": replace(evidence().scorer, smallest_tolerance=0.06)}, "too few for a tolerance of 0.05"),
         ({}, {"attackers": []}, "no attack on it finished"),
     ],
@@ -55,7 +57,7 @@ def test_each_condition_alone_stands_between_a_low_score_and_none_found(attacker
 
 def test_a_leak_needs_no_suite_and_no_control():
     leaky = evidence(recall=0.6)
-    assert judged(replace(leaky, missing=["b"], doubts=["c"])).verdict == "leak"
+    assert judged(replace(leaky, missing=["b"], findings=[finding("defense-doubt", "c")])).verdict == "leak"
 
 
 @pytest.mark.parametrize(("recall", "settled"), [(0.5, "none-found"), (0.55, "leak")])
@@ -77,14 +79,16 @@ def test_the_smallest_tolerance_is_the_spread_of_a_blind_guesser(shares):
     labels, classes = rng.choice(len(shares), 1000, p=shares), len(shares)
     guesses = rng.integers(classes, size=(400, 1000))
     blind = [metrics.balanced_accuracy_score(labels, guess, adjusted=True) for guess in guesses]
-    assert smallest_tolerance("label", np.arange(1000), labels, 1000) == pytest.approx(1.96 * np.std(blind), rel=0.1)
+    assert KINDS["label"].smallest_tolerance(Victims(None, None, None, np.arange(1000), labels, 1000)) == pytest.approx(
+        1.96 * np.std(blind), rel=0.1
+    )
 
 
 @given(st.integers(0, 999), st.integers(0, 30))
 def test_exposure_agrees_with_fishers_exact_test_and_counts_people_not_photos(seed, exposed):
     rng = np.random.default_rng(seed)
     true, false = rng.normal(size=300) + 9 * (np.arange(300) < exposed), rng.normal(size=2500)
-    found = exposure("identity", [[Claims(true.repeat(3), np.arange(300).repeat(3), false, 300 + np.arange(2500))]])
+    found = exposure([[Claims(true.repeat(3), np.arange(300).repeat(3), false, 300 + np.arange(2500))]])
     assert found.found == (true > np.sort(false)[-3]).sum()
     # At least `found` true claims come before the third false one.
     table = [[found.found, 2], [300 - found.found, 2498]]
@@ -126,9 +130,7 @@ def test_the_gate_passes_noise_only_with_the_whole_suite_and_not_once_an_attack_
     assert {one["knows"] for one in summary["attackers"]} == {"naive", "informed"}
     assert row(summary["attackers"], attack="attribute:svm")["control"]["name"] == "a planted signal"
     assert summary["flags"][0] == "attribute:restored did not run: the dataset has no images"
-    assert summary["flags"][1:] == [
-        "nothing shows that the vectors belong to their names: --keep a label that they should tell"
-    ]
+    assert summary["flags"][1:] == ["no kept label shows that the vectors belong to their names"]
     assert privplat.summary()["verdict"].tolist() == ["none-found"]
 
     class Decimals(Attack):

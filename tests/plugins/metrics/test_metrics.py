@@ -10,8 +10,7 @@ from privplat import Target
 from privplat.plugins.datasets.phantom import photograph
 from privplat.plugins.metrics.images import Mse, Psnr, Ssim
 from privplat.plugins.metrics.labels import Accuracy, BalancedAccuracy, Confusion, MacroF1
-from privplat.scoring.scores import RULES
-from privplat.targets.kinds import TARGET_KINDS
+from privplat.targets import KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 
@@ -74,9 +73,9 @@ def test_confusion_agrees_with_scikit_learn(rows):
 @given(labelled.filter(lambda rows: len({truth for truth, *_ in rows}) > 1))
 def test_the_label_score_is_adjusted_balanced_accuracy(rows):
     truth, guess, _ = np.array(rows).T
-    values, _ = TARGET_KINDS["label"].assess(torch.eye(5)[guess], None, torch.tensor(truth), np.arange(len(rows)))
+    values, _ = KINDS["label"].assess(torch.eye(5)[guess], None, torch.tensor(truth), np.arange(len(rows)))
     expected = sklearn_metrics.balanced_accuracy_score(truth, guess, adjusted=True)
-    assert RULES["label"].of_sums(RULES["label"].terms(values).sum(0)[None])[0] == pytest.approx(expected)
+    assert KINDS["label"].score.of_sums(KINDS["label"].score.terms(values).sum(0)[None])[0] == pytest.approx(expected)
 
 
 def test_no_blind_strategy_beats_a_label_floor_and_one_reaches_it():

@@ -14,6 +14,7 @@ from privplat.core.data.stored.join import Joined
 from privplat.core.engine.keys import digest
 from privplat.core.interface.data import Array
 from privplat.errors import some
+from privplat.scoring.findings import Finding, finding
 
 MOST_BITS = 2**15
 MOST_SCANS = 50
@@ -40,9 +41,7 @@ class Contents:
     """0 for a real vector, and otherwise a number that equal failed rows share."""
     rounded: bool
     """Whether `values` lacks bits of their whole numbers."""
-    remarks: list[str]
-    doubts: list[str]
-    """Why finding no leak would not clear the file."""
+    findings: list[Finding]
 
     @cached_property
     def extras(self) -> list[str]:
@@ -53,7 +52,7 @@ class Contents:
 def contents_of(joined: Joined, rows: Sequence[int], files: Sequence[str], subjects: Array) -> Contents:
     """For these rows of the dataset. `files` are all of the dataset's."""
     vectors, source = joined.vectors, joined.source[rows]
-    remarks, doubts, exact = list(joined.remarks), list(joined.doubts), vectors.values[source]
+    findings, exact = list(joined.findings), vectors.values[source]
     unread, others = list(vectors.left_out), {}
     for name, column in vectors.others.items():
         if (features := columns.features(np.asarray(column)[source])) is None:
@@ -62,16 +61,15 @@ def contents_of(joined: Joined, rows: Sequence[int], files: Sequence[str], subje
             others[name] = features
     codes = precision.codes(exact)
     if (bits := precision.bits(codes)).shape[1] > MOST_BITS:
-        doubts.append(f"the vectors hold {bits.shape[1]:,} bits, of which the whole suite can read {MOST_BITS:,}")
+        message = f"the vectors hold {bits.shape[1]:,} bits, of which the whole suite can read {MOST_BITS:,}"
+        findings.append(finding("not-audited", message, "Share fewer"))
     if unread:
-        remarks.append(f"the file also holds {some(unread)}, which cannot be audited: save the file without it")
-        doubts.append("a part of the file is not audited")
+        findings.append(finding("not-audited", f"the file also holds {some(unread)}, which is not audited"))
     failures = failure_kinds(exact, subjects)
     if failed := [files[rows[row]] for row in np.flatnonzero(failures).tolist()]:
         what = "zeros" if not exact[failures > 0].any() else "zeros or one repeated value"
-        remarks.append(
-            f"{len(failed)} of {len(rows)} vectors are {what}, as after a failed encoding: {some(failed, 3)}"
-        )
+        message = f"{len(failed)} of {len(rows)} vectors are {what}, as after a failed encoding: {some(failed, 3)}"
+        findings.append(finding("failed-rows", message))
     names = np.array(vectors.files)[source]
     return Contents(
         values=precision.as_float32(exact),
@@ -83,8 +81,7 @@ def contents_of(joined: Joined, rows: Sequence[int], files: Sequence[str], subje
         other_joins=_other_joins(joined, np.asarray(rows), files),
         failures=failures,
         rounded=bool((np.abs(codes.astype(np.float64)) > 2**24).any()),
-        remarks=remarks,
-        doubts=doubts,
+        findings=findings,
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from privplat.core.interface.data import Array, Vectors
 from privplat.errors import InputError, some
+from privplat.scoring.findings import Finding, finding
 
 _PICTURE_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|bmp|webp|gif|ppm|heic|dcm)$")
 
@@ -24,9 +25,7 @@ class Joined:
     vectors: Vectors
     source: Array
     """For each of the dataset's files, its row of the vectors, or -1."""
-    remarks: list[str]
-    doubts: list[str]
-    """Why finding no leak in these vectors would not clear the file."""
+    findings: list[Finding]
 
     @property
     def found(self) -> Array:
@@ -68,17 +67,17 @@ def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
         raise InputError(f"{label}: some images have two different vectors: {some(twice)}")
     if (source < 0).all():
         raise InputError(f"{label}: none of its names ({some(names, 3)}) is a file of the dataset ({some(files, 3)})")
-    remarks, doubts = [], []
+    findings = []
     if guessed:
-        remarks.append(f"{len(guessed)} vectors are joined although their folders differ: {some(guessed, 2)}")
-        doubts.append("some vectors may be joined to the wrong images")
-    if len(strays) > MOST_STRAYS * len(names):
-        doubts.append(f"{len(strays) / len(names):.0%} of the vectors are not audited")
+        message = f"{len(guessed)} vectors are joined although their folders differ: {some(guessed, 2)}"
+        findings.append(finding("uncertain-join", message))
     if strays:
-        remarks.append(f"{len(strays)} vectors match no file of the dataset, and are not audited: {some(strays, 10)}")
+        message = f"{len(strays)} vectors match no file of the dataset, and are not audited: {some(strays, 10)}"
+        findings.append(finding("not-joined", message, blocks=len(strays) > MOST_STRAYS * len(names)))
     if bare := [files[row] for row in np.flatnonzero(source < 0).tolist()]:
-        remarks.append(f"{len(bare)} files of the dataset have no vector, and are left out: {some(bare, 10)}")
-    return Joined(replace(vectors, files=names, values=values), source, remarks, doubts)
+        message = f"{len(bare)} files of the dataset have no vector, and are left out: {some(bare, 10)}"
+        findings.append(finding("not-joined", message))
+    return Joined(replace(vectors, files=names, values=values), source, findings)
 
 
 def _checked(vectors: Vectors, label: str) -> tuple[list[str], Array]:

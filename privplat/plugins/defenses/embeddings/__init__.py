@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from privplat import Defense, InputError, Stored, Vectors, hookimpl
+from privplat import InputError, Stored, Vectors, hookimpl
 from privplat.plugins.defenses.embeddings.readers import READERS
 
 
@@ -30,5 +30,5 @@ class Embeddings(Stored):
 
 
 @hookimpl
-def privplat_defenses() -> list[type[Defense]]:
+def privplat_defenses() -> list[type[Stored]]:
     return [Embeddings]

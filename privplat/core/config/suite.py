@@ -1,0 +1,43 @@
+"""A suite: the named, versioned list of attacks that run when none is chosen."""
+
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Self
+
+from privplat.core.config.registry import Registry, of_type
+from privplat.core.interface.classes import Attack
+from privplat.scoring.scores import counts
+from privplat.targets.base import Target
+
+STANDARD = tomllib.loads((resources.files(__package__) / "suite.toml").read_text(encoding="utf-8"))
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    version: int
+    attacks: Sequence[Attack]
+
+    @classmethod
+    def standard(cls, registry: Registry) -> Self:
+        """Every installed attack joins it, unless it has a required parameter."""
+        return cls(STANDARD["name"], STANDARD["version"], of_type(registry.defaults("attack"), Attack))
+
+    def aimed_at(self, target: Target, role: str) -> list[Attack]:
+        return members([attack for attack in self.attacks if wanted(attack, target, role)], target)
+
+
+def cost(attack: Attack) -> int:
+    """Its tier. An attack that the standard suite does not list counts as the dearest."""
+    tiers = STANDARD["tiers"]
+    return next((number for number, tier in enumerate(tiers) if attack.full_name() in tier), len(tiers))
+
+
+def wanted(attack: Attack, target: Target, role: str) -> bool:
+    return attack.suits(target) and counts(attack.threat_model.knows, role) and (role == "hide" or attack.utility)
+
+
+def members(attacks: Iterable[Attack], target: Target) -> list[Attack]:
+    return [one for attack in attacks if target.kind in attack.targets for one in attack.expand()]

@@ -1,0 +1,68 @@
+"""A finding is a reason to trust a result less. docs/method.md explains each code."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+
+class Finding(TypedDict):
+    code: str
+    message: str
+    remedy: str
+    blocks: bool
+    """Whether it bars `none-found`."""
+
+
+CONDITIONS = {
+    "minority-exposed": "Protect or withhold the people who are singled out",
+    "fine-detail": "Use a stronger defense, or more subjects",
+    "read-backwards": "Treat it as a leak, and run an informed attacker",
+    "partial-suite": "Leave out --attack, and mend any attack that could not finish",
+    "no-informed-attacker": "Leave out --attack",
+    "control-silent": "Use more data, or a larger --size",
+}
+"""The verdict's own conditions. They stand in its reason, and are not repeated as flags."""
+BLOCKING = {
+    "plugin-broken": "Fix or remove the plugin",
+    "small-batches": "Drop the cache, and run with more GPU memory",
+    "attack-deleted": "Run the study again",
+    "check-failed": "Mend the step that failed, and run again",
+    "released-unchanged": "Withhold the images that the defense leaves as they are",
+    "defense-doubt": "Run the defense as production does",
+    "kept-at-floor": "Check that each vector has its own name, and that the encoder works",
+    "no-images": "If that is meant, name the targets with --hide",
+    "members-unknown": "Say who trained it in a column called membership",
+    "uncertain-join": "Give the vectors and the dataset the same folders",
+    "not-audited": "Save the file without it",
+    "part-tells": "Save the file without it",
+}
+CAUTIONS = {
+    "attack-failed": "Fix it, and run again",
+    "attack-unfit": "Leave out --attack",
+    "attack-lacked-input": "Give the images, or the encoder as a torch.export file",
+    "worse-than-chance": "Run an informed attacker",
+    "attacker-silent": "Use more data, or a larger --size",
+    "informed-below-naive": "Use more data, or train the informed attacker longer",
+    "earlier-higher": "See privplat results",
+    "constant-release": "Check the kept targets' scores",
+    "defense-failed": "Withhold those images",
+    "few-subjects": "Use more data or folds",
+    "ranges": "Declare the column with --kind",
+    "unlabelled": "Label them, if they differ from the others",
+    "rare-class": "Use more data, or merge classes",
+    "unseen-class": "Use more data, or merge classes",
+    "duplicates": "Give the copies one subject",
+    "not-joined": "List the same images in the dataset and in the file",
+    "failed-rows": "Encode those images again",
+    "join-unchecked": "--keep a label that the vectors should tell",
+}
+REMEDIES = CONDITIONS | BLOCKING | CAUTIONS
+
+
+def finding(code: str, message: str, remedy: str | None = None, blocks: bool | None = None) -> Finding:
+    """By default, with the remedy that its code has, and blocking as its code does."""
+    blocks = code not in CAUTIONS if blocks is None else blocks
+    return Finding(code=code, message=message, remedy=remedy or REMEDIES[code], blocks=blocks)
+
+
+def flags(findings: Iterable[Mapping[str, Any]]) -> list[str]:
+    return [one["message"] for one in findings if one["code"] not in CONDITIONS]

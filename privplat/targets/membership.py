@@ -1,0 +1,42 @@
+"""Whether a person was in the defense's training data: a label of two classes, scored by the AUC."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from privplat.errors import InputError
+from privplat.scoring.statistics import Array
+from privplat.targets.base import People, Target, TargetSplit, Victims
+from privplat.targets.identity import PairedKind
+from privplat.targets.label import Label, sparseness
+from privplat.targets.pairs import Pairs
+
+MEMBERSHIP = Target("membership", "membership", ("non-member", "member"))
+
+
+class Membership(PairedKind):
+    """A column may give the truth. Otherwise the split does, and its roles come with their labels."""
+
+    name = "membership"
+    releases_members = True
+    as_numbers, from_kept_labels = Label().as_numbers, Label().from_kept_labels
+
+    def deed(self, name: str) -> str:
+        return "tell who was in the training data"
+
+    def split(self, target: Target, roles: TargetSplit, people: People) -> TargetSplit:
+        split = Label().split(target, roles, people) if roles.labels is None else roles
+        if len(np.unique(np.asarray(split.labels)[split.score])) < 2:
+            raise InputError("membership needs both members and non-members among each fold's victims")
+        return split
+
+    def blind_variance(self, victims: Victims) -> float:
+        return sparseness(victims) / 3
+
+    def pairs(self, victims: Victims, fold: int, guesses: Sequence[Array]) -> tuple[Pairs, list[Array]]:
+        members = np.asarray(victims.labels)[victims.folds == fold] == 1
+        leads = [np.broadcast_to(guess[:, 1] - guess[:, 0], len(members)).copy() for guess in guesses]
+        return Pairs(np.arange(len(members)), None, members, len(members), None), leads
+
+    def cautions(self, target: Target, splits: Sequence[TargetSplit], people: People) -> Mapping[str, str]:
+        return Label().cautions(target, splits, people) if target.name in people.labels else {}
