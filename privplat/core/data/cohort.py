@@ -10,7 +10,7 @@ import numpy as np
 from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
-from privplat.core.data import labels, splits
+from privplat.core.data import labels, roster, splits
 from privplat.core.data.listings import display_name, load_listing
 from privplat.core.data.stored import join
 from privplat.core.data.stored.contents import Contents, contents_of
@@ -97,7 +97,7 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
     rows = sorted(np.flatnonzero(complete).tolist(), key=lambda row: listing.files[row])
     people = [str(subject) for subject in (listing.files if listing.subjects is None else listing.subjects)]
     if study.named:
-        rows = sorted(wanted := study.named.rows(listing), key=lambda row: listing.files[row])
+        rows = sorted(wanted := roster.rows_of(study.named, listing), key=lambda row: listing.files[row])
         if not complete[wanted].all():
             raise InputError(f"{study.named.name} needs a stored vector for each of its images")
     if study.split == "development":
