@@ -34,13 +34,14 @@ WIDE = pd.DataFrame({"file": FILES, "e0": VALUES[:, 0], "e1": VALUES[:, 1]})
 SAVED = {
     "plain.npz": lambda path: np.savez(path, files=FILES, embeddings=VALUES),
     "bytes.npz": lambda path: np.savez_compressed(path, Files=np.array(FILES, "S"), Embeddings=VALUES[:, None]),
-    "noted.npz": lambda path: np.savez(path, files=FILES, embeddings=VALUES, model="resnet18"),
+    "noted.npz": lambda path: np.savez(path, files=FILES, embeddings=VALUES, model="resnet18", classes=["cat", "dog"]),
     "plain.csv": lambda path: WIDE.to_csv(path, index=False),
     "indexed.CSV": lambda path: WIDE.rename(columns={"file": "Filename", "e0": "x", "e1": "y"}).to_csv(path),
     "german.csv": lambda path: WIDE.to_csv(path, index=False, sep=";", decimal=",", encoding="utf-8-sig"),
     "labelled.csv": lambda path: WIDE.assign(subject=[1, 2, 3], grade=[0, 1, 0]).to_csv(path, index=False),
     "lists.csv": lambda path: pd.DataFrame({"file": FILES, "embedding": VALUES.tolist()}).to_csv(path, index=False),
     "arrays.csv": lambda path: pd.DataFrame({"file": FILES, "embedding": list(VALUES)}).to_csv(path, index=False),
+    "text.parquet": lambda path: WIDE.astype(str).to_parquet(path),
     "wide.parquet": lambda path: WIDE.to_parquet(path),
     "indexed.parquet": lambda path: pd.DataFrame(VALUES, FILES).to_parquet(path),
     "lists.parquet": lambda path: pd.DataFrame({"files": FILES, "embeddings": list(VALUES)}, [5, 1, 2]).to_parquet(
@@ -56,6 +57,12 @@ def test_vectors_read_the_same_however_they_were_saved(name):
     assert np.array_equal(found.values, VALUES[::-1].astype(np.float32)) and not found.doubts
 
 
+def with_attributes(path):
+    table = WIDE.copy()
+    table.attrs = {"hiv": dict.fromkeys(range(50), "yes")}
+    table.to_parquet(path)
+
+
 def two_sheets(path):
     with pd.ExcelWriter(path) as book:
         WIDE.to_excel(book, index=False)
@@ -65,12 +72,14 @@ def two_sheets(path):
 @pytest.mark.parametrize(
     ("name", "save", "doubt"),
     [
-        ("e.npz", lambda path: np.savez(path, files=FILES, embeddings=VALUES, patches=np.ones(7)), "not audited"),
+        ("e.npz", lambda path: np.savez(path, files=FILES, embeddings=VALUES, patches=np.ones(70)), "not audited"),
         (
             "e.npz",
             lambda path: np.savez(path, files=FILES, embeddings=VALUES, sex=np.array(FILES, object)),
             "not audited",
         ),
+        ("e.parquet", with_attributes, "not audited"),
+        ("e.csv", lambda path: pd.concat([WIDE.assign(value=1), WIDE.assign(value=2)]).to_csv(path), "not audited"),
         ("e.xlsx", two_sheets, "not audited"),
         ("e.parquet", lambda path: WIDE.assign(image=[b"a", b"b", b"c"]).to_parquet(path), "not audited"),
         ("e.csv", lambda path: WIDE.assign(file=[f"train/{n}" for n in FILES]).to_csv(path), "the wrong images"),
@@ -83,9 +92,9 @@ def test_a_file_that_is_not_wholly_and_surely_audited_is_doubted(name, save, dou
     assert doubt in found
 
 
-def test_all_numbered_columns_and_long_printed_arrays_are_read():
-    pd.DataFrame({"file": FILES, "resnet50_0": 1, "resnet50_1": 2, "umap1": 3, "umap2": 4}).to_csv("a.csv")
-    pd.DataFrame({"file": FILES, "embedding": [np.arange(500.0)] * 3}).to_csv("b.csv")
+def test_the_widest_numbered_columns_and_long_printed_arrays_are_the_vectors():
+    pd.DataFrame({"file": FILES, "x1": 8, "x2": 9} | {f"resnet50_{n}": n + 1 for n in range(4)}).to_csv("a.csv")
+    pd.DataFrame({"file": FILES, "id": [4, 5, 6], "emb": [np.arange(500.0)] * 3}).to_csv("b.csv")
     assert [Embeddings(file=name).read().values[0].tolist() for name in ("a.csv", "b.csv")] == [
         [1, 2, 3, 4],
         [*range(500)],
@@ -205,3 +214,16 @@ def test_failed_rows_are_told_from_a_release_of_a_few_codes_and_from_one_vector_
     assert not failure_kinds(vectors[people // 10], people // 10).any()
     vectors[0], vectors[1], vectors[2:20] = 0, -1, vectors[2]
     assert np.flatnonzero(failure_kinds(vectors, people)).tolist() == list(range(20))
+
+
+def test_gaps_in_a_category_and_the_number_of_an_images_rows_reach_the_scans():
+    table = WIDE.assign(dx=pd.Categorical(["ill", None, None]))
+    pd.concat([table, table[1:2]], ignore_index=True).to_parquet("e.parquet")
+    dx, copies = contents("e.parquet").columns.values()
+    assert (dx[0] != dx[1]).any() and (dx[1] == dx[2]).all() and copies[:, 0].tolist() == [1, 2, 1]
+
+
+def test_a_column_of_the_dataset_is_no_part_of_the_vectors():
+    pd.DataFrame({"file": FILES, "x": [1, 2, 3], "Grade": [0, 1, 0], "y": [4, 5, 6]}).to_csv("e.csv", index=False)
+    vectors = join(Embeddings(file="e.csv").read(), FILES, "e", ["grade"]).vectors
+    assert vectors.values.tolist() == [[1, 4], [2, 5], [3, 6]] and vectors.others["Grade"].tolist() == [0, 1, 0]

@@ -147,7 +147,7 @@ def default_targets(listing: Listing, subjects: Array, folds: int) -> Sequence[s
 
 def _read(defense: Stored, listing: Listing) -> joining.Joined:
     try:
-        return joining.join(defense.read(), listing.files, defense.label)
+        return joining.join(defense.read(), listing.files, defense.label, listing.labels)
     except PrivplatError:
         raise
     except Exception as error:

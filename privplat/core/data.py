@@ -129,6 +129,8 @@ class Vectors:
     """The file's other columns, of numbers or text, each with a row for each vector. They are attacked too."""
     private: Collection[str] = ()
     """Which of the file's `names` and its row `order` are not shared."""
+    header: Sequence[str] = ()
+    """The name of each column of `values`, if they have names."""
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,14 @@ def contents_of(joined: Joined, rows: Sequence[int], files: Sequence[str], subje
     vectors, source = joined.vectors, joined.source[rows]
     remarks, doubts, exact = list(joined.remarks), list(joined.doubts), vectors.values[source]
     unread, others = list(vectors.left_out), {}
-    for name, column in vectors.others.items():
-        if (features := columns.features(np.asarray(column)[source])) is None:
+    joined_rows = np.flatnonzero(joined.owners >= 0)
+    repeats = joined_rows[joined.source[joined.owners[joined_rows]] != joined_rows]
+    copies = np.bincount(joined.owners[joined_rows], minlength=len(files))[joined.owners]
+    for name, column in {**vectors.others, "(how often an image is listed)": copies}.items():
+        column = np.asarray(column)
+        if column[repeats].tobytes() != column[joined.source[joined.owners[repeats]]].tobytes():
+            unread.append(f"several values of {name} for one image")
+        if (features := columns.features(column[source])) is None:
             unread.append(name)
         elif features.size:
             others[name] = features

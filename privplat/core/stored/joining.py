@@ -4,7 +4,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,8 @@ class Joined:
     vectors: Vectors
     source: Array
     """For each of the dataset's files, its row of the vectors, or -1."""
+    owners: Array
+    """For each row of the vectors, its file of the dataset, or -1. An image may have several equal rows."""
     remarks: list[str]
     doubts: list[str]
     """Why finding no leak in these vectors would not clear the file."""
@@ -33,11 +35,18 @@ class Joined:
         return self.source >= 0
 
 
-def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
-    """Letter case, the kind of slash, leading folders and a missing image suffix make no difference."""
+def join(vectors: Vectors, files: Sequence[str], label: str, columns: Collection[str] = ()) -> Joined:
+    """Letter case, the kind of slash, leading folders and a missing image suffix make no difference.
+
+    `columns` are the dataset's. One that has strayed among the vectors' own is taken out of them.
+    """
     names, values = _checked(vectors, label)
+    strayed = np.isin([name.casefold() for name in vectors.header], [name.casefold() for name in columns])
+    if strayed.any() and not strayed.all():
+        others = {vectors.header[place]: values[:, place] for place in np.flatnonzero(strayed).tolist()}
+        vectors, values = replace(vectors, others=others | dict(vectors.others)), values[:, ~strayed]
     listed, stored = _by_last_part(files), _by_last_part(names)
-    source = np.full(len(files), -1)
+    source, owners = np.full(len(files), -1), np.full(len(names), -1)
     strays, ambiguous, twice, guessed = [], [], [], []
     for last, entries in stored.items():
         images = listed.get(last, [])
@@ -61,7 +70,7 @@ def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
             elif source[rows[0]] >= 0 and not np.array_equal(values[source[rows[0]]], values[number]):
                 twice.append(files[rows[0]])
             else:
-                source[rows[0]] = number
+                source[rows[0]], owners[number] = number, rows[0]
     if ambiguous:
         raise InputError(f"{label}: some names fit several images, so give their folders too: {some(ambiguous, 3)}")
     if twice:
@@ -78,7 +87,7 @@ def join(vectors: Vectors, files: Sequence[str], label: str) -> Joined:
         remarks.append(f"{len(strays)} vectors match no file of the dataset, and are not audited: {some(strays, 10)}")
     if bare := [files[row] for row in np.flatnonzero(source < 0).tolist()]:
         remarks.append(f"{len(bare)} files of the dataset have no vector, and are left out: {some(bare, 10)}")
-    return Joined(replace(vectors, files=names, values=values), source, remarks, doubts)
+    return Joined(replace(vectors, files=names, values=values), source, owners, remarks, doubts)
 
 
 def _checked(vectors: Vectors, label: str) -> tuple[list[str], Array]:

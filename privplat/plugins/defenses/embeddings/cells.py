@@ -58,10 +58,14 @@ def is_number(word: str) -> bool:
     return True
 
 
-def holds_numbers(cells: Sequence[str]) -> bool:
-    """Whether most cells start with one, so that the others are mistakes."""
-    firsts = [_WORD.search(cell) for cell in cells[:100]]
-    return 2 * sum(bool(first and is_number(first[0])) for first in firsts) > len(firsts)
+def width(cells: Sequence[str]) -> int:
+    """About how many numbers a cell holds. It is 0 unless most cells hold some, so that the others are mistakes."""
+    rows = [words for cell in cells[:100] if (words := _WORD.findall(cell)) and all(map(is_number, words[:3]))]
+    if 2 * len(rows) <= len(cells[:100]):
+        return 0
+    with suppress(Unreadable):
+        return numbers(cells[:100]).shape[1]
+    return len(rows[0]) if _LISTED.search(cells[0]) else 1
 
 
 def _parsed(words: Sequence[str]) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,9 +22,10 @@ NAME_COLUMNS = ("file", "files", "filename")
 VECTOR_COLUMNS = ("embedding", "embeddings", "vector", "vectors", "features")
 MAX_BYTES = 8 * 2**30
 LONGEST_NOTE = 100
-"""A lone value of up to so many characters, such as a model's name, cannot tell of people one by one."""
+"""A note of up to so many characters, such as a model's or the classes' names, cannot tell of people one by one."""
 _NUMBERED = re.compile(r"(.*?)\d+\W?")
 _PANDAS_INDEX = "__index_level_0__"
+_SCHEMAS = (b"pandas", b"ARROW:", b"huggingface", b"org.apache.")
 
 
 def _npz(path: Path) -> Vectors:
@@ -57,7 +58,7 @@ def _by_row(name: str, array: Array, count: int) -> dict[str, Array]:
     if count in array.shape:
         array = np.moveaxis(array, array.shape.index(count), 0)
         return {f"{name}.{field}": array[field] for field in array.dtype.names or ()} or {name: array}
-    if array.size <= 1 and len(str(array.tolist())) <= LONGEST_NOTE:
+    if array.size <= LONGEST_NOTE and len(str(array.tolist())) <= LONGEST_NOTE:
         return {}
     raise ValueError("it has no row for each vector")
 
@@ -72,27 +73,40 @@ def _parquet(path: Path) -> Vectors:
         raise InputError(f"{path} is not a Parquet file, or is cut short") from None
     if (key := _column(table.column_names, (*NAME_COLUMNS, _PANDAS_INDEX))) is None:
         raise InputError(f"{path} has no column called file")
+    notes = (table.schema.metadata or {}).items()
+    unread = [
+        f"the note {name!r}" for name, note in notes if len(note) > LONGEST_NOTE and not name.startswith(_SCHEMAS)
+    ]
     columns = {name: _arrow_column(table[name]) for name in table.column_names if name != key}
-    numeric = [name for name, one in columns.items() if one is not None and one.dtype.kind in "biuf"]
-    chosen, main = _vector_columns(path, [name for name in columns if name != _PANDAS_INDEX], numeric)
-    if not set(chosen) <= set(numeric):
+    widths = {name: one[0].size for name, one in columns.items() if one is not None and one.dtype.kind in "biuf"}
+    chosen = _vector_columns(path, [name for name in columns if name != _PANDAS_INDEX], widths)
+    if not set(chosen) <= widths.keys():
         raise InputError(f"{path}: its vectors must all be numbers, and of one length")
     read = {name: column for name, column in columns.items() if column is not None}
-    return _assembled(_names(table[key].to_pylist()), read, chosen, main, sorted(columns.keys() - read.keys()))
+    return _assembled(_names(table[key].to_pylist()), read, chosen, [*unread, *sorted(columns.keys() - read.keys())])
 
 
 def _arrow_column(column: Any) -> Array | None:
     """None for what is neither numbers nor text, such as an image's bytes."""
-    values = column.to_numpy()
-    if values.dtype != object:
-        return values
-    if all(value is None or not isinstance(value, np.ndarray | bytes | dict | list) for value in values):
-        return np.array(["" if value is None else str(value) for value in values])
+    # Left as a dictionary, a column's gaps would be filled with one of its values.
+    values = (column.cast(column.type.value_type) if hasattr(column.type, "index_type") else column).to_numpy()
+    if values.dtype != object or not len(values):
+        return values if len(values) else None
+    if not any(isinstance(value, np.ndarray | bytes | dict | list) for value in values):
+        return _read_text(["" if value is None else str(value) for value in values])
     with suppress(ValueError, TypeError):
         stacked = np.stack(values)
         if (stacked := np.array(column.to_pylist()) if stacked.dtype == object else stacked).dtype.kind in "biufU":
             return stacked
     return None
+
+
+def _read_text(column: Sequence[str]) -> Array:
+    """As numbers, with NaN for a gap, or else as it is."""
+    try:
+        return cells.numbers([cell or "nan" for cell in column])
+    except cells.Unreadable:
+        return np.array(column)
 
 
 def _table(path: Path) -> Vectors:
@@ -104,58 +118,54 @@ def _table(path: Path) -> Vectors:
         for place, header in enumerate(table.header)
         if not header and any(column := [row[place] for row in table.rows])
     }
-    numeric = [name for name, column in (texts | nameless).items() if cells.holds_numbers(column)]
+    widths = {name: width for name, column in (texts | nameless).items() if (width := cells.width(column))}
     # One such column is usually an index. Several are a vector whose header is missing.
-    wide = [name for name in nameless if name in numeric and (len(nameless) > 1 or not texts)]
+    wide = [name for name in nameless if name in widths and (len(nameless) > 1 or not texts)]
     wide = [name for name in wide if nameless[name] != list(map(str, range(len(table.rows))))]
-    chosen, main = _vector_columns(path, list(texts), numeric, wide)
-    columns = {}
+    chosen = _vector_columns(path, list(texts), widths, wide)
+    columns, within = {}, set(chosen)
     for name, column in (texts | nameless).items():
         try:
-            columns[name] = cells.numbers(column if name in chosen else [cell or "nan" for cell in column])
+            columns[name] = cells.numbers(column) if name in within else _read_text(column)
         except cells.Unreadable as error:
-            table.refuse(error.bad if name in chosen else [], error.problem, table[key])
-            columns[name] = np.array(column)
-    return _assembled(table[key], columns, chosen, main, [f"the sheet {name}" for name in table.other_sheets])
+            table.refuse(error.bad, error.problem, table[key])
+    return _assembled(table[key], columns, chosen, [f"the sheet {name}" for name in table.other_sheets])
 
 
 def _vector_columns(
-    path: Path, names: Sequence[str], numeric: Sequence[str], nameless: Sequence[str] = ()
-) -> tuple[list[str], list[str]]:
-    """A column of whole vectors, or numbered ones such as e0, e1, ..., or else all of numbers.
+    path: Path, names: Sequence[str], widths: Mapping[str, int], nameless: Sequence[str] = ()
+) -> list[str]:
+    """The column that is named for them, or else the widest of lists or of numbered columns, or else all of numbers.
 
-    With them come the main ones among them. The rest, such as `label1` and `label2`, are also scanned by name.
+    `widths` has how many numbers there are in a cell of each column that holds numbers.
     """
     if whole := _column(names, VECTOR_COLUMNS):
-        return [whole, *nameless], [whole, *nameless]
-    numbers = set(numeric)
-    stems = {name: match[1].casefold() for name in names if (match := _NUMBERED.fullmatch(name))}
-    counts = Counter(stem for name, stem in stems.items() if name in numbers)
-    if numbered := [name for name, stem in stems.items() if counts[stem] > 1]:
-        ((widest, _),) = counts.most_common(1)
-        return [*numbered, *nameless], [*(name for name in numbered if stems[name] == widest), *nameless]
-    if chosen := [*(name for name in names if name in numbers and name.casefold() != "subject"), *nameless]:
-        return chosen, chosen if len(chosen) == 1 else list(nameless)
+        return [whole, *nameless]
+    families: dict[object, list[str]] = defaultdict(list)
+    for name in names:
+        numbered = _NUMBERED.fullmatch(name)
+        families[(numbered[1].casefold(),) if numbered else name].append(name)
+    widest = max(families.values(), key=lambda family: sum(widths.get(name, 0) for name in family), default=[])
+    if sum(widths.get(name, 0) for name in widest) > 1:
+        return [*widest, *nameless]
+    if chosen := [*nameless] or [name for name in names if name in widths and name.casefold() != "subject"]:
+        return chosen
     raise InputError(f"{path} has file names, but no columns of numbers")
 
 
 def _assembled(
-    files: Sequence[str],
-    columns: Mapping[str, Array],
-    chosen: Sequence[str],
-    main: Sequence[str],
-    unread: Sequence[str],
+    files: Sequence[str], columns: Mapping[str, Array], chosen: Sequence[str], unread: Sequence[str]
 ) -> Vectors:
     parts = [columns[name].reshape(len(files), -1) for name in chosen]
     if all(part.dtype.kind in "iu" and (part >= 0).all() for part in parts):
         parts = [part.astype(np.uint64) for part in parts]
-    values, within = np.hstack(parts), set(main)
+    values, others = np.hstack(parts), {name: columns[name] for name in columns.keys() - set(chosen)}
     # Beside floats, a long integer loses its last bits, so it is kept among the others too.
-    if values.dtype.kind == "f":
-        within -= {
-            name for name in main if columns[name].dtype.kind in "iu" and np.abs(columns[name] * 1.0).max() >= 2**53
-        }
-    return Vectors(files, values, unread, {name: column for name, column in columns.items() if name not in within})
+    for name in chosen if values.dtype.kind == "f" else ():
+        if columns[name].dtype.kind in "iu" and np.abs(columns[name] * 1.0).max() >= 2**53:
+            others[name] = columns[name]
+    header = chosen if values.shape[1] == len(chosen) else ()
+    return Vectors(files, values, unread, {name: others[name] for name in columns if name in others}, header=header)
 
 
 def _column(names: Sequence[str], wanted: Sequence[str]) -> str | None:
