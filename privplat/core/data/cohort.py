@@ -154,7 +154,7 @@ def default_targets(listing: Listing, subjects: Array, folds: int) -> Sequence[s
 
 def _read(defense: Stored, listing: Listing) -> join.Joined:
     try:
-        return join.join(defense.read(), listing.files, defense.label)
+        return join.join(defense.read(), listing.files, defense.label, listing.labels)
     except PrivplatError:
         raise
     except Exception as error:
