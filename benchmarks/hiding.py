@@ -91,7 +91,7 @@ def posed(tile, box, kind, rng):
 
 
 def misses(london, fairface):
-    """LocalWorker an upright face. A face is missed if over a tenth of what shows of it is left uncovered."""
+    """Beside an upright face. A face is missed if over a tenth of what shows of it is left uncovered."""
     rng, portraits = np.random.default_rng(0), sorted((london / "smiling_front").glob("*.jpg"))[TUNED_ON:]
     beside = Image.open(portraits[-1]).resize((TILE, TILE))
     for name, files, side in (("London", portraits, TILE), ("FairFace", sorted((fairface / "val").glob("*.jpg")), 80)):

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,10 +13,15 @@ from alembic.runtime.migration import MigrationContext
 from conftest import PLANTED, SAVED, evaluate, make_folder, row
 
 import privplat
-from privplat import InputError
+from privplat import InputError, text
 from privplat.core.data.images import read_image
 from privplat.storage.schema import Base
 from privplat.storage.store import Store, sqlite_uri
+
+
+def _rows(database):
+    rows = database.execute("select * from evaluations order by rowid")
+    return [dict(zip([column[0] for column in rows.description], row, strict=True)) for row in rows]
 
 
 def test_the_migrations_build_the_schema():
@@ -29,9 +35,15 @@ def test_a_store_of_every_released_format_opens_whole(saved):
     with closing(sqlite3.connect(shutil.copy(saved, "s/results.sqlite"))) as database:
         values = database.execute("select value from results where value is not null").fetchall()
         verdicts = database.execute("select defense, target, score, verdict from evaluations").fetchall()
+        remarks = [json.loads(row[name]) for row in _rows(database) for name in ("flags", "findings") if name in row]
     results, summary = privplat.results("s"), privplat.summary("s").replace({np.nan: None})
     assert sorted(results["value"].dropna()) == sorted(value for (value,) in values)
     assert set(summary[["defense", "target", "score", "verdict"]].itertuples(index=False)) == set(verdicts)
+    everything = privplat.summary("s", superseded=True)
+    stored = [[one if isinstance(one, str) else one["message"] for one in found] for found in remarks]
+    assert [[one["message"] for one in found] for found in everything["findings"]] == stored
+    assert list(everything["defense"]) == list(map(text.chain_label, everything["chain"]))
+    assert list(results["attack"]) == list(map(text.label_of, results["spec"]))
     mse = results.query("defense == 'pca:dims=4' and metric == 'mse'").iloc[0]
     assert privplat.per_image(mse, "s")["value"].mean() == pytest.approx(mse["value"])
     assert len(privplat.compare("none", "pca:dims=4", "s")) == 3

@@ -56,7 +56,7 @@ class Faint(Defense):
         return torch.cat([1e3 * torch.randn(len(images), 3), 1e-3 * images.mean((1, 2, 3))[:, None]], dim=1)
 
 
-class JobResult(Defense):
+class Product(Defense):
     """Brightness, in the sign of a product: neither coordinate alone says anything."""
 
     name = "product"
@@ -128,7 +128,7 @@ class Tones(Dataset):
 
 @hookimpl
 def privplat_defenses():
-    return [Constant, Static, Thumbnail, Negative, Noise, Faint, JobResult, FailsOnLight, Shuffle, Few, Detail]
+    return [Constant, Static, Thumbnail, Negative, Noise, Faint, Product, FailsOnLight, Shuffle, Few, Detail]
 
 
 @hookimpl
