@@ -19,18 +19,18 @@ CONDITIONS = {
     "partial-suite": "Leave out --attack, and mend any attack that could not finish",
     "no-informed-attacker": "Leave out --attack",
     "control-silent": "Use more data, or a larger --size",
+    "released-unchanged": "Withhold the images that the defense leaves as they are",
+    "no-images": "If that is meant, name the targets with --hide",
+    "members-unknown": "Say who trained it in a column called membership",
 }
-"""The verdict's own conditions. They stand in its reason, and are not repeated as flags."""
+"""These matter only to `none-found`. They stand in the verdict's reason, and are not repeated as flags."""
 BLOCKING = {
     "plugin-broken": "Fix or remove the plugin",
     "small-batches": "Drop the cache, and run with more GPU memory",
     "attack-deleted": "Run the study again",
     "check-failed": "Mend the step that failed, and run again",
-    "released-unchanged": "Withhold the images that the defense leaves as they are",
     "defense-doubt": "Run the defense as production does",
     "kept-at-floor": "Check that each vector has its own name, and that the encoder works",
-    "no-images": "If that is meant, name the targets with --hide",
-    "members-unknown": "Say who trained it in a column called membership",
     "uncertain-join": "Give the vectors and the dataset the same folders",
     "not-audited": "Save the file without it",
     "part-tells": "Save the file without it",

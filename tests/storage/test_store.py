@@ -104,7 +104,7 @@ def test_a_result_records_how_it_was_made():
     assert [result] == frame.to_dict("records")
     assert result["parameters"] == {
         "defense": [{"spaces": "lab", "code": 64, "epochs": 1, "batch": 64}],
-        "attack": {"subjects": None, "epochs": 2, "batch": 64},
+        "attack": {"subjects": None, "view": None, "epochs": 2, "batch": 64},
         "metric": {},
     }
     assert (result["seed"], result["device"], result["demo"], len(result["fingerprint"])) == (7, "cpu", True, 64)

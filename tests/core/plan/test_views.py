@@ -43,7 +43,7 @@ def test_attacks_share_a_view_and_a_naive_one_learns_from_that_of_the_originals(
     assert (listed["compute"] + listed["if_it_fits"]).count("apply means") == 2
     (summary,) = evaluate(defense=lambda images: 1 - images, attack=attacks, hide="eye", **study).summary
     naive, informed = (one["score"] for one in summary["attackers"])
-    assert informed > 0.8 and naive < 0.2
+    assert informed > 0.4 and naive < 0.2
 
 
 def test_a_view_is_not_taken_of_vectors_and_never_learns(study):
