@@ -7,10 +7,8 @@ given its images converted and scaled for free, and ours is timed over the whole
 """
 
 import argparse
-import os
 import statistics
 import time
-from unittest import mock
 
 import numpy as np
 import torch
@@ -28,10 +26,6 @@ from privplat.toolkit.networks import from_patches
 from privplat.toolkit.training import one_cycle
 
 
-def with_graphs(function):
-    return mock.patch.dict(os.environ, PRIVPLAT_CUDA_GRAPHS="1")(function)
-
-
 def reconstruct(network, scaled):
     """Images in, images out, in PyTorch's default memory layout."""
     return [from_patches(out, network.size) for out in network(*(F.pixel_unshuffle(view, 4) for view in scaled))]
@@ -41,7 +35,7 @@ def plain_loop(defense, views, scaled, device):
     network = Autoencoder(len(views), scaled[0].shape[-1], defense.code).to(device)
     loader = DataLoader(TensorDataset(*scaled), defense.batch, shuffle=True)
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, one_cycle(defense.epochs * len(loader)))
+    schedule = one_cycle(optimiser, defense.epochs * len(loader))
     for _ in range(defense.epochs):
         for batch in loader:
             batch = [view.to(device) for view in batch]
@@ -80,7 +74,6 @@ def race(dataset, spaces, repeats):
 
     loops = {"plain fp32": lambda: plain_loop(defense, views, scaled, device), f"privplat {precision}": ours}
     if device.type == "cuda":
-        loops["CUDA graphs"] = with_graphs(ours)
         for loop in loops.values():
             loop()  # cuDNN plans each shape once in a process.
     runs = {name: [] for name in loops}
@@ -99,10 +92,9 @@ def race(dataset, spaces, repeats):
         print(
             f"{name:14} {np.median(seconds):6.2f} s   loss {losses.mean():.4f} ({losses.min():.4f}-{losses.max():.4f})"
         )
-    plain, *others = runs
-    for name in others:
-        ratios = np.array(runs[plain])[:, 0] / np.array(runs[name])[:, 0]
-        print(f"speed-up of {name}: {np.median(ratios):.2f}x ({ratios.min():.2f}-{ratios.max():.2f})")
+    plain_seconds, our_seconds = (np.array(rows)[:, 0] for rows in runs.values())
+    ratios = plain_seconds / our_seconds
+    print(f"speed-up: {np.median(ratios):.2f}x ({ratios.min():.2f}-{ratios.max():.2f})")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ It exits with 1 if a score differs by more than the tolerance that docs/scaling.
 import argparse
 import sys
 import tempfile
-import time
 
 import autoencoder
 import torch
@@ -48,14 +47,7 @@ def scores(**options):
 
 
 def agreement():
-    cpu, agrees = scores(device="cpu", precision="fp32"), []
-    for name, run in {"on the GPU": scores, "with CUDA graphs": autoencoder.with_graphs(scores)}.items():
-        print(name)
-        agrees.append(close(cpu, run(device="cuda")))
-    return all(agrees)
-
-
-def close(cpu, gpu):
+    cpu, gpu = scores(device="cpu", precision="fp32"), scores(device="cuda")
     gaps = {kind: [] for kind in TOLERANCES}
     for key in cpu:
         trained = "colorspace" in key[0] or "decoder" in key[2]
@@ -64,17 +56,6 @@ def close(cpu, gpu):
         gap, key = max(found)
         print(f"{kind:12} {len(found):3} numbers, the furthest {gap:.4f} apart: {', '.join(key)}", flush=True)
     return all(max(found)[0] <= TOLERANCES[kind] for kind, found in gaps.items())
-
-
-def fine_tuning(bench):
-    def seconds():
-        start = time.perf_counter()
-        FromScratch(epochs=10).fresh(bench.context).fit(bench.data)
-        return time.perf_counter() - start
-
-    seconds()  # cuDNN plans each shape once in a process.
-    eager, replayed = seconds(), autoencoder.with_graphs(seconds)()
-    print(f"fine-tuning: {eager:.1f} s, and {replayed:.1f} s with CUDA graphs ({eager / replayed:.1f}x)")
 
 
 def perturbation(bench):
@@ -98,8 +79,7 @@ def main():
         autoencoder.race("phantom:subjects=400", "rgb-hsv", repeats=3)
         options = argparse.Namespace(dataset="phantom:subjects=768", hide="eye", limit=None, faces=1024, size=96)
         with true_fp32():
-            fine_tuning(bench := Bench(options, FromScratch()))
-            perturbation(bench)
+            perturbation(Bench(options, FromScratch()))
     sys.exit(0 if agrees else 1)
 
 

@@ -4,7 +4,6 @@ import copy
 import difflib
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import timm
@@ -17,8 +16,6 @@ from privplat.core.interface.context import Context
 from privplat.core.interface.data import Rows
 from privplat.errors import InputError, describe
 from privplat.toolkit.batches import each, fitting, on_host
-from privplat.toolkit.convolving import tiny_maps_as_products
-from privplat.toolkit.replaying import adamw, replayed, scale_rates
 from privplat.toolkit.training import finite, one_cycle
 from privplat.toolkit.weights import tracked
 
@@ -126,39 +123,28 @@ def fine_tune(
     context: Context,
     extra: tuple[Tensor, ...] = (),
     augment: Callable[[Tensor], Tensor] = lambda batch: batch,
-    replay: bool = False,
 ) -> None:
-    """Train all layers, and the `extra` parameters, on `loss(outputs, rows)`. The backbone is left frozen.
-
-    With `replay`, `loss` and `augment` promise what `replayed` asks of a step.
-    """
+    """Train all layers, and the `extra` parameters, on `loss(outputs, rows)`. The backbone is left frozen."""
     _placed(backbone, context.device).train()
     batches = math.ceil(len(images) / fitting(BATCH, least=4))
     epochs = max(epochs, math.ceil(FEWEST_STEPS / batches))
     # Transformers come apart at the rate that suits networks with batch norm.
     rate = 3e-3 if any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()) else 5e-5
     groups = [{"params": list(backbone.parameters()), "lr": rate}, {"params": list(extra), "lr": 1e-2}]
-    optimiser, factor = adamw(groups, 0.01, context.device), one_cycle(epochs * batches)
-    fast, latest = pays_in_bf16(backbone, context), torch.zeros((), device=context.device)
-
-    def step(rows: Tensor) -> None:
+    optimiser = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
+    schedule, in_bf16 = one_cycle(optimiser, epochs * batches), pays_in_bf16(backbone, context)
+    orders = torch.stack([torch.randperm(len(images)) for _ in range(epochs)]).to(context.device)
+    losses = []
+    for rows in context.track([rows for order in orders for rows in order.tensor_split(batches)]):
         batch = augment(images[rows])
-        with torch.autocast(context.device.type, torch.bfloat16, fast, cache_enabled=False):
+        with torch.autocast(context.device.type, torch.bfloat16, in_bf16):
             outputs = backbone(batch)
         value = loss(outputs, rows)
         optimiser.zero_grad()
         value.backward()
         optimiser.step()
-        latest.copy_(value.detach())
-
-    run = replayed(step, context.device) if replay and images.resident else step
-    orders = torch.stack([torch.randperm(len(images)) for _ in range(epochs)]).to(context.device)
-    losses, schedule = [], [rows for order in orders for rows in order.tensor_split(batches)]
-    with tiny_maps_as_products(backbone) if on_host(context.device) and not fast else nullcontext():
-        for number, rows in enumerate(context.track(schedule)):
-            scale_rates(optimiser, factor(number))
-            run(rows)
-            losses.append(latest.clone())
+        schedule.step()
+        losses.append(value.detach())
     for epoch in finite(torch.stack(losses).view(epochs, batches).mean(1)):
         context.record("loss", epoch)
     optimiser.zero_grad()

@@ -1,16 +1,14 @@
 """The training loop for squared error: data stays on the device, channels-last, in the context's precision."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, SequentialLR
 
 from privplat.core.interface.context import Context
 from privplat.toolkit.batches import fitting, joined
-from privplat.toolkit.replaying import adamw, replayed, scale_rates
 
 WARM_UP = 0.15
 
@@ -21,10 +19,11 @@ def stack(batches: Iterable[Tensor], context: Context, count: int | None = None)
     return torch.cat(list(parts)) if count is None else joined(parts, count)
 
 
-def one_cycle(steps: int) -> Callable[[int], float]:
-    """The learning rate's factor at each step: a linear warm-up, then a cosine down to zero."""
+def one_cycle(optimiser: torch.optim.Optimizer, steps: int) -> LRScheduler:
+    """A linear warm-up to the optimiser's learning rates, then a cosine down to zero."""
     warm = max(1, round(WARM_UP * steps))
-    return lambda step: min((step + 1) / warm, (1 + math.cos(math.pi * max(0, step - warm) / (steps + 1 - warm))) / 2)
+    phases = [LinearLR(optimiser, 1 / warm, total_iters=warm - 1), CosineAnnealingLR(optimiser, steps + 1 - warm)]
+    return SequentialLR(optimiser, phases, [warm])
 
 
 class Trainer:
@@ -42,70 +41,51 @@ class Trainer:
         batch: int,
         rate: float,
         decay: float = 0.0,
-        replay: bool = False,
     ) -> None:
-        """With `replay`, the network promises what `replayed` asks of a step."""
         self.network = network.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimiser = adamw([{"params": network.parameters(), "lr": rate}], decay, context.device)
+        self.optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=decay, fused=True)
         self._inputs, self._targets, self._context, self._batch = inputs, targets, context, fitting(batch)
         self.steps_per_epoch = math.ceil(len(inputs[0]) / self._batch)
-        self._total = torch.zeros((), device=context.device)
-        # Not a bound method: that cycle would hold the data on the GPU until the next garbage collection.
-        step = partial(_step, self.network, self.optimiser, inputs, targets, self._total, context)
-        self._step = replayed(step, context.device) if replay else step
 
     def train(self, epochs: int) -> None:
         """A fixed number of epochs on a one-cycle schedule."""
-        factors = map(one_cycle(epochs * self.steps_per_epoch), itertools.count())
-
-        def next_rate() -> None:
-            scale_rates(self.optimiser, next(factors))
-
-        next_rate()
-        losses = [self._pass(next_rate) for _ in self._context.track(range(epochs))]
+        schedule = one_cycle(self.optimiser, epochs * self.steps_per_epoch)
+        losses = [self._epoch(schedule.step) for _ in self._context.track(range(epochs))]
         for loss in finite(torch.stack(losses)):
             self._context.record("loss", loss)
 
     def epoch(self, after_step: Callable[[], None] = lambda: None) -> float:
         """One pass over the data. Returns its mean squared error."""
-        return finite(self._pass(after_step)[None])[0]
+        return finite(self._epoch(after_step)[None])[0]
 
-    def _pass(self, after_step: Callable[[], None]) -> Tensor:
-        self._total.zero_()
+    def _epoch(self, after_step: Callable[[], None]) -> Tensor:
+        total = torch.zeros((), device=self._context.device)
         order = torch.randperm(len(self._inputs[0])).to(self._context.device, non_blocking=True)
         for rows in order.split(self._batch):
-            self._step(rows)
+            for error in self._step(rows):
+                total += error.mul_(error).sum()
             after_step()
-        return self._total / sum(target.numel() for target in self._targets)
+        return total / sum(target.numel() for target in self._targets)
+
+    def _step(self, rows: Tensor) -> list[Tensor]:
+        """Train on one batch, and return the errors of its outputs."""
+        inputs = [_take(tensor, rows) for tensor in self._inputs]
+        targets = inputs if self._targets is self._inputs else [_take(tensor, rows) for tensor in self._targets]
+        with self._context.autocast():
+            outputs = self.network(*inputs)
+        outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+        # The gradient of half the squared error is the error itself, so the loss needs no graph of its own.
+        errors = [output.detach().sub_(target) for output, target in zip(outputs, targets, strict=True)]
+        self.optimiser.zero_grad()
+        torch.autograd.backward(outputs, errors)
+        self.optimiser.step()
+        return errors
 
 
 def finite(losses: Tensor) -> list[float]:
     if not all(map(math.isfinite, values := losses.tolist())):
         raise ArithmeticError("training diverged")
     return values
-
-
-def _step(
-    network: nn.Module,
-    optimiser: torch.optim.Optimizer,
-    all_inputs: Sequence[Tensor],
-    all_targets: Sequence[Tensor],
-    total: Tensor,
-    context: Context,
-    rows: Tensor,
-) -> None:
-    inputs = [_take(tensor, rows) for tensor in all_inputs]
-    targets = inputs if all_targets is all_inputs else [_take(tensor, rows) for tensor in all_targets]
-    with context.autocast():
-        outputs = network(*inputs)
-    outputs = [outputs] if isinstance(outputs, Tensor) else outputs
-    # The gradient of half the squared error is the error itself, so the loss needs no graph of its own.
-    errors = [output.detach().sub_(target) for output, target in zip(outputs, targets, strict=True)]
-    optimiser.zero_grad()
-    torch.autograd.backward(outputs, errors)
-    optimiser.step()
-    for error in errors:
-        total += error.mul_(error).sum()
 
 
 def _take(tensor: Tensor, rows: Tensor) -> Tensor:

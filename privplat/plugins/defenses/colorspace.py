@@ -89,7 +89,7 @@ class Colorspace(Defense):
             stack((network.prepare(number, batch) for batch in view.batches()), self.context, len(view))
             for number, view in enumerate(views)
         ]
-        Trainer(network, patches, patches, self.context, self.batch, LEARNING_RATE, replay=True).train(self.epochs)
+        Trainer(network, patches, patches, self.context, self.batch, LEARNING_RATE).train(self.epochs)
 
     @torch.no_grad()
     def release(self, images: Tensor, **views: Tensor) -> Tensor:

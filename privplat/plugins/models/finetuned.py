@@ -59,7 +59,7 @@ class Classifier(FineTuned):
             return torch.stack(losses).sum() / len(rows)
 
         self._network = Backbone(self.backbone, sum(sizes), data.images.shape[-1], self.pretrained)
-        fine_tune(self._network, data.images, loss, self.epochs, self.context, augment=self.augment, replay=True)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context, augment=self.augment)
 
     def augment(self, images: Tensor) -> Tensor:
         return images
@@ -97,7 +97,7 @@ class Embedder(FineTuned):
             return F.cross_entropy(SCALE * (cosines - MARGIN * F.one_hot(labels[rows], len(centres))), labels[rows])
 
         self._network = Backbone(self.backbone, EMBEDDING, data.images.shape[-1], self.pretrained)
-        fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), another_photo, replay=True)
+        fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), another_photo)
 
 
 @hookimpl

@@ -33,10 +33,9 @@ SMALL = {"dataset": "phantom:subjects=18,photos=3", "folds": 1}
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=CUDA), pytest.param("graphs", marks=CUDA)])
+@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=CUDA)])
 def device(request, monkeypatch):
-    if request.param != "stand-in":
-        monkeypatch.setenv("PRIVPLAT_CUDA_GRAPHS", str(int(request.param == "graphs")))
+    if request.param == "cuda":
         yield "cuda"
         return
     monkeypatch.setattr("privplat.core.engine.graph.choose_device", lambda name: DEVICE)

@@ -9,7 +9,7 @@ from privplat import Context, Dataset, Defense, Listing, Rows, Target, Task
 from privplat.core.interface.data import Examples
 from privplat.plugins.attacks.pooled import PooledLabel, PooledNaive
 from privplat.plugins.models.pretrained import Probe
-from privplat.toolkit.convolving import tiny_maps_as_products
+from privplat.toolkit.training import one_cycle
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
 
@@ -65,17 +65,14 @@ def test_a_probe_leaves_out_unlabelled_images_and_never_answers_a_class_that_it_
     assert probe.apply(images[:]).argmax(1).tolist() == [0, 1] * 15
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (1, 2), (3, 2)])
-def test_a_tiny_map_as_a_product_has_the_convolutions_values_and_gradients(shape):
-    torch.manual_seed(0)
-    network = torch.nn.Sequential(torch.nn.Conv2d(4, 6, 3, padding=1), torch.nn.Conv2d(6, 6, 3, 2, 1, groups=2))
-    maps = torch.randn(5, 4, *shape, requires_grad=True)
-
-    def results():
-        output = network(maps)
-        return [output, *torch.autograd.grad(output.square().sum(), [maps, *network.parameters()])]
-
-    with tiny_maps_as_products(network):
-        ours = results()
-    torch.testing.assert_close(ours, results())
-    assert not any("forward" in vars(layer) for layer in network)
+@pytest.mark.parametrize(("steps", "warm"), [(1, 1), (2, 1), (10, 2), (40, 6)])
+def test_each_learning_rate_rises_in_a_line_and_falls_along_a_cosine(steps, warm):
+    optimiser = torch.optim.SGD([{"params": [torch.zeros(1)], "lr": peak} for peak in (1, 3)])
+    schedule, rates = one_cycle(optimiser, steps), []
+    for _ in range(steps):
+        rates.append([group["lr"] for group in optimiser.param_groups])
+        optimiser.step()
+        schedule.step()
+    rising = np.arange(1, warm + 1) / warm
+    falling = (1 + np.cos(np.pi * np.arange(steps - warm) / (steps + 1 - warm))) / 2
+    assert np.array(rates) == pytest.approx(np.outer([*rising, *falling], [1, 3]))

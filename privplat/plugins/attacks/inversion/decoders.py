@@ -14,7 +14,6 @@ from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.batches import Data, each, mean_of
 from privplat.toolkit.linear import Scaler, subject_folds
 from privplat.toolkit.networks import Decoder, Restorer, from_patches, to_patches
-from privplat.toolkit.replaying import scale_rates
 from privplat.toolkit.training import Trainer
 
 RATES = (4e-3, 1e-3)
@@ -39,7 +38,7 @@ class NetworkInverse:
         self.unit = mean_of(lambda *pair: missed(*pair).square(), release, images).mean().sqrt().clamp(min=1e-8).float()
         inputs = each(lambda batch: self._prepare(batch).to(context.dtype), release)
         targets = each(lambda *pair: to_patches(missed(*pair) / self.unit).to(context.dtype), release, images)
-        self.trainer = partial(Trainer, self.network, [inputs], [targets], context, replay=True)
+        self.trainer = partial(Trainer, self.network, [inputs], [targets], context)
 
     def _prepare(self, release: Tensor) -> Tensor:
         scaled = self.scale(release).float()
@@ -113,7 +112,7 @@ class Strong(Attack):
         epochs = math.ceil(STEPS_BETWEEN_CHECKS / trainer.steps_per_epoch)
         best, state = held_out_error(), copy.deepcopy(decoder.network.state_dict())
         for rate in self.context.track(RATES):
-            scale_rates(trainer.optimiser, rate / RATES[0])
+            trainer.optimiser.param_groups[0]["lr"] = rate
             stale = 0
             while stale < self.patience and best > NEGLIGIBLE:
                 for _ in range(epochs):

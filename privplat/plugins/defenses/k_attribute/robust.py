@@ -1,7 +1,6 @@
 """A perturbation that carries over to unseen classifiers and survives saving. A retrained one sees through it."""
 
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any
@@ -106,9 +105,10 @@ class Robust(Defense):
         wanted = [scores.argmax(1, keepdim=True) for scores in answers]
         change, price = torch.zeros_like(images, requires_grad=True), images.new_full([len(images)], FIRST_PRICE)
         adam = torch.optim.Adam([change], RATE, betas=(0.8, 0.99))
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, self.steps, eta_min=RATE / 10)
         # The views go round in a fixed order, so that an image's release does not depend on its batch.
         views = zip(*map(itertools.cycle, (self._savers, SCALES, SHIFTS)), strict=False)
-        for step, (save, scale, shift) in zip(range(self.steps), views, strict=False):
+        for save, scale, shift in itertools.islice(views, self.steps):
             smooth = blur(change, SMOOTHING)
             seen = _rescaled(save(images + change.detach() + (smooth - smooth.detach())), scale).roll(
                 (shift, -shift), (2, 3)
@@ -117,8 +117,8 @@ class Robust(Defense):
             spent = (1 - ssim(images + change, images)) / (1 - self.ssim)
             adam.zero_grad()
             (price * spent - lead).sum().backward()
-            adam.param_groups[0]["lr"] = RATE * (0.55 + 0.45 * math.cos(math.pi * step / self.steps))
             adam.step()
+            schedule.step()
             with torch.no_grad():
                 change.copy_((images + change.clamp(-LARGEST_CHANGE, LARGEST_CHANGE)).clamp(0, 1) - images)
                 price = price * (PRICE_RATE * (spent - 1).clamp(-1, 1)).exp()

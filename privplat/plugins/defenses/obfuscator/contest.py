@@ -12,7 +12,6 @@ from privplat import Context, Rows
 from privplat.plugins.defenses.obfuscator.network import Redrawer
 from privplat.toolkit.batches import fitting, mean_of
 from privplat.toolkit.filters import another_photo
-from privplat.toolkit.replaying import adamw, replayed, scale_rates
 from privplat.toolkit.similarity import ssim
 from privplat.toolkit.training import finite, one_cycle
 
@@ -60,8 +59,8 @@ def train(
     counts = truth.bincount()
     weights = (len(truth) / len(counts) / counts)[truth]
     attackers = Attackers(network.code, len(counts)).to(device)
-    defending = adamw([{"params": network.parameters(), "lr": RATE}], 0.05, device)
-    attacking = adamw([{"params": attackers.parameters(), "lr": ATTACK_RATE}], 0.01, device)
+    defending = torch.optim.AdamW(network.parameters(), RATE, weight_decay=0.05, fused=True)
+    attacking = torch.optim.AdamW(attackers.parameters(), ATTACK_RATE, weight_decay=0.01, fused=True)
     latest, totals = torch.zeros(len(images), network.code, device=device), torch.zeros(2, device=device)
 
     def noisy(code: Tensor) -> Tensor:
@@ -90,16 +89,15 @@ def train(
         for _ in range(ATTACK_STEPS):
             attack(rows)
 
-    run = replayed(step, device) if images.resident else step
     batches = max(1, len(images) // fitting(BATCH, least=8))
-    factor, curves = one_cycle(epochs * batches), []
+    schedule, curves = one_cycle(defending, epochs * batches), []
     for epoch in context.track(range(epochs)):
         order = torch.randperm(len(images)).to(device, non_blocking=True)
         for number, rows in enumerate(order.tensor_split(batches), epoch * batches):
             if number % STEPS_BETWEEN_RESTARTS == 0:
                 attackers.restart(number // STEPS_BETWEEN_RESTARTS % ATTACKERS)
-            scale_rates(defending, factor(number))
-            run(rows)
+            step(rows)
+            schedule.step()
         curves.append(totals / batches)
         totals.zero_()
     for name, curve in zip(("loss", "the attackers' confidence"), torch.stack(curves).T, strict=True):
