@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
-from privplat.core.interface.data import BATCH, Array, Rows
+from privplat.core.interface.data import BATCH, Rows
 from privplat.core.interface.memory import blank_tensor, fitting, on_host
 
-__all__ = ["Data", "batches", "blank_tensor", "each", "fitting", "joined", "mean_of", "on_host", "subset"]
+__all__ = ["Data", "batches", "blank_tensor", "each", "fitting", "joined", "mean_of", "on_host"]
 
 Data = Tensor | Rows
 
@@ -43,10 +43,3 @@ def mean_of(function: Callable[..., Tensor], *data: Data) -> Tensor:
     total = sum(part.sum(0, dtype=torch.float64) for part in map(function, *map(batches, data)))
     assert isinstance(total, Tensor)
     return total / len(data[0])
-
-
-def subset(data: Data, mask: Array) -> Data:
-    if isinstance(data, Rows):
-        return data.take(mask)
-    rows = torch.as_tensor(mask.nonzero()[0], device=data.device)
-    return joined((data[part] for part in rows.split(BATCH)), len(rows))

@@ -21,6 +21,9 @@ from privplat.toolkit.linear import Scaler, subject_folds
 
 SEARCH_FOLDS = 3
 
+Grid = Mapping[str, Sequence[Any]]
+Transform = Callable[[Array], Array]
+
 
 class GridSearched(Attack):
     """Classes weigh the same in training, and settings are chosen by balanced accuracy on held-out subjects."""
@@ -28,7 +31,7 @@ class GridSearched(Attack):
     name = "attribute"
     targets: ClassVar[tuple[str, ...]] = ("label",)
     releases: ClassVar[tuple[str, ...]] = ("vectors",)
-    grid: ClassVar[Mapping[str, Sequence[Any]]]
+    grid: ClassVar[Grid]
 
     @abstractmethod
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
@@ -39,7 +42,7 @@ class GridSearched(Attack):
         scale = Scaler(task.learn_release)
         return each(scale, task.learn_release), each(scale, task.victims)
 
-    def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Callable[[Array], Array]:
+    def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Transform:
         """A change of features that depends on the settings, learned from the training part of each search."""
         return lambda rows: rows
 
@@ -52,6 +55,8 @@ class GridSearched(Attack):
             return torch.from_numpy(self._scores(settings, own, labels, victims, classes, final=True))
 
     def _search(self, features: Array, labels: Array, subjects: Array, classes: int) -> dict[str, Any]:
+        # Not GridSearchCV, which copies the data into memory for each running trial: with eight threads its peak was
+        # 1.6 times as high. Here all trials share each fold's rows, which lie in a file when they are large.
         candidates = list(ParameterGrid(dict(self.grid)))
         masks = subject_folds(subjects, SEARCH_FOLDS, self.context.seed)
         parts = [(taken(features, ~held), taken(features, held)) for held in masks]

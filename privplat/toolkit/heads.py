@@ -1,10 +1,8 @@
 """A linear head for a frozen backbone's features."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.model_selection import GridSearchCV
 from torch import Tensor
 
 from privplat.core.interface.data import Array
@@ -26,15 +24,19 @@ def head_logits(features: Tensor, centre: Tensor, spread: Tensor, head: Tensor) 
 
 def logistic_head(features: Array, labels: Array, subjects: Array, seed: int) -> Array:
     """[1 + D, classes that occur], for standardised features. The penalty is chosen on held-out subjects."""
+    counts = np.bincount(labels)
 
-    def fitted(strength: float, rows: Any) -> Any:
-        return LogisticRegression(C=strength, class_weight="balanced", max_iter=500).fit(features[rows], labels[rows])
+    def balanced_hits(model: LogisticRegression, rows: Array, truth: Array) -> float:
+        """Classes are weighed over all folds, since one fold may lack a rare class."""
+        return float(((model.predict(rows) == truth) / counts[truth]).sum())
 
-    def merit(strength: float) -> float:
-        return sum(weights[held] @ (fitted(strength, ~held).predict(features[held]) == labels[held]) for held in masks)
-
-    weights = compute_sample_weight("balanced", labels)
     masks = [held for held in subject_folds(subjects, 5, seed) if len(np.unique(labels[~held])) > 1]
-    model = fitted(max(STRENGTHS, key=merit), slice(None))
+    model = LogisticRegression(C=STRENGTHS[0], class_weight="balanced", max_iter=500)
+    if folds := [(np.flatnonzero(~held), np.flatnonzero(held)) for held in masks]:
+        search = GridSearchCV(
+            model, {"C": STRENGTHS}, scoring=balanced_hits, cv=folds, refit=False, error_score="raise"
+        )
+        model.set_params(**search.fit(features, labels).best_params_)
+    model.fit(features, labels)
     head = np.vstack([model.intercept_, model.coef_.T])
     return head if head.shape[1] > 1 else np.hstack([-head, head]) / 2

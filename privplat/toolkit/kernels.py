@@ -5,10 +5,9 @@ from typing import Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
-from torch import Tensor
 
 from privplat.core.interface.data import Array
 from privplat.toolkit.batches import each
@@ -30,10 +29,8 @@ class GaussianSvm(BaseEstimator):  # type: ignore[misc]
             return self
         # Drawn by weight, so that a rare class has its share.
         count, chances = LANDMARKS if self.final else SEARCH_LANDMARKS, sample_weight / sample_weight.sum()
-        self._landmarks = features[np.random.default_rng(0).choice(len(features), count, replace=False, p=chances)]
-        energy, axes = np.linalg.eigh(rbf_kernel(self._landmarks, gamma=self.gamma))
-        real = energy > 1e-10 * energy[-1]
-        self._whiten = axes[:, real] / np.sqrt(energy[real])
+        landmarks = features[np.random.default_rng(0).choice(len(features), count, replace=False, p=chances)]
+        self._nystroem = Nystroem(gamma=self.gamma, n_components=count, random_state=0).fit(landmarks)
         # The logistic loss is the hinge, smoothed, and gives its margin at about this many times the C.
         self._linear = LogisticRegression(C=4 * self.C, solver="newton-cg", max_iter=30)
         self._linear.fit(self._mapped(features), labels, sample_weight=sample_weight)
@@ -45,7 +42,5 @@ class GaussianSvm(BaseEstimator):  # type: ignore[misc]
         return self._linear.decision_function(self._mapped(features))
 
     def _mapped(self, features: Array) -> Array:
-        def one(batch: Tensor) -> Tensor:
-            return torch.from_numpy(rbf_kernel(batch.numpy(), self._landmarks, gamma=self.gamma) @ self._whiten)
-
-        return each(one, torch.from_numpy(features), size=1000).numpy()
+        rows = torch.from_numpy(features)
+        return each(lambda batch: torch.from_numpy(self._nystroem.transform(batch.numpy())), rows, size=1000).numpy()

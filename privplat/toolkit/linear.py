@@ -70,7 +70,7 @@ class Ridge:
     Predicting the mean is among the choices, so features that say nothing cost nothing.
     """
 
-    def __init__(self, features: Tensor, outputs: Data, held_out: list[Tensor]) -> None:
+    def __init__(self, features: Tensor, outputs: Data, held_out: Sequence[Array | Tensor]) -> None:
         self.feature_mean, self.output_mean = features.mean(0), mean_of(lambda batch: batch.flatten(1), outputs)
         features = each(lambda batch: batch - self.feature_mean, features)
         gram = features.T @ features
@@ -79,7 +79,7 @@ class Ridge:
 
         errors, narrow = torch.zeros_like(penalties), self._narrowed(outputs)
         cross = features.T @ narrow
-        for mask in held_out:
+        for mask in (torch.as_tensor(one, device=features.device) for one in held_out):
             errors += _held_out_errors(gram, cross, len(features), features[mask], narrow[mask], penalties)
         best = int(errors.argmin()) if held_out else -1
         self.error = max(0.0, errors[best].item()) / len(outputs) / len(self.output_mean)

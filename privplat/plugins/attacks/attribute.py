@@ -1,23 +1,19 @@
 """Attacks that read a label from a release. Aimed at a kept label, they measure utility."""
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from privplat import Attack, Task, hookimpl
 from privplat.toolkit.batches import each
-from privplat.toolkit.classifiers import GridSearched
+from privplat.toolkit.classifiers import Grid, GridSearched, Transform
 from privplat.toolkit.kernels import GaussianSvm
 from privplat.toolkit.linear import Scaler
 from privplat.toolkit.principal import Span
-
-Array = NDArray[Any]
-Grid = Mapping[str, Sequence[Any]]
 
 WHITENED = "whitened"
 """With every direction scaled to one variance, for a label that lies in a faint mixture of coordinates."""
@@ -58,7 +54,7 @@ class Logistic(GridSearched):
         unit = len(span.axes) ** 0.5  # Rows of about unit length, whatever the release's width.
         return span(task.learn_release).div_(unit), span(task.victims).div_(unit)
 
-    def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Callable[[Array], Array]:
+    def transform(self, settings: dict[str, Any], features: np.ndarray, labels: np.ndarray) -> Transform:
         if settings["C"] != WHITENED:
             return lambda rows: rows
         spread = torch.from_numpy(features).std(0, correction=0) + 1e-30

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
-from numpy.typing import NDArray
+import numpy as np
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from privplat import Attack, Model, NotApplicable, Target, Task, hookimpl
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
 from privplat.plugins.models.pretrained import Probe
 from privplat.toolkit.backbones import outputs_of
-from privplat.toolkit.classifiers import GridSearched
+from privplat.toolkit.classifiers import Grid, GridSearched, Transform
 from privplat.toolkit.kernels import GaussianSvm
 from privplat.toolkit.linear import Scaler
 from privplat.toolkit.principal import Span
@@ -70,7 +70,7 @@ class Recalibrated(GridSearched):
 
     variant = "recalibrated"
     releases = ("images",)
-    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"C": [1, 30], "reach": [0.1, 1, 10]}
+    grid: ClassVar[Grid] = {"C": [1, 30], "reach": [0.1, 1, 10]}
 
     of: Literal["both", "naive", "own-model"] = "both"
     backbone: str = Naive.backbone
@@ -113,16 +113,14 @@ class Components(GridSearched):
 
     variant = "components"
     releases = ("images",)
-    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"count": [16, 64, COMPONENTS], "C": [0.3, 3]}
+    grid: ClassVar[Grid] = {"count": [16, 64, COMPONENTS], "C": [0.3, 3]}
 
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
         span = Span(task.learn_release, Scaler(task.learn_release), COMPONENTS)
         spread = span.spread.clamp(min=1e-30)
         return span(task.learn_release) / spread, span(task.victims) / spread
 
-    def transform(
-        self, settings: dict[str, Any], features: NDArray[Any], labels: NDArray[Any]
-    ) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    def transform(self, settings: dict[str, Any], features: np.ndarray, labels: np.ndarray) -> Transform:
         return lambda rows: rows[:, : settings["count"]]
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:

@@ -1,31 +1,26 @@
 """The members of the attribute family that look for what a linear classifier misses in a vector."""
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 
 from privplat import Attack, hookimpl
-from privplat.toolkit.classifiers import GridSearched
-
-Array = NDArray[Any]
-Grid = Mapping[str, Sequence[Any]]
+from privplat.toolkit.classifiers import Grid, GridSearched, Transform
 
 _ROWS_AT_ONCE = 1024
 
 
 class _BalancedNeighbours(KNeighborsClassifier):  # type: ignore[misc]
-    def fit(self, features: Array, labels: Array, sample_weight: Array) -> None:
+    def fit(self, features: np.ndarray, labels: np.ndarray, sample_weight: np.ndarray) -> None:
         self.n_neighbors = min(self.n_neighbors, len(labels))  # type: ignore[has-type]
         self.prior = np.bincount(labels)
         super().fit(features, labels)
 
-    def predict_proba(self, features: Array) -> Array:
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
         votes = super().predict_proba(features) / self.prior
         return votes / votes.sum(axis=1, keepdims=True)
 
@@ -60,12 +55,12 @@ class Quadratic(GridSearched):
     specialist = True
     grid: ClassVar[Grid] = {"pairs": [1, 8, 64]}
 
-    def transform(self, settings: dict[str, Any], features: Array, labels: Array) -> Callable[[Array], Array]:
+    def transform(self, settings: dict[str, Any], features: np.ndarray, labels: np.ndarray) -> Transform:
         vectors, chosen = torch.from_numpy(features).float(), set()
         classes = np.unique(labels)
         for one in classes[1:] if len(classes) == 2 else classes:
             own = torch.from_numpy(labels == one).float()
-            chosen |= _telling_pairs(vectors, own - own.mean(), settings["pairs"])
+            chosen |= _correlated_pairs(vectors, own - own.mean(), settings["pairs"])
         first, second = np.array(sorted(chosen)).T
         return lambda rows: rows[:, first] * rows[:, second]
 
@@ -73,7 +68,7 @@ class Quadratic(GridSearched):
         return LogisticRegression(max_iter=200)
 
 
-def _telling_pairs(vectors: torch.Tensor, contrast: torch.Tensor, count: int) -> set[tuple[int, int]]:
+def _correlated_pairs(vectors: torch.Tensor, contrast: torch.Tensor, count: int) -> set[tuple[int, int]]:
     """The pairs whose product correlates most with `contrast`, which sums to zero."""
     merits, places, width = [], [], vectors.shape[1]
     for start in range(0, width, _ROWS_AT_ONCE):

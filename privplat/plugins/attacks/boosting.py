@@ -1,7 +1,6 @@
 """The XGBoost member of the attribute family. It has its own module, since XGBoost needs OpenMP to import."""
 
 import sys
-from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch  # First: on macOS, torch crashes if XGBoost's OpenMP runtime was loaded before its own.
@@ -9,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
 from privplat import Attack, hookimpl
-from privplat.toolkit.classifiers import GridSearched
+from privplat.toolkit.classifiers import Grid, GridSearched
 
 
 class _OneThread(XGBClassifier):
@@ -33,7 +32,7 @@ class Boosting(GridSearched):
 
     variant = "xgboost"
     from_paper = True
-    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"max_depth": [2, 5], "min_child_weight": [0.5, 5]}
+    grid: ClassVar[Grid] = {"max_depth": [2, 5], "min_child_weight": [0.5, 5]}
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
         return (_OneThread if sys.platform == "darwin" else XGBClassifier)(

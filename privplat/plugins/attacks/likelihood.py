@@ -41,10 +41,7 @@ class Likelihood(Matcher):
         codes, releases = self._codes(codes), self._releases(task.learn_release)
         count = releases.new_tensor(others[:, None])
         elsewhere = ((group_means(releases, subjects) * (count + 1) - releases) / count.clamp(min=1))[paired]
-        masks = [
-            torch.from_numpy(one).to(codes.device) for one in subject_folds(subjects[paired], 5, self.context.seed)
-        ]
-        self._expect = Ridge(codes[paired], elsewhere, masks)
+        self._expect = Ridge(codes[paired], elsewhere, subject_folds(subjects[paired], 5, self.context.seed))
         misses = elsewhere - self._expect(codes[paired])
         self._same, self._anyone = (torch.linalg.pinv(one.T @ one / len(one)) for one in (misses, elsewhere))
 

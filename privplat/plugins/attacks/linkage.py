@@ -3,11 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
@@ -24,7 +23,7 @@ class Linkage(Matcher):
     trial_images = 2000
 
     @abstractmethod
-    def learn(self, releases: Rows, subjects: NDArray[Any]) -> Iterator[None]:
+    def learn(self, releases: Rows, subjects: np.ndarray) -> Iterator[None]:
         """Learn with each of its settings in turn, pausing after each."""
 
     def prepare(self, task: Task) -> None:
@@ -60,7 +59,7 @@ class Cosine(Linkage):
     def embed(self, rows: Rows) -> Tensor:
         return rows[:].double() if self._axes is None else self._scale(rows[:]) @ self._axes
 
-    def learn(self, releases: Rows, subjects: NDArray[Any]) -> Iterator[None]:
+    def learn(self, releases: Rows, subjects: np.ndarray) -> Iterator[None]:
         self._scale = Scaler(releases)
         span = Span(releases, self._scale)
         spread, axes = span.spread, span.axes
@@ -87,7 +86,7 @@ class Learned(Linkage):
         first, second = (side.square() @ (weights * between / (2 * between + 2)) for side in (probes, gallery))
         return (probes * weights) @ gallery.T - first[:, None] - second
 
-    def learn(self, releases: Rows, subjects: NDArray[Any]) -> Iterator[None]:
+    def learn(self, releases: Rows, subjects: np.ndarray) -> Iterator[None]:
         self._span = Span(releases, Scaler(releases), MOST_AXES)
         vectors, spread = self._span(releases), self._span.spread
         deviations = group_means(vectors, subjects).sub_(vectors)

@@ -1,13 +1,12 @@
 """Was this person in the defender's training data? The attacker holds their photos, and the releases of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
@@ -15,7 +14,7 @@ from torch import Tensor
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.batches import each, joined
-from privplat.toolkit.classifiers import GridSearched
+from privplat.toolkit.classifiers import Grid, GridSearched, Transform
 from privplat.toolkit.filters import resized
 from privplat.toolkit.linear import Scaler, group_means, subject_folds
 from privplat.toolkit.principal import Span, principal_axes
@@ -67,7 +66,7 @@ class Learned(GridSearched):
     targets = ("membership",)
     releases = ("images", "vectors")
     pools = True
-    grid: ClassVar[Mapping[str, Sequence[Any]]] = {"model": [1, 100, "forest"], "with_release": [False, True]}
+    grid: ClassVar[Grid] = {"model": [1, 100, "forest"], "with_release": [False, True]}
 
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
         """The signals and then the release's principal components, each averaged over a person."""
@@ -86,9 +85,7 @@ class Learned(GridSearched):
         scale = Scaler(own)
         return scale(own), scale(victims)
 
-    def transform(
-        self, settings: dict[str, Any], features: NDArray[Any], labels: NDArray[Any]
-    ) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    def transform(self, settings: dict[str, Any], features: np.ndarray, labels: np.ndarray) -> Transform:
         return lambda rows: rows if settings["with_release"] else rows[:, : self._signals]
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:

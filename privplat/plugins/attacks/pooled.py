@@ -1,10 +1,9 @@
 """Attackers who know which releases are of one person, as a pseudonym tells, and pool them to average noise away."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import ClassVar, Literal, Self, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
@@ -24,7 +23,7 @@ class Pooling(Attack):
     pools = True
     utility = False
 
-    def groups(self, task: Task) -> NDArray[Any]:
+    def groups(self, task: Task) -> np.ndarray:
         assert task.pseudonyms is not None
         # One lineup of several may have nobody to pool, so the attacker's own subjects have a say.
         several = np.bincount(task.learn.subjects).max() - (task.gallery is not None) > 1
@@ -106,7 +105,7 @@ class PooledPixels(Pooling):
         groups, subjects = self.groups(task), task.learn.subjects
         own, images = task.learn_release, task.learn.images
 
-        def blended(share: float, rows: Rows, people: NDArray[Any]) -> Tensor:
+        def blended(share: float, rows: Rows, people: np.ndarray) -> Tensor:
             means, places = means_by_group(rows, people)
             return each(lambda batch, place: batch.lerp(means[place], share), rows, places)
 
@@ -117,7 +116,7 @@ class PooledPixels(Pooling):
         return inverse.guess(blended(share, task.victims, groups))
 
 
-def _agreement(labels: NDArray[Any], subjects: NDArray[Any]) -> float:
+def _agreement(labels: np.ndarray, subjects: np.ndarray) -> float:
     """How often two images of one person share their label: 0 by chance, 1 always, and below 0 for left and right."""
     counts = np.zeros((subjects.max() + 1, labels.max() + 1))
     np.add.at(counts, (subjects, labels), 1)

@@ -59,16 +59,16 @@ class PurifiedMatcher(Purifying, Trained):
 
     def prepare(self, task: Task) -> None:
         def purified(purify: Purifier) -> Task:
-            return replace(task, learn_release=_washed(purify, task.learn_release))
+            return replace(task, learn_release=_purified_rows(purify, task.learn_release))
 
         self._purify = self.purifier(lambda purify: self.trial(purified(purify), task.learn.images)[0])
         super().prepare(purified(self._purify))
 
     def sides(self, task: Task) -> tuple[Rows, Rows]:
-        return super().sides(replace(task, victims=_washed(self._purify, task.victims)))
+        return super().sides(replace(task, victims=_purified_rows(self._purify, task.victims)))
 
 
-def _washed(purify: Purifier, rows: Rows) -> Rows:
+def _purified_rows(purify: Purifier, rows: Rows) -> Rows:
     return Rows(each(purify, rows).cpu().numpy(), rows.device)
 
 

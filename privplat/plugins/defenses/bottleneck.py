@@ -16,7 +16,7 @@ from privplat.toolkit.heads import head_logits, logistic_head, standardised
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
 
-def clipped(scores: Tensor) -> Tensor:
+def one_hot_winner(scores: Tensor) -> Tensor:
     """The winning class's corner of the unit cube. A confidence would tell patients of one grade apart."""
     return F.one_hot(scores.argmax(1), scores.shape[1]).to(scores)
 
@@ -57,7 +57,7 @@ class Bottleneck(Defense):
         logits = self._logits(pooled)
         noise = self.context.noise(logits, "gumbel") * len(self.widths) / self.epsilon
         parts = zip(logits.split(self.widths, 1), noise.split(self.widths, 1), strict=True)
-        return torch.cat([clipped(clipped(scores) + draws) for scores, draws in parts], 1)
+        return torch.cat([one_hot_winner(one_hot_winner(scores) + draws) for scores, draws in parts], 1)
 
     def public(self) -> Mapping[str, Any]:
         """The guarantee needs no secret, so attackers get the head's scores, before clipping and noise."""

@@ -15,7 +15,6 @@ from privplat.plugins.defenses.erase import Erase
 from privplat.plugins.defenses.k_attribute.robust import Robust
 from privplat.plugins.defenses.obfuscator import Obfuscator
 from privplat.toolkit import filters, principal
-from privplat.toolkit.compressing import SoftJpeg
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
 
@@ -108,15 +107,6 @@ def test_after_erase_a_linear_attacker_fails_and_one_that_reads_the_spread_does_
     assert before["attribute:linear"] > 0.9 and after["attribute:linear"] < 0.15 and after["attribute:svm"] > 0.7
 
 
-@pytest.mark.parametrize("quality", [50, 90])
-def test_the_soft_jpeg_makes_the_errors_of_a_real_encoder(quality):
-    images = filters.blur(torch.rand(2, 3, 40, 40, generator=torch.Generator().manual_seed(0)), 0.7)
-    images = ((images * 255).round() / 255).requires_grad_()
-    real, soft = filters.jpeg(images.detach(), quality), SoftJpeg(quality, images.device)(images)
-    assert (soft - real).square().mean() < 0.15 * (images - real).square().mean()
-    assert torch.autograd.grad(soft.sum(), images)[0].mean() == pytest.approx(1, abs=0.01)
-
-
 class Stripes:
     """Reads the hidden label from the tilt of brightness across the image, and the kept one from that down it."""
 
@@ -139,7 +129,7 @@ GOALS = ((label("hidden", 2),), (label("kept", 2),))
 def test_the_robust_perturbation_follows_a_coin_through_jpeg_within_its_ssim():
     images, labels = tilted(200, 0.01)
     defense, originals = fitted(Robust(ssim=0.9), images, labels, *GOALS, {"0": Stripes()}), Rows(images)[:]
-    defense._steering.append(Stripes().apply)
+    defense._surrogates.append(Stripes().apply)
     defense.context.generators = [np.random.default_rng(0)] * 200
     released = defense.release(originals)
     answers = Stripes().apply(filters.jpeg(released, 75)).view(-1, 2, 2).argmax(2).numpy()
@@ -165,7 +155,7 @@ def test_the_robust_perturbation_turns_a_linear_classifier_that_it_never_saw():
     saved_by_0_2 = Robust().fresh(Context())
     saved_by_0_2.models = {"0": Stripes()}
     saved_by_0_2.load({name: state[name] for name in ("classes", "hidden")})
-    saved_by_0_2._steering.append(Stripes().apply)
+    saved_by_0_2._surrogates.append(Stripes().apply)
     assert not torch.equal(saved_by_0_2.release(originals[:4]), originals[:4])
 
 

@@ -1,8 +1,6 @@
-from typing import Any
-
+import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
 from privplat import Attack, Task
@@ -39,11 +37,11 @@ class LinearInverse:
     it therefore follows a convolution, if that does better on held-out subjects.
     """
 
-    def __init__(self, release: Data, images: Data, subjects: NDArray[Any], seed: int) -> None:
+    def __init__(self, release: Data, images: Data, subjects: np.ndarray, seed: int) -> None:
         self.shape = images.shape[1:]
         self.span = Span(release, Scaler(release))
         features = self.span(release)
-        held_out = [torch.from_numpy(mask).to(images.device) for mask in subject_folds(subjects, SEARCH_FOLDS, seed)]
+        held_out = subject_folds(subjects, SEARCH_FOLDS, seed)
         self.filter: LocalFilter | None = None
         self.ridge = Ridge(features, images, held_out)
         if len(release.shape) == 4:
@@ -68,6 +66,5 @@ class Linear(Attack):
     targets = ("pixels",)
 
     def guess(self, task: Task) -> Tensor:
-        return LinearInverse(task.learn_release, task.learn.images, task.learn.subjects, self.context.seed).guess(
-            task.victims
-        )
+        inverse = LinearInverse(task.learn_release, task.learn.images, task.learn.subjects, self.context.seed)
+        return inverse.guess(task.victims)

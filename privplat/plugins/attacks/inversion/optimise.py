@@ -72,8 +72,7 @@ class Optimise(Attack):
         trial = LinearInverse(*rest, subjects[~masks[0]], self.context.seed)
         held_release, held_images = (rows[held[: fitting(BATCH)]] for rows in (release, images))
         held_starts = trial.guess(held_release)
-        folds = [torch.from_numpy(mask).to(images.device) for mask in masks]
-        mismatch = _mismatch(encode, outputs_of(encode, images), release[:], folds)
+        mismatch = _mismatch(encode, outputs_of(encode, images), release[:], masks)
         reach = (held_starts - held_images).flatten(1).norm(dim=1).mean().item()
         axes, spread = principal_axes(each(lambda given, true: (true - trial(given)).flatten(1), *rest), COMPONENTS)
 
@@ -107,7 +106,7 @@ def _differentiable(task: Task) -> Function:
 
 
 def _mismatch(
-    encode: Function, codes: Tensor, release: Tensor, masks: list[Tensor]
+    encode: Function, codes: Tensor, release: Tensor, masks: list[np.ndarray]
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """The squared distance from an image's release to a wanted one. What follows the encoder is learned, as linear."""
     scale, scale_codes = Scaler(release), Scaler(codes)

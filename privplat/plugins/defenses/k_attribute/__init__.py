@@ -123,7 +123,7 @@ class Perturbing(Off, Adversarial):
         return Goal(attributes, self.margin)
 
     @cached_property
-    def _steering(self) -> Models:
+    def _surrogates(self) -> Models:
         quick: dict[str, Network] = {
             name: model.network.quick(self.context) if isinstance(model, FineTuned) else model.apply
             for name, model in self.models.items()
@@ -134,7 +134,7 @@ class Perturbing(Off, Adversarial):
     def perturb(
         self, original: Tensor, views: Callable[[Tensor], tuple[Tensor, Tensor]], change: Tensor, attempt: int
     ) -> Tensor:
-        return photos.perturb(self.goal(), self._steering, self.drift, original, views, change, attempt)
+        return photos.perturb(self.goal(), self._surrogates, self.drift, original, views, change, attempt)
 
     @torch.no_grad()
     def verified(self, original: Tensor, seen: Tensor, unchanged: Tensor) -> bool:
@@ -159,7 +159,7 @@ class KAttribute(Perturbing):
     steps: PositiveInt = 300
 
     def release(self, images: Tensor) -> Release:
-        search = Search(self.goal(), self._steering, self.steps, self.drift, fitting(BATCH[self.context.device.type]))
+        search = Search(self.goal(), self._surrogates, self.steps, self.drift, fitting(BATCH[self.context.device.type]))
         with torch.enable_grad():
             return Release(*search((images * 255).round() / 255, self.context.progress))
 

@@ -30,25 +30,28 @@ class Goal:
 
     def met(self, logits: Tensor, answers: Tensor) -> Tensor:
         """[N]: the answer changed for each hidden attribute, and held for each kept one (Eq. 4)."""
-        return torch.stack([wanted > rival for wanted, rival in self._contest(logits, answers)], dim=1).all(1)
+        return torch.stack([wanted > rival for wanted, rival in self._wanted_and_rival(logits, answers)], dim=1).all(1)
 
     def hinge(self, logits: Tensor, answers: Tensor) -> Tensor:
         """[N]: Eq. 8-10, on softmax scores. The maximum leaves out the wanted class, or the margin would do nothing."""
         terms = [
-            (rival.exp() - wanted.exp()).clamp(min=-self.margin) for wanted, rival in self._contest(logits, answers)
+            (rival.exp() - wanted.exp()).clamp(min=-self.margin)
+            for wanted, rival in self._wanted_and_rival(logits, answers)
         ]
         return torch.stack(terms).sum(0)
 
     def slack(self, logits: Tensor, answers: Tensor) -> Tensor:
         """[N, k]: positive exactly where `hinge` has reached its margin, but in log scores, which do not saturate."""
         margin = torch.tensor(self.margin).log().item()
-        leads = [w - rival.logaddexp(torch.full_like(rival, margin)) for w, rival in self._contest(logits, answers)]
+        leads = [
+            w - rival.logaddexp(torch.full_like(rival, margin)) for w, rival in self._wanted_and_rival(logits, answers)
+        ]
         return torch.stack(leads, dim=1)
 
     def _heads(self, logits: Tensor) -> tuple[Tensor, ...]:
         return logits.float().split([attribute.classes for attribute in self.attributes], dim=1)
 
-    def _contest(self, logits: Tensor, answers: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _wanted_and_rival(self, logits: Tensor, answers: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """For each attribute, the log score of the wanted class, and of the best other one."""
         for attribute, head, answer in zip(self.attributes, self._heads(logits), answers.T, strict=True):
             scores, wanted = head.log_softmax(1), answer

@@ -9,7 +9,7 @@ from privplat.plugins.defenses.k_attribute.goal import Goal, identity_distance
 from privplat.plugins.defenses.k_attribute.search import IDENTITY_WEIGHT, Models
 
 STEPS = 60
-AIM = 3.0
+TARGET_SLACK = 3.0
 """The slack that steps aim for in every view. It grows with each attempt, and half of it is enough to stop."""
 STRIDE, LONGEST_STEP, MOMENTUM = 0.7, 0.3, 0.5
 LARGEST_CHANGE = 24 / 255
@@ -28,7 +28,7 @@ def perturb(
     """Step along the gradient of a squared hinge over all views, until fresh ones meet the goal twice in a row."""
     with torch.no_grad():
         answers = goal.answers(models.judge(original))
-    aim, velocity, clean_steps = AIM * (1 + attempt / 2), torch.zeros_like(change), 0
+    aim, velocity, clean_steps = TARGET_SLACK * (1 + attempt / 2), torch.zeros_like(change), 0
     longest = LONGEST_STEP * change.shape[-1] / 96
     for _ in range(STEPS):
         seen, unchanged = views(change := change.detach().requires_grad_())

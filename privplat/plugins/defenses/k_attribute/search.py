@@ -28,7 +28,7 @@ class Models:
 
 
 @dataclass
-class _Walkers:
+class _State:
     """The images in progress. Nothing is shared between rows, so an image's path does not depend on its batch."""
 
     index: Tensor
@@ -47,11 +47,11 @@ class _Walkers:
     finished: Tensor
     met: Tensor
 
-    def __getitem__(self, rows: Tensor | slice) -> "_Walkers":
-        return _Walkers(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __getitem__(self, rows: Tensor | slice) -> "_State":
+        return _State(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def joined(self, other: "_Walkers") -> "_Walkers":
-        return _Walkers(*(torch.cat([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)))
+    def joined(self, other: "_State") -> "_State":
+        return _State(*(torch.cat([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)))
 
     def images(self) -> Tensor:
         return (self.levels + self.offset.round()) / 255
@@ -70,63 +70,63 @@ class Search:
         """The perturbed 8-bit images, and whether each met the goal."""
         result, ok = images.clone(), torch.zeros(len(images), dtype=torch.bool, device=images.device)
         waiting = self._start(images)
-        walkers, entered = waiting[waiting.index[: self.batch]], min(self.batch, len(images))
-        while len(walkers.index):
-            walkers = self._walk(walkers)
-            if (finished := walkers.finished).any():
-                over = walkers[finished]
+        state, entered = waiting[waiting.index[: self.batch]], min(self.batch, len(images))
+        while len(state.index):
+            state = self._advance_batch(state)
+            if (finished := state.finished).any():
+                over = state[finished]
                 result[over.index], ok[over.index] = over.images(), over.met
                 newcomers = waiting.index[entered : entered + int(finished.sum())]
-                walkers, entered = walkers[~finished].joined(waiting[newcomers]), entered + len(newcomers)
-                progress((entered - len(walkers.index)) / len(images))
+                state, entered = state[~finished].joined(waiting[newcomers]), entered + len(newcomers)
+                progress((entered - len(state.index)) / len(images))
         return result, ok
 
     @torch.no_grad()
-    def _start(self, images: Tensor) -> _Walkers:
+    def _start(self, images: Tensor) -> _State:
         batches, embed = images.split(self.batch), self.models.embed
         answers = torch.cat([self.goal.answers(self.models.judge(batch)) for batch in batches])
         identity = images.new_zeros(len(images), 0) if embed is None else torch.cat([embed(b) for b in batches])
         zeros = images.new_zeros(()).expand_as(images)
         index = torch.arange(len(images), device=images.device)
         levels, no = (images * 255).round(), index < 0
-        return _Walkers(index, levels, answers, identity, zeros, zeros, 0.0 * answers, no, 0 * index, no, no)
+        return _State(index, levels, answers, identity, zeros, zeros, 0.0 * answers, no, 0 * index, no, no)
 
-    def _walk(self, walkers: _Walkers) -> _Walkers:
-        index = walkers.index
+    def _advance_batch(self, state: _State) -> _State:
+        index = state.index
         if on_host(index.device):
-            self._advance(walkers)
-            return walkers
+            self._advance(state)
+            return state
         # cuDNN plans anew for each batch size, so batches are padded to a few sizes.
         size = min(self.batch, max(32, 1 << (len(index) - 1).bit_length()))
-        padded = walkers[torch.arange(size, device=index.device) % len(index)]
+        padded = state[torch.arange(size, device=index.device) % len(index)]
         for _ in range(BLIND_STEPS):
             self._advance(padded)
         return padded[: len(index)]
 
-    def _advance(self, walkers: _Walkers) -> None:
+    def _advance(self, state: _State) -> None:
         """Judge the present images, and take one step from those that are not finished."""
-        current = walkers.images().requires_grad_()
-        steered = self.goal.slack(logits := self.models.classify(current), walkers.answers)
+        current = state.images().requires_grad_()
+        steered = self.goal.slack(logits := self.models.classify(current), state.answers)
         idle = torch.full_like(steered[:, 0], OVERSHOOT)
-        room = _among(walkers.drifted, self._room, idle, current, walkers.identity)
+        room = _among(state.drifted, self._room, idle, current, state.identity)
 
         with torch.no_grad():
-            hopeful, spent = ((steered + walkers.bias).amin(1) > 0) & (room > 0), walkers.age >= self.steps
-            judged = (hopeful | spent) & ~walkers.finished
+            hopeful, spent = ((steered + state.bias).amin(1) > 0) & (room > 0), state.age >= self.steps
+            judged = (hopeful | spent) & ~state.finished
             logits = _among(judged, self.models.judge, logits.float(), current)
-            exact = self.goal.slack(logits, walkers.answers)
-            near = _among(judged, self._room, idle, current, walkers.identity) > 0
-            walkers.met = walkers.met.where(~judged, self.goal.met(logits, walkers.answers) & near)
-            walkers.finished = walkers.finished | judged & (spent | (exact.amin(1) > 0) & near)
-            walkers.bias = walkers.bias.where(~judged[:, None], exact - steered)
-            walkers.drifted = walkers.drifted | ~near
+            exact = self.goal.slack(logits, state.answers)
+            near = _among(judged, self._room, idle, current, state.identity) > 0
+            state.met = state.met.where(~judged, self.goal.met(logits, state.answers) & near)
+            state.finished = state.finished | judged & (spent | (exact.amin(1) > 0) & near)
+            state.bias = state.bias.where(~judged[:, None], exact - steered)
+            state.drifted = state.drifted | ~near
 
         # One backward pass serves all the goals, each weighted by what it lacks: the gradient of a squared hinge.
-        slack = torch.column_stack([steered + walkers.bias, room])
+        slack = torch.column_stack([steered + state.bias, room])
         lacking = (OVERSHOOT - slack.detach()).clamp(min=0)
         weights = lacking / lacking.norm(dim=1, keepdim=True).clamp(min=1e-12)
         (gradient,) = torch.autograd.grad((weights * slack).sum(), current)
-        self._step(walkers, gradient / 255, (weights * lacking).sum(1))
+        self._step(state, gradient / 255, (weights * lacking).sum(1))
 
     def _room(self, images: Tensor, identity: Tensor) -> Tensor:
         """[N]: positive while a kept identity is within its allowed drift."""
@@ -135,23 +135,23 @@ class Search:
         return IDENTITY_WEIGHT * (self.drift - identity_distance(self.models.embed(images), identity))
 
     @torch.no_grad()
-    def _step(self, walkers: _Walkers, gradient: Tensor, lacking: Tensor) -> None:
+    def _step(self, state: _State, gradient: Tensor, lacking: Tensor) -> None:
         """Step along the gradient, by a share of what the linearised margin says is lacking.
 
         Early steps also shrink the part of the perturbation that the gradient has no use for, which keeps it small.
         Later ones gather momentum instead: goals that pull against each other would make them zigzag.
         """
-        age = walkers.age.view(-1, 1, 1, 1)
+        age = state.age.view(-1, 1, 1, 1)
         length = torch.linalg.vector_norm(gradient, dim=(1, 2, 3), keepdim=True).clamp(min=1e-12)
         direction = gradient / length
         distance = (STRIDE * lacking.view_as(length) / length).clamp(max=255 * LONGEST_STEP)
         momentum = ((age - EASY_STEPS) / 10).clamp(0, MOMENTUM)
-        walkers.velocity = momentum * walkers.velocity + distance * direction
-        idle = walkers.offset - direction * (direction * walkers.offset).sum((1, 2, 3), keepdim=True)
-        moved = walkers.offset + walkers.velocity - SHRINK * FADE**age * idle
-        moved = moved.clamp(-walkers.levels, 255 - walkers.levels)
-        walkers.offset = walkers.offset.where(walkers.finished.view(-1, 1, 1, 1), moved)
-        walkers.age = walkers.age + 1
+        state.velocity = momentum * state.velocity + distance * direction
+        idle = state.offset - direction * (direction * state.offset).sum((1, 2, 3), keepdim=True)
+        moved = state.offset + state.velocity - SHRINK * FADE**age * idle
+        moved = moved.clamp(-state.levels, 255 - state.levels)
+        state.offset = state.offset.where(state.finished.view(-1, 1, 1, 1), moved)
+        state.age = state.age + 1
 
 
 def _among(mask: Tensor, function: Callable[..., Tensor], others: Tensor, *inputs: Tensor) -> Tensor:

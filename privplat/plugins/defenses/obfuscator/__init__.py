@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from privplat import Defense, Examples, InputError, Model, Target, hookimpl
-from privplat.plugins.defenses.obfuscator.contest import train
 from privplat.plugins.defenses.obfuscator.network import Redrawer
+from privplat.plugins.defenses.obfuscator.training import train
 from privplat.plugins.models.finetuned import RESNET, Classifier
 from privplat.toolkit.backbones import outputs_of
 

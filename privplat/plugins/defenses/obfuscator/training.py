@@ -1,11 +1,10 @@
 """Trains the network against attackers who read its code. The picture can tell no more than that does."""
 
 import math
-from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from privplat import Context, Rows
@@ -46,7 +45,7 @@ def train(
     network: Redrawer,
     images: Rows,
     logits: Tensor,
-    groups: NDArray[Any],
+    groups: np.ndarray,
     strength: float,
     noise: float,
     epochs: int,
