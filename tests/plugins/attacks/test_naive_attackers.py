@@ -9,6 +9,7 @@ from privplat import Context, Dataset, Defense, Listing, Rows, Target, Task
 from privplat.core.interface.data import Examples
 from privplat.plugins.attacks.pooled import PooledLabel, PooledNaive
 from privplat.plugins.models.pretrained import Probe
+from privplat.toolkit.heads import logistic_head
 from privplat.toolkit.training import one_cycle
 
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
@@ -76,3 +77,15 @@ def test_each_learning_rate_rises_in_a_line_and_falls_along_a_cosine(steps, warm
     rising = np.arange(1, warm + 1) / warm
     falling = (1 + np.cos(np.pi * np.arange(steps - warm) / (steps + 1 - warm))) / 2
     assert np.array(rates) == pytest.approx(np.outer([*rising, *falling], [1, 3]))
+
+
+def test_a_head_is_fitted_even_if_no_subject_can_be_held_out():
+    features, labels = np.array([[-1.0], [1.0]]), np.array([0, 1])
+    head = logistic_head(features, labels, subjects=labels, seed=0)
+    assert (features @ head[1:] + head[0]).argmax(1).tolist() == [0, 1]
+
+
+def test_a_fit_that_fails_in_the_heads_search_is_not_passed_over(monkeypatch):
+    monkeypatch.setattr("privplat.toolkit.heads.STRENGTHS", (1, -1))
+    with pytest.raises(ValueError, match="'C' parameter"):
+        logistic_head(np.arange(10.0)[:, None], np.arange(10) % 2, np.arange(10), seed=0)
