@@ -9,6 +9,7 @@ import dlib
 import numpy as np
 import pydicom
 import pytest
+import tifffile
 from conftest import PLANTED
 from PIL import Image, TiffImagePlugin
 from scipy.ndimage import gaussian_filter
@@ -139,6 +140,19 @@ def test_small_turned_and_cut_faces_are_found_in_a_wide_photo(portraits):
     assert centres == pytest.approx([350, 1098], abs=12)
 
 
+@pytest.mark.parametrize("person", ["097", "107"])
+def test_a_neck_is_covered_but_not_counted(real_data, person):
+    faces = search(read_image(real_data / f"london/smiling_front/{person}_08.jpg"))
+    assert [(face.sure, face.upright) for face in faces] == [(True, True), (False, False)]
+
+
+@pytest.mark.parametrize(("angle", "height"), [(0, 158), (180, 200)])
+def test_a_cut_or_turned_face_under_a_chin_still_counts(portraits, angle, height):
+    first, second = (one.resize((128, 128)) for one in portraits)
+    photo = np.vstack([np.asarray(first)[:108], np.asarray(second.rotate(angle))[20:]])[:height]
+    assert sorted(face.upright for face in search(photo) if face.sure) == [False, True]
+
+
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp", "tif", "heic", "avif", "mpo", "dcm"])
 def test_a_file_with_several_frames_is_refused(suffix):
     if suffix == "dcm":
@@ -149,13 +163,19 @@ def test_a_file_with_several_frames_is_refused(suffix):
     else:
         FRAMES[0].save(f"a.{suffix}", save_all=True, append_images=FRAMES[1:])
     file = protect(f"a.{suffix}", defense="none")
-    assert file["status"] == "error" and "3 frames or pages" in file["message"] and not Path("out").exists()
+    assert file["status"] == "error" and "several frames" in file["message"] and not Path("out").exists()
 
 
 def test_a_heif_sequence_is_refused_although_only_its_cover_is_decoded():
     FRAMES[0].save("a.heic")
-    Path("a.heic").write_bytes(Path("a.heic").read_bytes().replace(b"miaf", b"msf1", 1))
-    assert "image sequence" in protect("a.heic", defense="none")["message"]
+    # No sequence can be written here, and the decoder opens none without a track. It ignores the brand in this place.
+    Path("a.heic").write_bytes(Path("a.heic").read_bytes().replace(b"heic\0\0\0\0", b"heicmsf1", 1))
+    assert "several frames" in protect("a.heic", defense="none")["message"]
+
+
+def test_a_stack_that_is_written_as_one_page_is_refused():
+    tifffile.imwrite("a.tif", np.stack(FRAMES)[..., 0], imagej=True, truncate=True)
+    assert "several frames" in protect("a.tif", defense="none")["message"]
 
 
 def test_previews_gain_maps_and_thumbnails_are_no_frames():

@@ -16,8 +16,8 @@ PASSES = ((256, 30), (1024, 30), (2048, 90))
 """The side to which the photo is shrunk, and the step of its turns in degrees. Fine passes cost more, so turn less."""
 SMALLEST, PADDING = 24, 56
 """In pixels of a pass. A face that needs more padding is large enough for the pass before."""
-POSSIBLE, SURE = 0.8, 0.95
-"""Of MTCNN's score. A possible face counts if it is found twice."""
+POSSIBLE, SURE, SURE_AT_A_NECK = 0.8, 0.95, 0.99
+"""Of MTCNN's score. A possible face counts if it is found twice. A neck and its mirror image can pass for a face."""
 WIDER = 1.25
 """Than a face's crop, to take in its outline and ears."""
 _GREY = (128, 128, 128)
@@ -107,10 +107,17 @@ def _face(group: Sequence[_Find], better: Sequence[Face]) -> Face:
     first, best = group[0], max(group, key=lambda find: find.score)
     # A forehead or a chin, upside down, can pass for a second face. It is covered, but not counted.
     part = any(face.sure and math.dist(face.box.centre, first.box.centre) < face.box.side / 2 for face in better)
-    plain, sure = first.angle is None, best.score >= SURE and not part
+    needed = SURE_AT_A_NECK if any(_at_neck(face, first.box) for face in better) else SURE
+    plain, sure = first.angle is None, best.score >= needed and not part
     turned = sure and best.angle not in (0, 30, 330)
     wide = [Box.about(*find.box.centre, WIDER * find.box.side) for find in (first, best)]
     left, top = min(box.left for box in wide), min(box.top for box in wide)
     right, bottom = max(box.left + box.side for box in wide), max(box.top + box.side for box in wide)
     extent = Box.about((left + right) / 2, (top + bottom) / 2, max(right - left, bottom - top))
     return Face(first.box, extent, plain or sure, plain and not turned)
+
+
+def _at_neck(face: Face, box: Box) -> bool:
+    """Whether the box is straight below an upright face, and reaches up to it."""
+    across, down = np.subtract(box.centre, face.box.centre)
+    return face.upright and abs(across) < face.box.side / 2 and down > 0 and face.extent.overlap(box) > 0
