@@ -271,6 +271,13 @@ def test_an_encoder_that_is_silent_in_the_wrong_range_is_never_found_private(kin
         assert right["score"] > 0.9 and not own_flags(right) and not own_flags(meant)
 
 
+@pytest.mark.parametrize("channels", ["rgb", "bgr"])
+def test_naming_the_channels_leaves_every_range_to_be_tried(channels):
+    others = Encoder(model=exported(colours).removeprefix("encoder:"), channels=channels).untried().values()
+    assert {one.bgr for one in others} == {channels == "bgr"}
+    assert any(one.mean[0] == 103.939 for one in others) == (channels == "bgr") and len(others) >= 3
+
+
 def test_a_callable_can_reject_a_convention_or_declare_its_own():
     def strict(images):
         assert images.max() <= 1

@@ -134,9 +134,11 @@ class Encoder(OwnEncoder):
         source = self._source()
         if isinstance(source, Pretrained) or self.normalize or self.mean or self.std:
             return {}
-        usual = USUAL if self.channels != "bgr" else {name: one.flipped() for name, one in USUAL.items()}
-        if self.channels is not None:
-            usual = {name: one for name, one in usual.items() if "channels" not in name}
+        usual = {name: one for name, one in USUAL.items() if not (self.channels and one.bgr)}
+        if self.channels == "bgr":
+            usual = {name: one.flipped() for name, one in usual.items()}
+            tried = [self._convention(), *usual.values()]
+            usual |= {name: one for name, one in USUAL.items() if one.bgr and one not in tried}
         integers = _input_of(source).integers
         return {name: one for name, one in usual.items() if not (integers and "normalize" in name)}
 
