@@ -148,7 +148,7 @@ def test_no_step_changes_its_output_and_keeps_its_version(monkeypatch):
 
 
 def test_a_changed_output_cannot_be_pinned_until_its_version_is_raised(monkeypatch, tmp_path):
-    study, file = studies.STUDIES[2] | {"defense": studies.Converted}, tmp_path / "pins.json"
+    study, file = studies.STUDIES[3] | {"defense": studies.Converted}, tmp_path / "pins.json"
     file.write_text("[]")
     compare(observe([study], monkeypatch)[0], file, refresh=True)
     before = file.read_text()

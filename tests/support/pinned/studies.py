@@ -29,7 +29,8 @@ class People(Dataset):
         labels = {"tone": [f"t{one % 3}" for one in people], "coin": [*map("c{}".format, rng.integers(2, size=72))]}
         labels["coin"][5] = None
         names, subjects = [f"{row:02}" for row in range(72)], [f"s{one:02}" for one in people]
-        return Listing(names, list(images) if self.images else None, subjects, labels)
+        pairs = [(names[row], names[row ^ other]) for row in range(0, 72, 2) for other in (1, 3)]
+        return Listing(names, list(images) if self.images else None, subjects, labels, pairs=pairs)
 
 
 class Files(Dataset):
@@ -69,6 +70,9 @@ class Summary(Defense):
 
     def release(self, images, shared):
         return Release(shared + self.models["used"].apply(images.flip(3)) + self.shift, shared[:, 0] < 0.1)
+
+    def public(self):
+        return {"encoder": self.models["used"].apply}
 
     def doubts(self, data):
         return [f"it was shown {len(data.images)} images"]
@@ -115,6 +119,7 @@ class Reader(Attack):
         victims, learned = task.victims[:].flatten(1), task.learn_release[:].flatten(1)
         trace = task.learn_plain[:].mean() + task.learn.subjects.mean() + torch.rand(len(victims), 1)
         trace += torch.as_tensor(task.pseudonyms)[:, None] / 10
+        trace += task.query(F.interpolate(task.learn.images[:1], 20)).flatten()[5] + len(task.public())
         for rows in filter(None, [task.suspects, *task.earlier.values()]):
             trace += rows[:].flatten(1)[:, :1]
         if task.gallery is not None:
@@ -204,6 +209,7 @@ STORED = {"dataset": People(images=False), "attack": [Guesser, Unplanned]}
 STUDIES = [
     EVERY_KIND | {"dataset": People(), "defense": [(Summary, Noisy)], "attack": [Reader, Follower], "folds": 2},
     {"dataset": People(), "defense": Noisy, "attack": Guesser, "hide": "membership"},
+    {"dataset": People(), "defense": Noisy, "attack": Reader, "hide": "identity", "split": "pairs"},
     {"dataset": Files(), "defense": [Noisy, Converted], "attack": Reader, "hide": "pixels"},
     {"dataset": Many(), "defense": Noisy, "attack": Reader, "hide": "pixels"},
     STORED | {"defense": Codes, "hide": "tone", "metric": Extremes},
