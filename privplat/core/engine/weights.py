@@ -4,13 +4,17 @@ They cannot enter the key: which they are shows only as the step runs, and it ma
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
+from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 from privplat.core.engine.keys import digest
 
+_networks = WeakIdKeyDictionary()
 _records: dict[int, dict[str, str]] = {}
 
 
@@ -22,15 +26,22 @@ def checksum(name: str) -> str:
     return digest(Path(path)) if isinstance(path, str) else ""
 
 
-def record(name: str, checksum: str) -> None:
+def loaded(network: nn.Module, name: str) -> None:
+    _networks[network] = {name: checksum(name)}
+    _note(network)
+
+
+def _note(network: nn.Module, inputs: object = None) -> None:
     for used in list(_records.values()):
-        used[name] = checksum
+        used.update(_networks.get(network, {}))
 
 
 @contextmanager
 def recorded(used: dict[str, str]) -> Iterator[None]:
+    """Fills `used` with the files that are loaded, and those of any network that is kept from before and runs."""
     _records[id(used)] = used
     try:
-        yield
+        with register_module_forward_pre_hook(_note) if _networks else nullcontext():
+            yield
     finally:
         del _records[id(used)]
