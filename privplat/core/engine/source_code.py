@@ -67,8 +67,8 @@ def _identify(thing: Any) -> Code:
         for part in getattr(thing, "__mro__", [thing])
         if part.__module__ not in sys.stdlib_module_names and not _within(part.__module__, imports.__package__)
     ]
-    digests, versions, identified = [thing.__qualname__], {}, True
-    pending: list[tuple[Path, str, bytes | None]] = []
+    digests, versions, identified = {thing.__qualname__, _scan(b"", "")[0]}, {}, True  # An empty file adds nothing.
+    pending: list[tuple[Path, str, str, bytes | None]] = []
     for part in parts:
         module = sys.modules.get(part.__module__)
         file = getattr(module, "__file__", None)
@@ -77,31 +77,30 @@ def _identify(thing: Any) -> Code:
         else:
             # A folder's file runs under a name of privplat's making, and may also have been imported under its own.
             ran = _executed.get(Path(file)) if module.__name__.startswith(FOLDER_PREFIX) else None
-            pending.append((Path(file), module.__package__ or "", ran))
+            pending.append((Path(file), module.__package__ or "", "", ran))
 
     own = {part.__module__.partition(".")[0] for part in parts} | {"privplat"}
-    # Of the core, a plugin takes in only the packages that define it. A step takes in all, for workers to compare.
-    homes = [package for _, package, _ in pending if _within(package, *CORE)]
-    followed = homes if isinstance(thing, type) or not homes else CORE
+    # What the core defines takes in all of it that it imports. A plugin takes in only the packages of its bases.
+    followed = CORE if _within(thing.__module__, *CORE) else [package for _, package, *_ in pending]
     seen = set()
     while pending:
-        path, package, source = pending.pop()
-        if (path, source) in seen:
+        path, package, imported_as, source = pending.pop()
+        if (path, imported_as, source) in seen:
             continue
-        seen.add((path, source))
+        seen.add((path, imported_as, source))
         if source is None:
             if not imports.runs_as_written(path, source := path.read_bytes()):
                 identified = False  # Edited since it was imported: what runs is not what the file says.
                 continue
             hashed.setdefault(path, imports.checksum(source))
         digest, names = _scan(source, package)
-        digests.append(digest)
+        digests.add(imported_as + digest)
         for name in names:
             top = name.partition(".")[0]
             if top in _NO_NUMBERS or name == "privplat" or (_within(name, *CORE) and not _within(name, *followed)):
                 continue
             if top in own or not _installed(top):
-                pending += [(*found, None) for found in _locate(name)]
+                pending += [(*found, "" if _within(name, *CORE) else found[0].stem, None) for found in _locate(name)]
             else:
                 versions.update(_versions(top))
     digest = hashlib.sha256(" ".join(sorted(digests)).encode()).hexdigest()

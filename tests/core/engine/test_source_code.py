@@ -1,5 +1,7 @@
 """Which code a key covers."""
 
+import importlib
+import itertools
 import json
 import os
 import re
@@ -81,16 +83,30 @@ def test_a_new_image_library_decodes_again_and_repeats_no_attack_on_the_same_pix
     assert not [label for label in computed() if label.startswith(("release", "inversion"))]
 
 
-def test_a_plugin_covers_the_toolkit_and_the_core_files_that_define_it_and_no_others():
+def test_a_plugin_stops_at_the_core_unless_it_is_defined_there():
     def covered(thing):
         source_code.look_again()
         code_of(thing)
         return {file.relative_to(ROOT / "privplat").as_posix() for file in source_code.hashed}
 
-    assert covered(Scan) == {Scan.__module__.removeprefix("privplat.").replace(".", "/") + ".py"}
+    assert "core/data/stored/precision.py" in covered(Scan)
     assert "toolkit/faces.py" in (files := covered(crop_face)) and all(one.startswith("toolkit/") for one in files)
     assert {"core/encoders/base.py", "core/encoders/conventions.py", "toolkit/backbones.py"} < covered(Encoder)
     assert all(one.startswith(("core/encoders/", "toolkit/", "plugins/")) for one in covered(Encoder))
+
+
+def test_two_imported_files_that_swap_their_texts_give_another_digest(monkeypatch):
+    Path("swapping.py").write_text("def f():\n    import one, other\n    return one.X - other.X")
+    monkeypatch.syspath_prepend(".")
+    function, digests = importlib.import_module("swapping").f, set()
+    for texts in itertools.permutations(["X = 0", "X = 1"]):
+        Path("one.py").write_text(texts[0])
+        Path("other.py").write_text(texts[1])
+        importlib.invalidate_caches()
+        source_code.look_again()
+        assert code_of(function).identified
+        digests.add(code_of(function).digest)
+    assert len(digests) == 2
 
 
 def test_a_digest_notices_what_is_imported_from_the_core_but_not_from_where():

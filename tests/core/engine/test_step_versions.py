@@ -23,7 +23,7 @@ from privplat.core.engine.keys import digest
 from privplat.core.engine.source_code import Code
 from privplat.core.engine.versions import STEPS
 from privplat.core.interface.plugin import Plugin
-from privplat.targets.kinds import TARGET_KINDS
+from privplat.targets import KINDS
 
 PINS = SAVED / "steps.json"
 REFRESH = "PRIVPLAT_REFRESH_PINS=1 pytest tests/core/engine/test_step_versions.py"
@@ -142,13 +142,13 @@ def test_no_step_changes_its_output_and_keeps_its_version(monkeypatch):
     calls, kinds = observe(studies.STUDIES, monkeypatch)
     names = {name for name, _ in STEPS.values()}
     assert len(names) == len(STEPS), "Two steps have one name"
-    missed = (names - {call.name for call in calls.values()}) | (TARGET_KINDS.keys() - kinds)
+    missed = (names - {call.name for call in calls.values()}) | (KINDS.keys() - kinds)
     assert not missed, f"Add a study to {studies.__file__} that reaches {missed}"
     compare(calls, PINS, bool(os.environ.get("PRIVPLAT_REFRESH_PINS")))
 
 
 def test_a_changed_output_cannot_be_pinned_until_its_version_is_raised(monkeypatch, tmp_path):
-    study, file = studies.STUDIES[3] | {"defense": studies.Converted}, tmp_path / "pins.json"
+    study, file = studies.STUDIES[4] | {"defense": studies.Converted}, tmp_path / "pins.json"
     file.write_text("[]")
     compare(observe([study], monkeypatch)[0], file, refresh=True)
     before = file.read_text()

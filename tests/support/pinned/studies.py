@@ -54,6 +54,13 @@ class Centred(Model):
         return F.adaptive_avg_pool2d(images - self.mean, 2).flatten(1)
 
 
+class Shrunk(Model):
+    name = "shrunk"
+
+    def apply(self, images):
+        return F.adaptive_avg_pool2d(images, 3).flatten(1)
+
+
 class Summary(Defense):
     """Learns, uses a model both ways, fails on some images and has doubts."""
 
@@ -196,7 +203,7 @@ class Many(Dataset):
 
 @hookimpl
 def privplat_models():
-    return [Centred]
+    return [Centred, Shrunk]
 
 
 @hookimpl
@@ -210,6 +217,7 @@ STUDIES = [
     EVERY_KIND | {"dataset": People(), "defense": [(Summary, Noisy)], "attack": [Reader, Follower], "folds": 2},
     {"dataset": People(), "defense": Noisy, "attack": Guesser, "hide": "membership"},
     {"dataset": People(), "defense": Noisy, "attack": Reader, "hide": "identity", "split": "pairs"},
+    {"dataset": People(), "defense": Noisy, "attack": Reader(view="shrunk"), "hide": "identity"},
     {"dataset": Files(), "defense": [Noisy, Converted], "attack": Reader, "hide": "pixels"},
     {"dataset": Many(), "defense": Noisy, "attack": Reader, "hide": "pixels"},
     STORED | {"defense": Codes, "hide": "tone", "metric": Extremes},
