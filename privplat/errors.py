@@ -2,11 +2,18 @@
 
 import difflib
 import errno
-from collections.abc import Iterable, Sequence
+import logging
+import sys
+import traceback
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+tracebacks = logging.getLogger("privplat.tracebacks")
+"""Gets the traceback behind each message, at the level DEBUG."""
 
 
 class PrivplatError(Exception):
@@ -64,5 +71,29 @@ def printable(value: Any) -> Any:
 
 
 def describe(error: BaseException) -> str:
-    """An error as one message. Its type is named unless the message was written for users."""
-    return str(error) if isinstance(error, PrivplatError) else f"{type(error).__name__}: {error}"
+    """An error as one message, with the plugin author's line. Its type is named unless it was written for users."""
+    tracebacks.debug("".join(traceback.format_exception(error)))
+    text = error.msg if isinstance(error, SyntaxError) else str(error)
+    message = text if isinstance(error, PrivplatError) else f"{type(error).__name__}: {text}"
+    first, newline, rest = message.partition("\n")
+    return f"{first} ({where}){newline}{rest}" if (where := authors_line(error)) else message
+
+
+def authors_line(error: BaseException) -> str:
+    """The last line of a third party's plugin that ran, and the first if that is another. Empty if none did."""
+    installed = {entry.module.partition(".")[0] for entry in entry_points(group="privplat")}
+    places: list[tuple[str, int | None]] = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_own_code(frame.f_globals, installed) and frame.f_globals["__name__"].partition(".")[0] != "privplat"
+    ]
+    if isinstance(error, SyntaxError) and (error.filename or "").endswith(".py"):
+        places.append((str(error.filename), error.lineno))
+    return ", called from ".join(dict.fromkeys(f"{Path(file).name}:{line}" for file, line in places[-1:] + places[:1]))
+
+
+def is_own_code(namespace: Mapping[str, Any], packages: Collection[str]) -> bool:
+    """Whether these are the globals of a script, of one of `packages`, or of a module that is no installed library."""
+    package = str(namespace.get("__name__", "builtins")).partition(".")[0]
+    installed = {"site-packages", "dist-packages"} & set(Path(namespace.get("__file__") or "").parts)
+    return package in ("__main__", *packages) or not (installed or package in sys.stdlib_module_names)

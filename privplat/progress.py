@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from privplat.core.engine.graph import Outcome
+from privplat.errors import tracebacks
 
 _WORTH_A_LINE_SECONDS = 1
 _HEARTBEAT_SECONDS = 20
@@ -60,6 +61,7 @@ class ProgressDisplay:
         self._done += 1
         self._bars.advance(self._study)
         if outcome.status == "failed":
+            tracebacks.debug(outcome.trace or "")  # It may come from a worker.
             self._console.print(f"failed: {outcome.error}")
         elif outcome.status == "computed" and (
             outcome.seconds > _WORTH_A_LINE_SECONDS or time.monotonic() - self._last_line > _HEARTBEAT_SECONDS

@@ -1,6 +1,7 @@
 """The options and the error handling that verbs share."""
 
 import json
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -11,7 +12,7 @@ import typer
 from typer import Option
 
 from privplat.cli import interrupt, render
-from privplat.errors import InputError, PrivplatError, printable
+from privplat.errors import InputError, PrivplatError, authors_line, describe, printable, tracebacks
 
 Dataset = Annotated[str | None, Option(metavar="PATH|NAME", help="A folder or file, or a name. Default: phantom.")]
 Column = Annotated[list[str] | None, Option(metavar="NAME=HEADER", help="Such as subject=MRN. Repeatable.")]
@@ -29,20 +30,44 @@ Store = Annotated[Path | None, Option(metavar="DIR", help="Default: $PRIVPLAT_ST
 Workers = Annotated[int | None, Option(metavar="N", help="Processes to run steps in, each with a GPU if there are.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run steps on this Dask cluster, or scheduler file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Debug = Annotated[bool, Option("--debug", help="Print the whole traceback of each error.")]
+
+
+class _EachOnce(logging.Handler):
+    """A plugin's mistake is met again in every fold."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown = {""}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.msg not in self._shown:
+            self._shown.add(record.msg)
+            for line in record.msg.splitlines():
+                render.message(line)
 
 
 @contextmanager
-def working() -> Iterator[None]:
+def working(debug: bool = False) -> Iterator[None]:
     """Errors become messages, and what a plugin prints stays out of the output."""
+    tracebacks.handlers, tracebacks.propagate = [_EachOnce()] if debug else [], not debug
+    tracebacks.setLevel(logging.DEBUG if debug else logging.NOTSET)
     try:
         with redirect_stdout(sys.stderr):
             yield
     except KeyboardInterrupt:
         render.message(interrupt.STOPPED)
         raise typer.Exit(interrupt.STATUS) from None
-    except PrivplatError as error:
-        render.message(f"error: {error}")
+    except Exception as error:
+        if not isinstance(error, PrivplatError) and not authors_line(error):
+            raise
+        render.message(f"error: {describe(error)}")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+def study_options(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
+    """Those that a verb was given, less the ones that only choose what it prints."""
+    return {k: value for k, value in arguments.items() if value is not None and k not in ("as_json", "debug", *others)}
 
 
 def print_json(value: Any) -> None:

@@ -14,6 +14,7 @@ from privplat.cli import interrupt, own_files, render, repeats, spreadsheet, str
 from privplat.cli.common import (
     Column,
     Dataset,
+    Debug,
     Device,
     Folders,
     Hide,
@@ -29,6 +30,7 @@ from privplat.cli.common import (
     Store,
     Workers,
     print_json,
+    study_options,
     working,
 )
 from privplat.errors import InputError, unknown
@@ -79,15 +81,16 @@ def run(
     scheduler: Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List what would be computed, and what is cached.")] = False,
     as_json: Json = False,
+    debug: Debug = False,
 ) -> None:
     """Cross defenses with attacks. Print leakage and utility, and store them."""
-    options = {name: value for name, value in locals().items() if name not in ("study", "dry_run", "as_json")}
+    options = study_options(locals(), "study", "dry_run")
     if dry_run:
-        with working():
+        with working(debug):
             listed = api.dry_run(study, **options)
         (print_json if as_json else render.dry_run)(listed)
         return
-    with working():
+    with working(debug):
         found = api.evaluate(study, **options)
     if as_json:
         print_json({name: getattr(found, name) for name in ("results", "summary", "steps", "failures", "warnings")})
@@ -185,9 +188,9 @@ def leaderboard(
 
 
 @app.command()
-def plugins(plugins_dir: PluginsDir = None, as_json: Json = False) -> None:
+def plugins(plugins_dir: PluginsDir = None, as_json: Json = False, debug: Debug = False) -> None:
     """List the defenses, attacks, metrics, datasets and models, with their parameters."""
-    with working():
+    with working(debug):
         listing = api.list_plugins(plugins_dir or [])
     if as_json:
         print_json(listing)
@@ -217,12 +220,11 @@ def reproduce(
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
+    debug: Debug = False,
 ) -> None:
     """Run a paper's protocol, and print our figures beside the published ones."""
-    options = {
-        name: value for name, value in locals().items() if name not in ("paper", "as_json") and value is not None
-    }
-    with working():
+    options = study_options(locals(), "paper")
+    with working(debug):
         from privplat.papers import colorspace, k_attribute
 
         papers: dict[str, Callable[..., Any]] = {

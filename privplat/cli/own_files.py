@@ -11,6 +11,7 @@ from privplat import api
 from privplat.cli import render
 from privplat.cli.common import (
     Column,
+    Debug,
     Device,
     Folders,
     Hide,
@@ -24,6 +25,7 @@ from privplat.cli.common import (
     Size,
     Store,
     print_json,
+    study_options,
     working,
 )
 
@@ -39,10 +41,11 @@ def inspect(
     every_image: Annotated[bool, Option("--every-image", help="Decode all, not what five seconds allow.")] = False,
     plugins_dir: PluginsDir = None,
     as_json: Json = False,
+    debug: Debug = False,
 ) -> None:
     """Show what is understood of a dataset, and what would stop a run."""
-    options = {name: value for name, value in locals().items() if name != "as_json"}
-    with working():
+    options = study_options(locals())
+    with working(debug):
         found = api.inspect(**options)
     if as_json:
         print_json(found)
@@ -77,10 +80,11 @@ def protect(
     plugins_dir: PluginsDir = None,
     store: Store = None,
     as_json: Json = False,
+    debug: Debug = False,
 ) -> None:
     """Apply a defense to your own photos. One that fails gets no output."""
-    options = {name: value for name, value in locals().items() if name != "as_json"}
-    with working():
+    options = study_options(locals())
+    with working(debug):
         done = api.protect(**options)
     if as_json:
         print_json(asdict(done))
@@ -105,9 +109,10 @@ def export(
     precision: Precision = None,
     plugins_dir: PluginsDir = None,
     store: Store = None,
+    debug: Debug = False,
 ) -> None:
     """Fit a defense on a whole dataset, and save it for use without that data."""
-    options = dict(locals())
-    with working():
+    options = study_options(locals())
+    with working(debug):
         api.export(**options)
     render.message(f"wrote {out}")

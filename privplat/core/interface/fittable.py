@@ -16,7 +16,7 @@ class Fittable(Plugin):
         """Learn from `data`, and keep what was learned in attributes."""
 
     def state(self) -> dict[str, Any]:
-        """What `fit` learned, as tensors, arrays and JSON values. Override it and `load` to keep anything else."""
+        """What `fit` learned, as networks, tensors, arrays and plain values. Override it and `load` for the rest."""
         given = {*self.parameters, "_parameters", "context", "models"}
         return {key: value for key, value in vars(self).items() if key not in given}
 

@@ -14,6 +14,7 @@ from privplat.core.interface import memory
 from privplat.core.interface.context import Context, seeded
 from privplat.core.interface.data import Array
 from privplat.core.interface.fittable import Fittable
+from privplat.core.interface.structures import UnsavedError
 from privplat.errors import ContractError, describe
 
 F = TypeVar("F", bound=Fittable)
@@ -57,7 +58,9 @@ def require_whole(fitted: F, restore: Callable[[Context], F], output: Callable[[
         fitted = restored(2)
         if isinstance(expected := attempt(fitted), Exception):
             return  # The step that uses it reports that.
-    if isinstance(found := attempt(twin), Exception):
+    if isinstance(found := attempt(twin), UnsavedError):
+        raise found
+    if isinstance(found, Exception):
         raise _lost(f"fails ({describe(found)})") from found
     if _close(expected, found):
         return

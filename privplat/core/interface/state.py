@@ -9,13 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from privplat.core.interface import memory
 from privplat.core.interface.context import Context
 from privplat.core.interface.data import Examples
 from privplat.core.interface.fittable import Fittable
-from privplat.errors import ContractError
+from privplat.core.interface.structures import CONSTANTS, Reader, Writer
+from privplat.errors import ContractError, InputError
 from privplat.storage.artifacts import Artifact
 
 F = TypeVar("F", bound=Fittable)
+
+_BYTES = "(structures)"
+"""One array holds the tensors of all networks, since each array that is read keeps a file open."""
 
 
 def fit(plugin: Fittable, data: Examples) -> Artifact:
@@ -27,10 +32,10 @@ def fit(plugin: Fittable, data: Examples) -> Artifact:
                 f"fit() changed {name}, which is annotated and so is a parameter: the change would be lost. "
                 "Remove the annotation, or start the name with an underscore"
             )
-    return _pack(plugin.state())
+    return _pack(plugin.state(), Writer(type(plugin)))
 
 
-def _pack(state: Mapping[str, Any]) -> Artifact:
+def _pack(state: Mapping[str, Any], writer: Writer) -> Artifact:
     """A copy, which using the plugin leaves as it is."""
     artifact = Artifact({}, {"tensors": {}, "values": {}})
     for name, value in state.items():
@@ -42,10 +47,9 @@ def _pack(state: Mapping[str, Any]) -> Artifact:
         elif _survives_json(value):
             artifact.meta["values"][name] = json.loads(json.dumps(value))
         else:
-            raise ContractError(
-                f"its fitted attribute {name!r} ({type(value).__name__}) is not a tensor, an array or a JSON value. "
-                "Override state() and load() to save it as those"
-            )
+            artifact.meta.setdefault("structures", {})[name] = writer.tree(value, f"self.{name}")
+    if "structures" in artifact.meta:
+        artifact.arrays[_BYTES] = np.frombuffer(writer.data, np.uint8)
     return artifact
 
 
@@ -54,13 +58,26 @@ def restore(plugin: F, saved: Artifact | None, context: Context, **attributes: A
     twin = plugin.fresh(context)
     vars(twin).update(attributes)
     if saved is not None:
-        state = copy.deepcopy(saved.meta["values"])
-        for name, array in saved.arrays.items():
-            state[name] = np.array(array)
-            if dtype := saved.meta["tensors"].get(name):
-                state[name] = torch.from_numpy(state[name]).to(context.device, getattr(torch, dtype))
+        try:
+            state = _unpack(saved, type(plugin), context.device)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            if memory.ran_out(error):
+                raise
+            raise InputError(f"the saved state of {plugin.label} is damaged ({error!r})") from error
         twin.load(state)
     return twin
+
+
+def _unpack(saved: Artifact, plugin: type, device: torch.device) -> dict[str, Any]:
+    state, arrays = copy.deepcopy(saved.meta["values"]), dict(saved.arrays)
+    if "structures" in saved.meta:
+        reader = Reader(plugin, arrays.pop(_BYTES), device)
+        state |= {name: reader.value(tree) for name, tree in saved.meta["structures"].items()}
+    for name, array in arrays.items():
+        state[name] = np.array(array)
+        if dtype := saved.meta["tensors"].get(name):
+            state[name] = torch.from_numpy(state[name]).to(device, CONSTANTS[f"torch.{dtype}"])
+    return state
 
 
 def _survives_json(value: Any) -> bool:

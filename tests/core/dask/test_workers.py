@@ -80,7 +80,8 @@ def test_local_workers_give_exactly_what_one_process_does_and_listen_on_loopback
     done.set()
     alone = evaluate(store="one", **study)
     assert findings(together) == findings(alone) and together.steps == alone.steps
-    assert together.failures == alone.failures == ["release broken: ValueError: 1 thread"]
+    line = Broken.release.__code__.co_firstlineno + 1
+    assert together.failures == alone.failures == [f"release broken: ValueError: 1 thread (test_workers.py:{line})"]
     assert len(addresses) >= 3 and {address.ip for address in addresses} == {"127.0.0.1"}
     assert os.environ.get("MKL_NUM_THREADS") == environment.get("MKL_NUM_THREADS")
     assert evaluate(workers=2, store="one", **STUDY).steps["computed"] == 0

@@ -338,12 +338,12 @@ def test_fitted_state_that_would_need_a_pickle_is_refused():
         name = "keeps"
 
         def fit(self, data):
-            self.network = torch.nn.Linear(1, 1)
+            self.dim = lambda images: images / 2
 
         def release(self, images):
-            return images
+            return self.dim(images)
 
-    assert "Override state() and load()" in evaluate(defense=Keeps, attack="inversion:linear").failures[0]
+    assert "self.dim could not be saved" in evaluate(defense=Keeps, attack="inversion:linear").failures[0]
 
 
 def test_a_run_leaves_the_callers_random_state_alone():
