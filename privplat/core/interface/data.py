@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from privplat.core.interface import memory
-from privplat.errors import NotApplicable
+from privplat.errors import InputError, NotApplicable, unknown
 from privplat.targets.base import Target
 
 Array = NDArray[Any]
@@ -95,6 +95,29 @@ class Examples:
     keep: tuple[Target, ...] = ()
     features: Mapping[str, Rows] = field(default_factory=dict)
     """The outputs that `Defense.features` asked for."""
+
+    def column(self, target: Target | str) -> Tensor:
+        """A target's labels [N] on the device: int64 classes with -1 if missing, or float32 quantities with NaN."""
+        name = target if isinstance(target, str) else target.name
+        if name not in self.labels:
+            raise unknown("label", name, self.labels)
+        values = torch.tensor(self.labels[name])
+        return values.to(self.images.device, torch.float32 if values.is_floating_point() else torch.int64)
+
+    def batches(self, *targets: Target | str, size: int = 64, of: Rows | None = None) -> Iterator[tuple[Tensor, ...]]:
+        """One shuffled epoch of `(images, labels, ...)`, without the rows that lack one of these labels.
+
+        Batches are of even sizes up to `size`, since batch norm cannot train on a last one of one image. `of` takes
+        the place of the images, as `task.learn_release` does for an attacker.
+        """
+        inputs, columns = self.images if of is None else of, [self.column(target) for target in targets]
+        rows = torch.randperm(len(inputs)).to(inputs.device)
+        for column in columns:
+            rows = rows[~column[rows].isnan() if column.is_floating_point() else column[rows] >= 0]
+        if not len(rows):
+            raise InputError("no image has all the labels that batches() was asked for")
+        for batch in rows.tensor_split(-(-len(rows) // memory.fitting(size, least=4))):
+            yield inputs[batch], *(column[batch] for column in columns)
 
 
 @dataclass(frozen=True)
