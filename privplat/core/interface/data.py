@@ -90,7 +90,7 @@ class Examples:
     subjects: Array
     """[N] integers, equal for images of one person."""
     labels: Mapping[str, Array] = field(default_factory=dict)
-    """For each label target, [N] class indices, with -1 where the label is missing."""
+    """For each label, [N] class indices with -1 where it is missing. For each quantity, floats with NaN."""
     hide: tuple[Target, ...] = ()
     keep: tuple[Target, ...] = ()
     features: Mapping[str, Rows] = field(default_factory=dict)
