@@ -4,7 +4,7 @@ import streamlit as st
 
 from privplat import text
 from privplat.dashboard import widgets
-from privplat.dashboard.board import Board
+from privplat.dashboard.results import SettingResults
 from privplat.dashboard.views import compare, defense, frontier, matrix, runs
 from privplat.errors import PrivplatError
 from privplat.storage.reader import Reader
@@ -37,12 +37,13 @@ def _page() -> None:
         return
     names = {key: f"{text.data_of(setting)}, {text.split_of(setting)}" for key, setting in settings.items()}
     with bar:
-        board = Board(reader, settings[widgets.choose("Dataset", "data", names, label_visibility="collapsed")])
+        chosen = widgets.choose("Dataset", "data", names, label_visibility="collapsed")
+    results = SettingResults(reader, settings[chosen])
     if len(settings) > 1:
         widgets.remark(
             f"The store holds {len(settings)} combinations of data, size and split. They do not compare, so only the "
             "chosen one is shown."
         )
-    for note in board.setting["notes"]:
+    for note in results.setting["notes"]:
         widgets.note(note, "warning")
-    PAGES[page](board)
+    PAGES[page](results)

@@ -1,4 +1,4 @@
-"""Where each defense lies between two measures, which ones no other beats, and which to choose."""
+"""Where each defense lies between two measures, and which ones no other beats."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from privplat.dashboard.board import UNDEFENDED, Board, Goal, one_release
+from privplat.dashboard.results import UNDEFENDED, Objective, SettingResults, one_release
 from privplat.errors import some
 from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
@@ -16,7 +16,7 @@ _NUMERIC_ITEM = re.compile(r"[:,]\w+=-?[\d.]+(e[-+]?\d+)?(?=[,+]|$)")
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     value: float
     low: float
     high: float
@@ -26,40 +26,39 @@ class Reading:
 class Axis:
     """One target's score, or one of its metrics."""
 
-    def __init__(self, board: Board, goal: Goal, measure: str = SCORE) -> None:
-        self.goal, self.measure, self.rows = goal, measure, board.of_goal(goal)
-        about = {"floor": 0.0, "lower_is_better": False} if measure == SCORE else board.metrics(goal)[measure]
+    def __init__(self, results: SettingResults, objective: Objective, measure: str = SCORE) -> None:
+        self.objective, self.measure, self.rows = objective, measure, results.of_objective(objective)
+        about = {"floor": 0.0, "lower_is_better": False} if measure == SCORE else results.metrics(objective)[measure]
         self.floor: float | None = about["floor"]
         self._recovers = -1 if about["lower_is_better"] else 1
-        self.sign = self._recovers * (1 if goal.role == "keep" else -1)
+        self.sign = self._recovers * (1 if objective.role == "keep" else -1)
         """1 if a defense wants it high, and -1 if low."""
-        self._numbers = None if measure == SCORE else board.reader.numbers(board.setting["key"], measure)
+        self._numbers = None if measure == SCORE else results.reader.numbers(results.setting["key"], measure)
 
     @property
     def title(self) -> str:
-        what = "Leakage" if self.goal.role == "hide" else "Utility"
-        return f"{what} of {self.goal.target}: {self.measure} ({'higher' if self.sign > 0 else 'lower'} is better)"
+        return f"{self.objective.title}: {self.measure} ({'higher' if self.sign > 0 else 'lower'} is better)"
 
-    def reading(self, name: str, papers: bool = False) -> Reading | None:
+    def measurement(self, name: str, papers: bool = False) -> Measurement | None:
         """The attacker's who recovers most by this measure: of all, or of those that the papers use."""
         row = self.rows.get(name)
         if row is None or row["score"] is None:
             return None
         if self._numbers is None and not papers:
-            return Reading(row["score"], row["low"], row["high"], row["attack"])
-        return self.among(name, lambda one: one["from_paper"] or not papers)
+            return Measurement(row["score"], row["low"], row["high"], row["attack"])
+        return self.strongest_among(name, lambda one: one["from_paper"] or not papers)
 
-    def among(self, name: str, chosen: Callable[[Row], bool]) -> Reading | None:
-        readings = []
+    def strongest_among(self, name: str, chosen: Callable[[Row], bool]) -> Measurement | None:
+        measurements = []
         for one in self.rows[name]["attackers"] if name in self.rows else ():
-            if one["score"] is not None and counts(one["knows"], self.goal.role) and chosen(one):
+            if one["score"] is not None and counts(one["knows"], self.objective.role) and chosen(one):
                 if self._numbers is None:
                     score, low, high = (max(0, one[key]) for key in ("score", "low", "high"))
                     high = max(high, self.rows[name]["smallest_tolerance"])
-                    readings.append(Reading(score, low, high, one["attack"]))
+                    measurements.append(Measurement(score, low, high, one["attack"]))
                 elif numbers := self._numbers.get(one["id"]):
-                    readings.append(Reading(numbers[0], numbers[1], numbers[2], one["attack"]))
-        return max(readings, key=lambda reading: self._recovers * reading.value, default=None)
+                    measurements.append(Measurement(numbers[0], numbers[1], numbers[2], one["attack"]))
+        return max(measurements, key=lambda one: self._recovers * one.value, default=None)
 
     def partial(self, name: str) -> bool:
         """Whether some attacker of a hidden target did not run, or has no value for this measure."""
@@ -67,7 +66,7 @@ class Axis:
         unmeasured = numbers is not None and any(
             a["score"] is not None and a["id"] not in numbers for a in row["attackers"]
         )
-        return self.goal.role == "hide" and bool(row["missing"] or unmeasured)
+        return self.objective.role == "hide" and bool(row["missing"] or unmeasured)
 
     @property
     def kept_alone(self) -> tuple[str, float] | None:
@@ -80,8 +79,8 @@ class Axis:
 @dataclass
 class Point:
     name: str
-    strongest: tuple[Reading, Reading]
-    papers: tuple[Reading, Reading] | None
+    strongest: tuple[Measurement, Measurement]
+    papers: tuple[Measurement, Measurement] | None
     """None if no paper's attacker ran. On an axis where none did, the strongest stands in."""
     partial: bool
     """Whether a hidden target met only a part of the suite, so that it may leak more than is shown."""
@@ -92,34 +91,33 @@ class Point:
     """Its place in a sweep."""
     pareto: bool = False
 
-    def at(self, papers: bool) -> tuple[Reading, Reading]:
+    def at(self, papers: bool) -> tuple[Measurement, Measurement]:
         return self.papers if papers and self.papers else self.strongest
 
 
 class Frontier:
-    def __init__(self, board: Board, x: Axis, y: Axis, papers: bool = False) -> None:
+    def __init__(self, results: SettingResults, x: Axis, y: Axis, papers: bool = False) -> None:
         self.axes, self.papers = (x, y), papers
-        points = [point for name in board.defenses if (point := self._point(name))]
+        points = [point for name in results.defenses if (point := self._point(name))]
         self.points = [point for point in points if one_release(x.rows[point.name], y.rows[point.name])]
-        absent = sorted(set(board.defenses) - {point.name for point in points})
+        absent = sorted(set(results.defenses) - {point.name for point in points})
         changed = sorted({point.name for point in points} - {point.name for point in self.points})
-        self.warnings = [f"Not drawn, for want of a result on both axes: {some(absent)}."] * bool(absent)
-        self.warnings += [f"Not drawn, since the two targets were run on different versions: {some(changed)}."] * bool(
-            changed
-        )
+        reasons = {"for want of a result on both axes": absent}
+        reasons["since the two targets were run on different versions"] = changed
+        self.warnings = [f"Not drawn, {why}: {some(names)}." for why, names in reasons.items() if names]
         _group(self.points, x.rows)
         for point in pareto_set(self.points, x.sign, y.sign, papers):
             point.pareto = True
 
     @property
-    def undefended(self) -> tuple[Reading, Reading] | None:
+    def undefended(self) -> tuple[Measurement, Measurement] | None:
         return next((point.strongest for point in self.points if point.name == UNDEFENDED), None)
 
     def _point(self, name: str) -> Point | None:
-        x, y = (axis.reading(name) for axis in self.axes)
+        x, y = (axis.measurement(name) for axis in self.axes)
         if x is None or y is None:
             return None
-        paper_x, paper_y = (axis.reading(name, papers=True) for axis in self.axes)
+        paper_x, paper_y = (axis.measurement(name, papers=True) for axis in self.axes)
         papers = (paper_x or x, paper_y or y) if paper_x or paper_y else None
         return Point(name, (x, y), papers, any(axis.partial(name) for axis in self.axes), (not paper_x, not paper_y))
 

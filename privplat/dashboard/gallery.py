@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from privplat.dashboard.board import Board
+from privplat.dashboard.results import SettingResults
 from privplat.storage.queries import Row
 
 Array = NDArray[Any]
@@ -27,9 +27,9 @@ class NoPictures(Exception):
     """Says why there are none."""
 
 
-def as_html(board: Board, evaluation: Row, count: int) -> str:
+def as_html(results: SettingResults, evaluation: Row, count: int) -> str:
     """A table of pictures, with as many victims abreast as fit."""
-    victims = _worst(board, evaluation, count)
+    victims = _worst(results, evaluation, count)
     columns = list(dict.fromkeys(name for victim in victims for name in victim.pictures))
     head = "".join(
         f"<th>{html.escape(name).replace(':', ':<wbr>').replace(',', ',<wbr>')}</th>" for name in [*columns, ""]
@@ -46,12 +46,12 @@ def as_html(board: Board, evaluation: Row, count: int) -> str:
     return f'<div class="pp-table pp-gallery"><table><tr>{head * abreast}</tr>{"".join(rows)}</table></div>'
 
 
-def _worst(board: Board, evaluation: Row, count: int) -> list[_Victim]:
-    if not board.setting["size"]:
+def _worst(results: SettingResults, evaluation: Row, count: int) -> list[_Victim]:
+    if not results.setting["size"]:
         raise NoPictures("This dataset has no images.")
     if evaluation["attack"] is None:
         raise NoPictures("No attack on this target finished.")
-    with board.reader.record(evaluation["key"]) as record:
+    with results.reader.record(evaluation["key"]) as record:
         attempts = sorted((one for one in record.attempts if one.score is not None), key=lambda one: -(one.score or 0))
         guesses = {one.attack: one.guesses for one in attempts}
         values = next(one.values for one in attempts if one.attack == record.attack)
@@ -59,7 +59,7 @@ def _worst(board: Board, evaluation: Row, count: int) -> list[_Victim]:
         files, subjects, keys = record.setting.files, record.setting.subject_names, record.artifacts
 
     def rows_of(key: str, wanted: Any) -> Array | None:
-        artifact = board.reader.artifact(key)
+        artifact = results.reader.artifact(key)
         return artifact and artifact.arrays["values"][np.searchsorted(artifact.arrays["rows"], wanted)]  # type: ignore[return-value]
 
     assert values is not None

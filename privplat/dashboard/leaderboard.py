@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from privplat.dashboard.board import Board, Goal, one_release
 from privplat.dashboard.charts import frontier as frontier_chart
 from privplat.dashboard.formats import Cell, Interval, Table, file_stem, write_all
 from privplat.dashboard.frontier import SCORE, Axis, Frontier
+from privplat.dashboard.results import Objective, SettingResults, one_release
 from privplat.dashboard.tables import SCALE
 from privplat.errors import InputError
 from privplat.storage.queries import Row
@@ -25,39 +25,43 @@ class Standing:
     """One named study, on one copy of its data and one split."""
 
     def __init__(self, reader: Reader, setting: Row, study: Row) -> None:
-        self._board, self._study = Board(reader, setting), study
+        self._results, self._study = SettingResults(reader, setting), study
         hidden, kept = ([f"{role} {name}" for name in study["fixed"][role]] for role in ("hide", "keep"))
         # The store may also hold these defenses as another study fitted them, for other targets.
-        ours = [row for row in self._board.evaluations if row["tuned_for"] in (None, ", ".join(hidden + kept))]
-        self._board.evaluations = [row | {"name": row["defense"]} for row in ours]
+        ours = [row for row in self._results.evaluations if row["tuned_for"] in (None, ", ".join(hidden + kept))]
+        self._results.evaluations = [row | {"name": row["defense"]} for row in ours]
         self.title = f"{study['name']}, version {study['version']}"
         self.title += ", development split" * (setting["split"] == "development")
         self._axes = {column["title"]: self._axis(column) for column in study["columns"]}
 
     def table(self) -> Table:
-        board, columns = self._board, self._study["columns"]
-        lines = [[name, *(self._cell(name, one) for one in columns), self._remarks(name)] for name in board.defenses]
+        results, columns = self._results, self._study["columns"]
+        lines = [[name, *(self._cell(name, one) for one in columns), self._remarks(name)] for name in results.defenses]
         lines.sort(key=lambda line: line[1].value if isinstance(line[1], Interval) else 2)
-        alone = {row["target"]: row["kept_alone"] for row in board.evaluations if row["kept_alone"]}
+        alone = {row["target"]: row["kept_alone"] for row in results.evaluations if row["kept_alone"]}
         if alone:
             scores = [alone.get(one["target"]) if "by" not in one else None for one in columns]
             cells = [one and Interval(one["score"], one["low"], one["high"], 2) for one in scores]
             lines.append([f"the true {' and '.join(next(iter(alone.values()))['labels'])} alone", *cells, ""])
-        first = board.reader.results(board.evaluations[0]["key"])
+        first = results.reader.results(results.evaluations[0]["key"])
         devices = "".join(sorted({f" On {row['device']}, trained in {row['precision']}." for row in first}))
-        return Table(self.title, ["defense", *self._axes, "remarks"], lines, [SCALE, board.caption + devices])
+        return Table(self.title, ["defense", *self._axes, "remarks"], lines, [SCALE, results.caption + devices])
 
     def figures(self) -> Iterator[tuple[str, str]]:
         """Each frontier's title and SVG."""
         for across, up in self._study["frontiers"]:
             x, y = self._axes[across], self._axes[up]
-            if x and y and (frontier := Frontier(self._board, x, y)).points:
-                yield f"{up} against {across}", frontier_chart.draw(self._board, frontier).svg()
+            if x and y and (frontier := Frontier(self._results, x, y)).points:
+                yield f"{up} against {across}", frontier_chart.draw(self._results, frontier).svg()
 
     def _axis(self, column: Row) -> Axis | None:
-        goal = Goal("hide" if column["target"] in self._study["fixed"]["hide"] else "keep", column["target"])
+        objective = Objective("hide" if column["target"] in self._study["fixed"]["hide"] else "keep", column["target"])
         measure = column.get("measure", SCORE)
-        return Axis(self._board, goal, measure) if measure == SCORE or measure in self._board.metrics(goal) else None
+        return (
+            Axis(self._results, objective, measure)
+            if measure == SCORE or measure in self._results.metrics(objective)
+            else None
+        )
 
     def _cell(self, name: str, column: Row) -> Cell:
         """`by` chooses the papers' attackers, or those whose names hold all of its items."""
@@ -65,13 +69,13 @@ class Standing:
         if axis is None:
             return None
         if by in (None, "papers"):
-            reading = axis.reading(name, papers=bool(by))
+            measurement = axis.measurement(name, papers=bool(by))
         else:
-            reading = axis.among(name, lambda one: all(item in one["attack"] for item in by.split(",")))
-        return Interval(reading.value, reading.low, reading.high, 2) if reading else None
+            measurement = axis.strongest_among(name, lambda one: all(item in one["attack"] for item in by.split(",")))
+        return Interval(measurement.value, measurement.low, measurement.high, 2) if measurement else None
 
     def _remarks(self, name: str) -> str:
-        rows = self._board.of_defense(name)
+        rows = self._results.of_defense(name)
         hidden = [row for row in rows if row["role"] == "hide"]
         whole = len(hidden) >= len(self._study["fixed"]["hide"]) and not any(row["missing"] for row in hidden)
         remarks = ["only a part of the suite ran"] * (not whole or any(row["score"] is None for row in hidden))

@@ -12,12 +12,12 @@ import jinja2
 
 from privplat import text
 from privplat.dashboard import gallery, tables, wording
-from privplat.dashboard.board import Board
 from privplat.dashboard.charts import frontier as frontier_chart
 from privplat.dashboard.charts import matrix
 from privplat.dashboard.charts.style import Figure
 from privplat.dashboard.formats import FORMATS, Table, file_stem, write_all
 from privplat.dashboard.frontier import Axis, Frontier
+from privplat.dashboard.results import SettingResults
 from privplat.errors import InputError, printable, unknown
 from privplat.storage.reader import Reader
 from privplat.storage.store import has_store, store_path
@@ -29,37 +29,38 @@ MOST_FRONTIERS = 12
 class Chapter:
     """Of one setting."""
 
-    board: Board
+    results: SettingResults
     frontiers: list[tuple[wording.Advice, list[Figure], Table]] = field(default_factory=list)
     matrices: list[Figure] = field(default_factory=list)
     attackers: list[Table] = field(default_factory=list)
     galleries: list[tuple[str, str | None, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        board = self.board
-        hidden, kept = ([goal for goal in board.goals.values() if goal.role == role] for role in ("hide", "keep"))
-        for goals in islice(product(hidden, kept), MOST_FRONTIERS):
-            x, y = (Axis(board, goal) for goal in goals)
-            if (strongest := Frontier(board, x, y)).points:
-                views = [strongest] + [Frontier(board, x, y, papers=True)] * any(p.papers for p in strongest.points)
-                figures = [frontier_chart.draw(board, view) for view in views]
-                self.frontiers.append((wording.advice(board, *goals), figures, tables.frontier(board, strongest)))
-        self.matrices = [
-            matrix.draw(board, goal, matrix.best_first(board.of_goal(goal).values())) for goal in hidden + kept
-        ]
-        results = {row["key"]: board.reader.results(row["key"]) for row in board.evaluations}
+        results = self.results
+        every = results.objectives.values()
+        hidden, kept = ([one for one in every if one.role == role] for role in ("hide", "keep"))
+        for pair in islice(product(hidden, kept), MOST_FRONTIERS):
+            x, y = (Axis(results, objective) for objective in pair)
+            if (strongest := Frontier(results, x, y)).points:
+                views = [strongest] + [Frontier(results, x, y, papers=True)] * any(p.papers for p in strongest.points)
+                figures = [frontier_chart.draw(results, view) for view in views]
+                self.frontiers.append((wording.advice(results, *pair), figures, tables.frontier(results, strongest)))
+        self.matrices = [matrix.draw(results, one, matrix.best_first(results.of_objective(one))) for one in every]
+        measured = {row["key"]: results.reader.results(row["key"]) for row in results.evaluations}
         self.attackers = [
-            tables.attackers(board, row, results[row["key"]]) for row in board.evaluations if row["attackers"]
+            tables.attackers(results, row, measured[row["key"]]) for row in results.evaluations if row["attackers"]
         ]
-        self.summary, self.flags = tables.summary(board, board.evaluations), tables.flags(board.evaluations)
-        self.provenance = tables.provenance(board, board.evaluations, [r for rows in results.values() for r in rows])
+        self.summary, self.flags = tables.summary(results, results.evaluations), tables.flags(results.evaluations)
+        self.provenance = tables.provenance(
+            results, results.evaluations, [r for rows in measured.values() for r in rows]
+        )
 
     def add_pictures(self, count: int) -> None:
-        for row in self.board.evaluations:
+        for row in self.results.evaluations:
             if row["role"] == "hide":
                 try:
                     self.galleries.append(
-                        (f"{row['name']}: {row['target']}", gallery.as_html(self.board, row, count), "")
+                        (f"{row['name']}: {row['target']}", gallery.as_html(self.results, row, count), "")
                     )
                 except gallery.NoPictures as reason:
                     self.galleries.append((f"{row['name']}: {row['target']}", None, str(reason)))
@@ -81,27 +82,27 @@ def write(
     """Returns the files that it wrote."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out}: the report is an .html file. For CSV, Markdown, LaTeX and SVG, add --export DIR")
-    chapters = [Chapter(board) for board in _boards(store, printable(dataset))]
+    chapters = [Chapter(results) for results in _settings(store, printable(dataset))]
     for chapter in chapters if images else ():
         chapter.add_pictures(images)
     contents = {out: _page(chapters)}
     for chapter in chapters if export else ():
         assert export is not None
-        folder = export / f"{file_stem(chapter.board.setting['dataset'])}-{chapter.board.setting['key'][:8]}"
+        folder = export / f"{file_stem(chapter.results.setting['dataset'])}-{chapter.results.setting['key'][:8]}"
         for title, suffix, content in chapter.files():
             names = (folder / f"{file_stem(title)}{f'-{n}' * (n > 1)}.{suffix}" for n in range(1, len(contents) + 2))
             contents[next(path for path in names if path not in contents)] = content
     return write_all(contents, private=[out] if images else [])
 
 
-def _boards(store: str | Path | None, dataset: str | None) -> list[Board]:
+def _settings(store: str | Path | None, dataset: str | None) -> list[SettingResults]:
     reader = Reader(store) if has_store(store) else None
     if reader is None or not (settings := reader.settings()):
         raise InputError(f"{store_path(store)} holds no results yet. Try: privplat run --defense colorspace:rgb-hsv")
     chosen = [setting for setting in settings if dataset is None or setting["dataset"].casefold() == dataset.casefold()]
     if not chosen:
         raise unknown("stored dataset", dataset or "", {setting["dataset"] for setting in settings})
-    return [Board(reader, setting) for setting in chosen]
+    return [SettingResults(reader, setting) for setting in chosen]
 
 
 def _page(chapters: list[Chapter]) -> str:

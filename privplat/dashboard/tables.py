@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 
 from privplat import text
-from privplat.dashboard.board import PARTIAL, Board
 from privplat.dashboard.formats import Cell, Interval, Table
 from privplat.dashboard.frontier import SCORE, Frontier
+from privplat.dashboard.results import PARTIAL, SettingResults
 from privplat.dashboard.wording import VERDICTS, flag_count
 from privplat.storage.queries import Row
 from privplat.targets import KINDS
@@ -14,11 +14,11 @@ from privplat.targets import KINDS
 SCALE = "Scores run from 0 (guessing with no release) to 1 (perfect). Brackets are 95% intervals over subjects."
 
 
-def summary(board: Board, rows: Sequence[Row]) -> Table:
+def summary(results: SettingResults, rows: Sequence[Row]) -> Table:
     lines = [
         [
             row["name"],
-            str(row["goal"]),
+            str(row["objective"]),
             _score(row),
             row["attack"],
             VERDICTS.get(row["verdict"]),
@@ -28,39 +28,39 @@ def summary(board: Board, rows: Sequence[Row]) -> Table:
         for row in rows
     ]
     header = ["defense", "target", "score", "strongest attack", "verdict", "kept labels alone", "flags"]
-    return Table("Summary", header, lines, [SCALE, board.caption])
+    return Table("Summary", header, lines, [SCALE, results.caption])
 
 
-def frontier(board: Board, chart: Frontier) -> Table:
+def frontier(results: SettingResults, chart: Frontier) -> Table:
     x, y = chart.axes
-    header, hidden = ["defense"], [axis for axis in chart.axes if axis.goal.role == "hide"]
-    header += [f"{axis.goal.target} {axis.measure}" for axis in chart.axes]
+    header, hidden = ["defense"], [axis for axis in chart.axes if axis.objective.role == "hide"]
+    header += [f"{axis.objective.target} {axis.measure}" for axis in chart.axes]
     moves = [axis for axis in hidden if not all(point.stand_ins[chart.axes.index(axis)] for point in chart.points)]
     for axis in hidden:
-        on = f" on {axis.goal.target}" * (len(hidden) > 1)
+        on = f" on {axis.objective.target}" * (len(hidden) > 1)
         header += [f"attack{on}", f"verdict{on}"] + [f"strongest less papers'{on}"] * (axis in moves)
     lines = []
     for point in sorted(chart.points, key=lambda p: (not p.pareto, -x.sign * p.at(chart.papers)[0].value)):
-        readings = point.at(chart.papers)
+        measurements = point.at(chart.papers)
         cells: list[Cell] = [point.name]
-        for one, axis in zip(readings, chart.axes, strict=True):
+        for one, axis in zip(measurements, chart.axes, strict=True):
             cells.append(Interval(one.value, one.low, one.high, 3 if axis.measure == SCORE else None))
         for axis in hidden:
             place = chart.axes.index(axis)
-            cells += [readings[place].attack, VERDICTS.get(axis.rows[point.name]["verdict"])]
+            cells += [measurements[place].attack, VERDICTS.get(axis.rows[point.name]["verdict"])]
             gap = point.strongest[place].value - point.at(papers=True)[place].value
             cells += [None if point.stand_ins[place] else gap] * (axis in moves)
         flags = {"flags": {flag for axis in chart.axes for flag in axis.rows[point.name]["flags"]}}
         remarks = ["Pareto"] * point.pareto + ["part of the suite"] * point.partial + [flag_count(flags)]
         lines.append([*cells, ", ".join(filter(None, remarks))])
-    title, who = f"{y.goal.target} against {x.goal.target}", "By the strongest attackers."
+    title, who = f"{y.objective.target} against {x.objective.target}", "By the strongest attackers."
     if chart.papers:
         title, who = f"{title}, papers", "By the papers' attackers, where one ran. Verdicts are still the strongest's."
-    return Table(title, [*header, "remarks"], lines, [who, *chart.warnings, SCALE, board.caption])
+    return Table(title, [*header, "remarks"], lines, [who, *chart.warnings, SCALE, results.caption])
 
 
-def attackers(board: Board, evaluation: Row, results: Sequence[Row]) -> Table:
-    numbers = {(row["attack"], row["metric"]): row for row in results if row["table"] is None}
+def attackers(results: SettingResults, evaluation: Row, measured: Sequence[Row]) -> Table:
+    numbers = {(row["attack"], row["metric"]): row for row in measured if row["table"] is None}
     floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
 
     def cell(row: Row | None) -> Cell:
@@ -76,7 +76,7 @@ def attackers(board: Board, evaluation: Row, results: Sequence[Row]) -> Table:
         score = text.interval(fine["score"], fine["low"], fine["high"], 3)
         notes.append(f"{KINDS[evaluation['kind']].score.finer_words.capitalize()} the score is {score}.")
     title = f"Attacks on {evaluation['target']} of {evaluation['name']}"
-    return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, board.caption])
+    return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, results.caption])
 
 
 def flags(rows: Sequence[Row]) -> Table:
@@ -88,23 +88,23 @@ def flags(rows: Sequence[Row]) -> Table:
     return Table("Flags", ["defense", "target", "why to trust it less"], lines)
 
 
-def differences(board: Board, rows: Sequence[Row], first: str, second: str) -> Table:
+def differences(results: SettingResults, rows: Sequence[Row], first: str, second: str) -> Table:
     lines = [[row["target"], row["first_score"], row["second_score"], _gap(row), text.finding(row)] for row in rows]
     notes = [f"{row['target']}: {flag}." for row in rows for flag in row["flags"]]
     header = ["target", f"first: {first}", f"second: {second}", "first less second", "finding"]
-    return Table("Paired differences", header, lines, [*notes, board.caption])
+    return Table("Paired differences", header, lines, [*notes, results.caption])
 
 
-def provenance(board: Board, evaluations: Sequence[Row], results: Sequence[Row]) -> Table:
+def provenance(results: SettingResults, evaluations: Sequence[Row], measured: Sequence[Row]) -> Table:
     def every(key: str) -> str:
-        return ", ".join(sorted({row[key] for row in results}))
+        return ", ".join(sorted({row[key] for row in measured}))
 
-    versions = sorted({f"{name} {version}" for row in results for name, version in row["versions"].items()})
-    times = sorted(row["created"] for row in results)
+    versions = sorted({f"{name} {version}" for row in measured for name, version in row["versions"].items()})
+    times = sorted(row["created"] for row in measured)
     lines = [
-        ["data", text.data_of(board.setting)],
-        ["fingerprint", board.setting["fingerprint"]],
-        ["split", text.split_of(board.setting)],
+        ["data", text.data_of(results.setting)],
+        ["fingerprint", results.setting["fingerprint"]],
+        ["split", text.split_of(results.setting)],
         ["device", every("device")],
         ["precision of training", every("precision")],
         ["computed", " to ".join(dict.fromkeys(times[:1] + times[-1:]))],
@@ -112,9 +112,8 @@ def provenance(board: Board, evaluations: Sequence[Row], results: Sequence[Row])
     ]
     parameters = {row["name"]: json.dumps(row["parameters"], ensure_ascii=False) for row in evaluations}
     lines += [[f"parameters of {name}", values] for name, values in parameters.items()]
-    lines += [
-        [f"{name} was fitted to", aim] for name, aim in {r["name"]: r["tuned_for"] for r in evaluations}.items() if aim
-    ]
+    fitted_to = {row["name"]: row["tuned_for"] for row in evaluations}
+    lines += [[f"{name} was fitted to", targets] for name, targets in fitted_to.items() if targets]
     return Table("Provenance", ["what", "value"], lines)
 
 

@@ -14,6 +14,7 @@ import streamlit as st
 
 from privplat.dashboard.charts.style import Figure
 from privplat.dashboard.formats import FORMATS, Table, file_stem
+from privplat.dashboard.results import Objective
 from privplat.errors import printable
 
 MOST_ROWS = 200
@@ -41,6 +42,10 @@ def choose(label: str, key: str, options: Mapping[str, str], **more: Any) -> str
     """`options` has the name to show for each value. The first is the default."""
     st.selectbox(label, list(options), format_func=options.__getitem__, **more, **_bound(key, options))
     return st.session_state[key]
+
+
+def pick(label: str, key: str, objectives: Mapping[str, Objective]) -> Objective:
+    return objectives[choose(label, key, {value: str(one) for value, one in objectives.items()})]
 
 
 def switch(label: str, key: str, options: Mapping[str, str], show_label: bool = False) -> str:

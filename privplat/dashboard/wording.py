@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from privplat.dashboard.board import UNDEFENDED, Board, Goal, one_release
+from privplat.dashboard.results import UNDEFENDED, Objective, SettingResults, one_release
 from privplat.storage.queries import Row
 
 VERDICTS = {"leak": "▲ leak", "inconclusive": "◆ inconclusive", "none-found": "● none-found"}
@@ -44,9 +44,9 @@ def flag_count(row: Row) -> str:
     return f"{count} flag{'s' * (count > 1)}" if count else ""
 
 
-def advice(board: Board, hidden: Goal, kept: Goal) -> Advice:
+def advice(results: SettingResults, hidden: Objective, kept: Objective) -> Advice:
     """Always by the strongest attackers' scores, whatever a chart is showing."""
-    leaks, uses = board.of_goal(hidden), board.of_goal(kept)
+    leaks, uses = results.of_objective(hidden), results.of_objective(kept)
     scored = [name for name in leaks if name in uses and None not in (leaks[name]["score"], uses[name]["score"])]
     scored = [name for name in scored if one_release(leaks[name], uses[name])]
     useful = [name for name in scored if uses[name]["low"] > 0 and name != UNDEFENDED]
@@ -71,10 +71,10 @@ def advice(board: Board, hidden: Goal, kept: Goal) -> Advice:
     )
     if leak["missing"]:
         why += " Only a part of the attack suite ran, so it may leak more."
-    for goal in board.goals.values():
-        row = board.of_goal(goal).get(name)
-        if goal.role == "hide" and row is not leak and not (row and row["verdict"] == "none-found"):
-            why += f" Its leak of {goal.target} is {_score(row) if row else 'unknown'}."
+    for objective in results.objectives.values():
+        row = results.of_objective(objective).get(name)
+        if objective.role == "hide" and row is not leak and not (row and row["verdict"] == "none-found"):
+            why += f" Its leak of {objective.target} is {_score(row) if row else 'unknown'}."
     return Advice(name, headline, why)
 
 

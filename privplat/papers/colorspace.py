@@ -36,14 +36,14 @@ def reproduce(
     if reports[0].summary[0]["subjects"] is not None:
         reports.append(reproduction.add(api.evaluate(split="cv-subjects", **study)))
     if not reproduction.failures:
-        by_image, *by_patient = (_Figures(report) for report in reports)
+        by_image, *by_patient = (_FoldResults(report) for report in reports)
         reproduction.sections = [_table_1(by_image, epochs), _strongest(by_image), _against_rgb(by_image, "image")]
-        for figures in by_patient:
-            reproduction.sections += [_by_patient(figures), _against_rgb(figures, "patient")]
+        for one in by_patient:
+            reproduction.sections += [_by_patient(one), _against_rgb(one, "patient")]
     return reproduction
 
 
-class _Figures:
+class _FoldResults:
     """One study's figures, fold by fold."""
 
     def __init__(self, report: Report) -> None:
@@ -87,16 +87,16 @@ def _spread(values: Sequence[float], digits: int) -> str:
     return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}"
 
 
-def _table_1(figures: _Figures, epochs: int | None) -> Section:
-    setting = figures.setting
+def _table_1(study: _FoldResults, epochs: int | None) -> Section:
+    setting = study.setting
     published = COLORSPACE_TABLE_1.get(setting["dataset"].partition(":")[0], {})
     rows = []
     for spaces in COMBINATIONS:
-        rows.append([spaces, "ours", *figures.paper_row(spaces)])
+        rows.append([spaces, "ours", *study.paper_row(spaces)])
         if published:
             cells = zip(published[spaces], (2, 2, 2, 3, 3), strict=True)
             rows.append(["", "published", *(f"{mean:.{n}f} ± {spread:.{n}f}" for (mean, spread), n in cells)])
-    rows.append(["floor", "no code", *figures.floor_row()])
+    rows.append(["floor", "no code", *study.floor_row()])
     notes = ["Mean ± standard deviation over folds. The floor is chance for F1, and the mean image for MSE and SSIM."]
     if not published:
         notes.append("The paper has figures for DeepDRiD and RFMiD only.")
@@ -108,18 +108,18 @@ def _table_1(figures: _Figures, epochs: int | None) -> Section:
     return Section(title, ["spaces", "", *COLORSPACE_COLUMNS], rows, notes + setting["notes"])
 
 
-def _strongest(figures: _Figures) -> Section:
+def _strongest(study: _FoldResults) -> Section:
     rows = [
         [
             spaces,
-            figures.scores[spaces]["attack"],
-            _spread(figures.strongest(spaces, "mse"), 4),
-            _spread(figures.strongest(spaces, "ssim"), 3),
-            figures.score(spaces),
+            study.scores[spaces]["attack"],
+            _spread(study.strongest(spaces, "mse"), 4),
+            _spread(study.strongest(spaces, "ssim"), 3),
+            study.score(spaces),
         ]
         for spaces in COMBINATIONS
     ]
-    rows.append(["floor", "mean image", *figures.floor_row()[-2:], "0"])
+    rows.append(["floor", "mean image", *study.floor_row()[-2:], "0"])
     note = (
         "MSE and SSIM are the best that any attacker reached. Roles overlap in this protocol, so it gives no verdict."
     )
@@ -127,23 +127,23 @@ def _strongest(figures: _Figures) -> Section:
     return Section("The strongest attacker, on the same folds", header, rows, [note])
 
 
-def _by_patient(figures: _Figures) -> Section:
+def _by_patient(study: _FoldResults) -> Section:
     rows = [
-        [spaces, *figures.paper_row(spaces), _spread(figures.strongest(spaces, "ssim"), 3), figures.score(spaces)]
+        [spaces, *study.paper_row(spaces), _spread(study.strongest(spaces, "ssim"), 3), study.score(spaces)]
         for spaces in COMBINATIONS
     ]
-    floors = figures.floor_row()
+    floors = study.floor_row()
     rows.append(["floor", *floors, floors[-1], "0"])
     header = ["spaces", *COLORSPACE_COLUMNS, "strongest SSIM", "pixel score (95%)"]
     return Section("Folds by patient: nobody is on both sides", header, rows)
 
 
-def _against_rgb(figures: _Figures, unit: str) -> Section:
+def _against_rgb(study: _FoldResults, unit: str) -> Section:
     # Each measure: its figures by fold, its digits, and what it means to be below and above RGB.
     measures: dict[str, tuple[Any, int, tuple[str, str]]] = {
-        "F1": (figures.f1, 1, ("less useful", "more useful")),
-        "decoder SSIM": (lambda spaces: figures.folds(spaces, DECODER, "ssim"), 3, ("lower", "higher")),
-        "strongest SSIM": (lambda spaces: figures.strongest(spaces, "ssim"), 3, ("lower", "higher")),
+        "F1": (study.f1, 1, ("less useful", "more useful")),
+        "decoder SSIM": (lambda spaces: study.folds(spaces, DECODER, "ssim"), 3, ("lower", "higher")),
+        "strongest SSIM": (lambda spaces: study.strongest(spaces, "ssim"), 3, ("lower", "higher")),
     }
     rows = []
     for spaces in COMBINATIONS[1:]:

@@ -51,21 +51,21 @@ def reproduce(*, matcher: Sequence[str] = MATCHERS, epochs: int | None = None, *
         attacks = [*UNDEFENDED_ATTACKS, *(matcher if "identity" in experiment.keep else ())]
         before = api.evaluate(defense="k-attribute:" + ",".join(["off", *items]), attack=attacks, **study)
         after = api.evaluate(defense="k-attribute:" + ",".join(items), attack=[*attacks, *FURTHER_ATTACKS], **study)
-        figures = tables.Figures(reproduction.add(before), reproduction.add(after), study.get("store"))
+        runs = tables.BeforeAndAfter(reproduction.add(before), reproduction.add(after), study.get("store"))
         if not reproduction.failures:
-            reproduction.sections += _sections(experiment, figures, dataset["kind"])
+            reproduction.sections += _sections(experiment, runs, dataset["kind"])
     if reproduction.failures:
         reproduction.sections = []
     return reproduction
 
 
-def _sections(experiment: Experiment, figures: tables.Figures, dataset: str) -> list[Section]:
+def _sections(experiment: Experiment, runs: tables.BeforeAndAfter, dataset: str) -> list[Section]:
     labels = [name for name in experiment.hide + experiment.keep if name != "identity"]
-    sections = [tables.outcome(figures, experiment.hide, experiment.keep)]
+    sections = [tables.outcome(runs, experiment.hide, experiment.keep)]
     if experiment.confusion:
-        sections.append(tables.confusion(figures, experiment.confusion, K_ATTRIBUTE_CONFUSIONS[dataset]))
+        sections.append(tables.confusion(runs, experiment.confusion, K_ATTRIBUTE_CONFUSIONS[dataset]))
     if experiment.histograms:
-        sections.append(tables.histograms(figures, experiment.histograms, labels))
+        sections.append(tables.histograms(runs, experiment.histograms, labels))
     if experiment.curves:
-        sections.append(tables.matching(figures, experiment.curves))
-    return [*sections, tables.attackers(figures, labels)]
+        sections.append(tables.matching(runs, experiment.curves))
+    return [*sections, tables.attackers(runs, labels)]

@@ -23,7 +23,7 @@ Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Figures:
+class BeforeAndAfter:
     before: Report
     after: Report
     store: Path | None
@@ -38,10 +38,10 @@ class Figures:
         return classes, before[:, 0].astype(int), before[:, 1:], after[:, 1:]
 
 
-def outcome(figures: Figures, hide: Sequence[str], keep: Sequence[str]) -> Section:
-    setting = _summary(figures.after, "pixels")
-    ssim = _result(figures.after, "pixels", "as-is", "ssim")
-    victims = len(api.per_image(ssim, figures.store))
+def outcome(runs: BeforeAndAfter, hide: Sequence[str], keep: Sequence[str]) -> Section:
+    setting = _summary(runs.after, "pixels")
+    ssim = _result(runs.after, "pixels", "as-is", "ssim")
+    victims = len(api.per_image(ssim, runs.store))
     succeeded = victims - setting["failed_images"]
     row = [str(victims), f"{succeeded} ({succeeded / victims:.1%})", _interval(ssim, "value", 4)]
     title = f"Hiding {', '.join(hide)}" + (f" and keeping {', '.join(keep)}" if keep else "")
@@ -49,10 +49,10 @@ def outcome(figures: Figures, hide: Sequence[str], keep: Sequence[str]) -> Secti
     return Section(title, ["victims", "succeeded", "SSIM (95%)"], [row], notes + setting["notes"])
 
 
-def confusion(figures: Figures, title: str, published: Mapping[str, Any]) -> Section:
+def confusion(runs: BeforeAndAfter, title: str, published: Mapping[str, Any]) -> Section:
     rows, left_out = [], []
     for target, (order, *theirs) in published.items():
-        classes, truth, before, after = figures.own_model(target)
+        classes, truth, before, after = runs.own_model(target)
         correct = before.argmax(1) == truth
         left_out.append(f"{(~correct).sum()} of {len(truth)} for {target}")
         for line, name in enumerate(order):
@@ -67,10 +67,10 @@ def confusion(figures: Figures, title: str, published: Mapping[str, Any]) -> Sec
     return Section(title, header, rows, [*notes, _filter_note(left_out)])
 
 
-def histograms(figures: Figures, title: str, targets: Sequence[str]) -> Section:
+def histograms(runs: BeforeAndAfter, title: str, targets: Sequence[str]) -> Section:
     rows, left_out = [], []
     for target in targets:
-        _, truth, before, after = figures.own_model(target)
+        _, truth, before, after = runs.own_model(target)
         correct = np.flatnonzero(before.argmax(1) == truth)
         left_out.append(f"{len(truth) - len(correct)} of {len(truth)} for {target}")
         for name, when, scores in ((target, "before", before), ("", "after", after)):
@@ -83,12 +83,12 @@ def histograms(figures: Figures, title: str, targets: Sequence[str]) -> Section:
     return Section(title, ["attribute", "", *(f"<{edge:.1f}" for edge in BINS[1:])], rows, notes)
 
 
-def matching(figures: Figures, title: str) -> Section:
-    identity = _summary(figures.after, "identity")
+def matching(runs: BeforeAndAfter, title: str) -> Section:
+    identity = _summary(runs.after, "identity")
     rows = []
     for attack in (attacker["attack"] for attacker in identity["attackers"]):
         short = re.sub(r",(weights|folder)=[^,]*[/\\][^,]*", "", attack)  # A path would crowd out the figures.
-        for name, when, run in ((short, "before", figures.before), ("", "after", figures.after)):
+        for name, when, run in ((short, "before", runs.before), ("", "after", runs.after)):
             if identity["gallery"]:
                 rates = _result(run, "identity", attack, "cmc")["table"]["rate"]
                 points = [f"{rates[min(rank, len(rates)) - 1]:.1%}" for rank in RANKS]
@@ -109,17 +109,17 @@ def matching(figures: Figures, title: str) -> Section:
     return Section(f"{title}: {what}", ["matcher", "", *columns, "AUC (95%)"], rows, [note])
 
 
-def attackers(figures: Figures, targets: Sequence[str]) -> Section:
+def attackers(runs: BeforeAndAfter, targets: Sequence[str]) -> Section:
     def accuracy(run: Report, target: str) -> dict[str, str]:
         rows = [row for row in run.results if (row["target"], row["metric"]) == (target, "balanced-accuracy")]
         return {row["attack"].removeprefix("attribute:"): f"{row['value']:.1%}" for row in rows}
 
-    names = list(accuracy(figures.after, targets[0]))
+    names = list(accuracy(runs.after, targets[0]))
     rows, notes = [], ["Balanced accuracy on all victims: verdicts never filter. Chance is 50%."]
     for target in targets:
-        before, after = accuracy(figures.before, target), accuracy(figures.after, target)
+        before, after = accuracy(runs.before, target), accuracy(runs.after, target)
         cells = [f"{before[name]} > {after[name]}" if name in before else after[name] for name in names]
-        summary = _summary(figures.after, target)
+        summary = _summary(runs.after, target)
         rows.append([target, *cells, _interval(summary, "score", 2), summary["verdict"] or "kept"])
         notes += [f"! {target}: {flag}" for flag in summary["flags"]]
     return Section("Other attackers, before > after", ["attribute", *names, "score (95%)", "verdict"], rows, notes)

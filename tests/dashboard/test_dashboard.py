@@ -25,8 +25,8 @@ from streamlit.testing.v1 import AppTest
 import privplat
 from privplat import Attack, PrivplatError
 from privplat.dashboard import wording
-from privplat.dashboard.board import Board, Goal
-from privplat.dashboard.frontier import Point, Reading, pareto_set
+from privplat.dashboard.frontier import Measurement, Point, pareto_set
+from privplat.dashboard.results import Objective, SettingResults
 from privplat.dashboard.server import SCRIPT
 from privplat.plugins.datasets.phantom import photograph
 from privplat.storage.reader import Reader
@@ -113,7 +113,7 @@ def test_any_metric_is_an_axis_and_shows_the_attacker_that_does_best_by_it(visit
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4))), st.sampled_from([-1, 1]), st.sampled_from([-1, 1]))
 def test_the_pareto_set_is_what_nothing_dominates(places, x_sign, y_sign):
     everyone = [
-        Point(str(n), tuple(Reading(v, v, v, "") for v in place), None, False) for n, place in enumerate(places)
+        Point(str(n), tuple(Measurement(v, v, v, "") for v in place), None, False) for n, place in enumerate(places)
     ]
     merits = np.reshape(places, (-1, 2)) * [x_sign, y_sign]
     free = {str(n) for n, own in enumerate(merits) if not ((merits >= own).all(1) & (merits > own).any(1)).any()}
@@ -141,7 +141,7 @@ def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defen
         for role, score in (("hide", leak), ("keep", use))
     ]
     reader = SimpleNamespace(evaluations=lambda setting: rows)
-    advice = wording.advice(Board(reader, {"key": ""}), Goal("hide", "hide"), Goal("keep", "keep"))
+    advice = wording.advice(SettingResults(reader, {"key": ""}), Objective("hide", "hide"), Objective("keep", "keep"))
     assert (advice.headline, advice.defense) == expected and "safe" not in advice.why
 
 

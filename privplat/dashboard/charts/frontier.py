@@ -7,9 +7,9 @@ from typing import Any
 import altair as alt
 
 from privplat import text
-from privplat.dashboard.board import Board
 from privplat.dashboard.charts.style import COLOURS, INK, SHAPES, Figure, chart, cycled, shortened
 from privplat.dashboard.frontier import SCORE, Axis, Frontier, Point
+from privplat.dashboard.results import SettingResults
 from privplat.storage.queries import Row
 
 WIDTH, HEIGHT = 1040, 410
@@ -20,7 +20,7 @@ _LETTER, _LINE, _GAP = 5.8, 13, 11
 Domain = tuple[float, float]
 
 
-def draw(board: Board, frontier: Frontier) -> Figure:
+def draw(results: SettingResults, frontier: Frontier) -> Figure:
     domains = [_domain(frontier, place) for place in (0, 1)]
     across, up = (
         {"scale": alt.Scale(domain=domain, nice=False, zero=False), "axis": alt.Axis(title=axis.title, tickCount=8)}
@@ -71,8 +71,8 @@ def draw(board: Board, frontier: Frontier) -> Figure:
     keys = ["Bars: 95% intervals", "rings: the Pareto set"]
     keys += ["hollow: part of the suite ran"] * any(point.partial for point in frontier.points)
     keys += ["dashes lead to the strongest attackers"] * frontier.papers
-    notes = ["; ".join(keys), *(shortened(one, 170) for one in [board.caption, *frontier.warnings])]
-    data = board.setting["dataset"] + " (demonstration data)" * board.setting["demo"]
+    notes = ["; ".join(keys), *(shortened(one, 170) for one in [results.caption, *frontier.warnings])]
+    data = results.setting["dataset"] + " (demonstration data)" * results.setting["demo"]
     who = "the papers' attackers" if frontier.papers else "the strongest attackers"
     resolve = alt.Resolve(scale={"stroke": "independent"})
     return Figure(f"{shortened(data, 70)}, against {who}", layers, WIDTH, HEIGHT, notes, resolve=resolve)
@@ -99,11 +99,11 @@ def _row(point: Point, papers: bool) -> Row:
 def _domain(frontier: Frontier, place: int) -> Domain:
     """The same with either set of attackers, so that only the points move."""
     axis = frontier.axes[place]
-    readings = [point.at(papers)[place] for point in frontier.points for papers in (False, True)]
-    values = [bound for one in readings for bound in (one.low, one.high)]
+    measurements = [point.at(papers)[place] for point in frontier.points for papers in (False, True)]
+    values = [bound for one in measurements for bound in (one.low, one.high)]
     values += [value for value in (axis.floor, axis.kept_alone and axis.kept_alone[1]) if value is not None]
     # A leakage axis that stopped at the worst point would make a small leak and a whole one look alike.
-    values += [1.0] * (axis.measure == SCORE and axis.goal.role == "hide")
+    values += [1.0] * (axis.measure == SCORE and axis.objective.role == "hide")
     low, high = min(values), max(values)
     margin = 0.04 * (high - low) or 0.05
     return low - margin, high + margin

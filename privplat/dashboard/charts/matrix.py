@@ -1,12 +1,12 @@
 """Defenses by attacks, as a heat map. Only a measured score gets a filled cell."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import altair as alt
 
 from privplat import text
-from privplat.dashboard.board import Board, Goal
 from privplat.dashboard.charts.style import COLOURS, INK, Figure, chart, heat, shortened
+from privplat.dashboard.results import Objective, SettingResults
 from privplat.dashboard.wording import VERDICTS, flag_count
 from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
@@ -16,14 +16,14 @@ CELL_WIDTH, CELL_HEIGHT = 50, 26
 _LADDER = ["own-model", "naive", "informed"]
 
 
-def best_first(evaluations: Iterable[Row]) -> list[Row]:
+def best_first(evaluations: Mapping[str, Row]) -> list[Row]:
     def rank(row: Row) -> float:
         return 2 if row["score"] is None else row["score"] if row["role"] == "hide" else -row["score"]
 
-    return sorted(evaluations, key=rank)
+    return sorted(evaluations.values(), key=rank)
 
 
-def draw(board: Board, goal: Goal, evaluations: Sequence[Row]) -> Figure:
+def draw(results: SettingResults, objective: Objective, evaluations: Sequence[Row]) -> Figure:
     knows = {one["attack"]: one["knows"] for row in evaluations for one in row["attackers"]}
     unrun = sorted({attack for row in evaluations for attack in row["missing"]} - knows.keys())
     attacks = [STRONGEST, *sorted(knows, key=lambda attack: (_LADDER.index(knows[attack]), attack)), *unrun]
@@ -48,8 +48,8 @@ def draw(board: Board, goal: Goal, evaluations: Sequence[Row]) -> Figure:
         blank.mark_text(color=INK, opacity=0.55, fontSize=10).encode(text="text:N"),
         remarks.mark_text(align="left", fontSize=12).encode(x=alt.value(CELL_WIDTH * len(attacks) + 10)),
     ]
-    title = f"{'Leakage' if goal.role == 'hide' else 'Utility'} of {shortened(goal.target)}"
-    notes = ["Scores from 0 (the floor) to 1 (perfect). n/a: the attack does not fit that release", board.caption]
+    notes = ["Scores from 0 (the floor) to 1 (perfect). n/a: the attack does not fit that release", results.caption]
+    title = Objective(objective.role, shortened(objective.target)).title
     return Figure(title, layers, alt.Step(CELL_WIDTH), alt.Step(CELL_HEIGHT), notes)
 
 

@@ -3,21 +3,21 @@ import json
 import streamlit as st
 
 from privplat.dashboard import gallery, tables, widgets, wording
-from privplat.dashboard.board import UNDEFENDED, Board
 from privplat.dashboard.charts import details
+from privplat.dashboard.results import UNDEFENDED, SettingResults
 from privplat.storage.queries import Row
 
 PICTURES = 6
 
 
-def show(board: Board) -> None:
+def show(results: SettingResults) -> None:
     columns = st.columns([3, 2, 3])
     with columns[0]:
-        names = sorted(board.defenses, key=lambda name: name == UNDEFENDED)
-        rows = board.of_defense(widgets.choose("Defense", "defense", {name: name for name in names}))
-    by_goal = {row["goal"].key: row for row in rows}
+        names = sorted(results.defenses, key=lambda name: name == UNDEFENDED)
+        rows = results.of_defense(widgets.choose("Defense", "defense", {name: name for name in names}))
     with columns[1]:
-        row = by_goal[widgets.choose("Target", "target", {key: str(row["goal"]) for key, row in by_goal.items()})]
+        objective = widgets.pick("Target", "target", {row["objective"].key: row["objective"] for row in rows})
+    row = results.of_objective(objective)[rows[0]["name"]]
     finished = [one["attack"] for one in row["attackers"] if one["score"] is not None]
     with columns[2]:
         choices = {"strongest": "the strongest"} | {name: name for name in finished}
@@ -25,21 +25,21 @@ def show(board: Board) -> None:
     attack = attack if attack in finished else row["attack"]
 
     widgets.note(wording.verdict(row), "warning" if row["verdict"] in ("leak", "inconclusive") else "")
-    widgets.table(tables.summary(board, rows), "summary")
+    widgets.table(tables.summary(results, rows), "summary")
     if (flags := tables.flags(rows)).rows:
         widgets.table(flags, "flags")
     widgets.title("What the attacker saw, worst leaks first" if row["role"] == "hide" else "What was released")
     try:
-        st.html(gallery.as_html(board, row, PICTURES))
+        st.html(gallery.as_html(results, row, PICTURES))
     except gallery.NoPictures as reason:
         widgets.remark(str(reason))
 
-    results = board.reader.results(row["key"])
+    measured = results.reader.results(row["key"])
     widgets.title(f"Attacks on {row['target']}")
-    widgets.table(tables.attackers(board, row, results), "attackers")
+    widgets.table(tables.attackers(results, row, measured), "attackers")
     widgets.charts(list(filter(None, [details.against_data(row)])), "data")
-    _before_and_after(board, row, [result for result in results if result["attack"] == attack])
-    with board.reader.record(row["key"]) as record:
+    _before_and_after(results, row, [result for result in measured if result["attack"] == attack])
+    with results.reader.record(row["key"]) as record:
         curves = record.curves | next((one.curves for one in record.attempts if one.attack == attack), {})
     if figures := details.training(curves):
         widgets.title("Training")
@@ -51,14 +51,14 @@ def show(board: Board) -> None:
             st.code(command, "bash", wrap_lines=True)
         else:
             widgets.remark("Some of it was run from Python, with objects that no command can name.")
-    widgets.table(tables.provenance(board, [row], results), "provenance")
+    widgets.table(tables.provenance(results, [row], measured), "provenance")
 
 
-def _before_and_after(board: Board, row: Row, results: list[Row]) -> None:
-    results = [result for result in results if result["table"] is not None]
-    if not results:
+def _before_and_after(results: SettingResults, row: Row, measured: list[Row]) -> None:
+    measured = [result for result in measured if result["table"] is not None]
+    if not measured:
         return
-    attack, others = results[0]["attack"], board.of_goal(row["goal"])
+    attack, others = measured[0]["attack"], results.of_objective(row["objective"])
     widgets.title(f"Before and after, by {attack}")
     before: dict[str, Row] = {}
     # A defense's own control, which has its models, comes before the plain one.
@@ -67,13 +67,13 @@ def _before_and_after(board: Board, row: Row, results: list[Row]) -> None:
         if control and control is not row and control["attack"] and not before:
             same = any(one["attack"] == attack and one["score"] is not None for one in control["attackers"])
             theirs = attack if same else control["attack"]
-            before = {one["metric"]: one for one in board.reader.results(control["key"]) if one["attack"] == theirs}
+            before = {one["metric"]: one for one in results.reader.results(control["key"]) if one["attack"] == theirs}
             if not same:
                 widgets.remark(f"That attack did not run on undefended data, so {theirs} stands in.")
     if not before and row["defense"] != UNDEFENDED:
         widgets.remark(f"Add --defense {UNDEFENDED} to the study to see these before the defense too.")
     figures = []
-    for result in results:
+    for result in measured:
         earlier = before.get(result["metric"], {}).get("table")
         both = ({} if earlier is None else {"undefended": earlier}) | {"released": result["table"]}
         figures += (drawn := details.of_metric(result["metric"], both))

@@ -13,8 +13,8 @@ PARTIAL = "only a part of the attack suite ran, so it may leak more"
 
 
 @dataclass(frozen=True)
-class Goal:
-    """A target, as hidden or as kept."""
+class Objective:
+    """To hide a target, or to keep it."""
 
     role: str
     target: str
@@ -22,6 +22,10 @@ class Goal:
     @property
     def key(self) -> str:
         return f"{self.role}:{self.target.casefold()}"
+
+    @property
+    def title(self) -> str:
+        return f"{'Leakage' if self.role == 'hide' else 'Utility'} of {self.target}"
 
     def __str__(self) -> str:
         return f"{self.target} ({'hidden' if self.role == 'hide' else 'kept'})"
@@ -32,18 +36,18 @@ def one_release(first: Row, second: Row) -> bool:
     return first["release"] == second["release"] or "membership" in (first["kind"], second["kind"])
 
 
-class Board:
+class SettingResults:
     def __init__(self, reader: Reader, setting: Row) -> None:
         self.reader, self.setting = reader, setting
         self.evaluations = reader.evaluations(setting["key"])
-        aims = defaultdict(set)
+        fitted_to = defaultdict(set)
         for row in self.evaluations:
-            aims[row["defense"]].add(row["tuned_for"])
+            fitted_to[row["defense"]].add(row["tuned_for"])
         for row in self.evaluations:
             # A defense that was fitted for other targets is another defense, though it has the same name.
-            several = len(aims[row["defense"]]) > 1 and row["tuned_for"]
+            several = len(fitted_to[row["defense"]]) > 1 and row["tuned_for"]
             row["name"] = f"{row['defense']} ({row['tuned_for']})" if several else row["defense"]
-            row["goal"] = Goal(row["role"], row["target"])
+            row["objective"] = Objective(row["role"], row["target"])
             if row["role"] == "hide" and row["missing"]:
                 row["flags"] = [*row["flags"], PARTIAL]
 
@@ -54,25 +58,25 @@ class Board:
         return f"{text.data_of(self.setting)}, {text.split_of(self.setting)}.{demo}"
 
     @cached_property
-    def goals(self) -> dict[str, Goal]:
+    def objectives(self) -> dict[str, Objective]:
         """The hidden ones first, and those that have scores before those that have none."""
         rows = sorted(self.evaluations, key=lambda row: (row["role"] != "hide", row["score"] is None))
-        goals: dict[str, Goal] = {}
+        objectives: dict[str, Objective] = {}
         for row in rows:
-            goals.setdefault(row["goal"].key, row["goal"])
-        return goals
+            objectives.setdefault(row["objective"].key, row["objective"])
+        return objectives
 
     @cached_property
     def defenses(self) -> list[str]:
         return list(dict.fromkeys(row["name"] for row in self.evaluations))
 
-    def of_goal(self, goal: Goal) -> dict[str, Row]:
+    def of_objective(self, objective: Objective) -> dict[str, Row]:
         """By the defense's name."""
-        return {row["name"]: row for row in self.evaluations if row["goal"].key == goal.key}
+        return {row["name"]: row for row in self.evaluations if row["objective"].key == objective.key}
 
     def of_defense(self, name: str) -> list[Row]:
         return sorted((row for row in self.evaluations if row["name"] == name), key=lambda row: row["role"] != "hide")
 
-    def metrics(self, goal: Goal) -> dict[str, Row]:
+    def metrics(self, objective: Objective) -> dict[str, Row]:
         """Those that give a number, each with its `floor` and whether `lower_is_better` for the attacker."""
-        return {name: about for row in self.of_goal(goal).values() for name, about in row["metrics"].items()}
+        return {name: about for row in self.of_objective(objective).values() for name, about in row["metrics"].items()}
