@@ -19,6 +19,7 @@ import privplat
 from privplat.dashboard.server import SCRIPT
 from privplat.storage.schema import Attempt, Evaluation, Result
 from privplat.storage.store import Store
+from privplat.text import chain_label
 
 RESULTS = 100_000
 STUDY = {
@@ -55,7 +56,8 @@ def multiply(path):
             for row in evaluations:
                 score = rng.random()
                 changes = {"key": f"{row['key']}-{copy}", "score": score, "low": 0.9 * score, "high": score**0.9}
-                names = {"defense": f"family{copy % 25}:dims={copy}", "parameters": [{"dims": copy}]}
+                chain = [row["chain"][0] | {"name": f"family{copy % 25}", "settings": {"dims": copy}}]
+                names = {"defense": chain_label(chain), "chain": chain, "parameters": [{"dims": copy}]}
                 session.execute(insert(Evaluation), [row | changes | names])
             keyed = [
                 row | {"id": row["id"] + shift, "evaluation_key": f"{row['evaluation_key']}-{copy}"} for row in attempts

@@ -1,18 +1,18 @@
 """Where each defense lies between two measures, and which ones no other beats."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
+from privplat import text
 from privplat.dashboard.results import UNDEFENDED, Objective, SettingResults, one_release
 from privplat.errors import some
 from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
 
 SCORE = "score"
-_NUMERIC_ITEM = re.compile(r"[:,]\w+=-?[\d.]+(e[-+]?\d+)?(?=[,+]|$)")
 
 
 @dataclass(frozen=True)
@@ -137,21 +137,26 @@ def pareto_set(points: Sequence[Point], x_sign: int, y_sign: int, papers: bool =
 
 
 def _group(points: Sequence[Point], rows: dict[str, Row]) -> None:
-    """Defenses that differ in one number form a sweep. The rest are grouped by their plugin's name."""
-    sweeps: dict[tuple[str, str, str], list[tuple[Point, float]]] = defaultdict(list)
+    """Defenses that differ in one number form a sweep. The rest are grouped by their plugins' names."""
+    sweeps: dict[tuple[int, str, str], list[tuple[Point, float]]] = defaultdict(list)
     for point in points:
-        point.series, point.label = point.name.partition(":")[0], point.name
-        flat = {f"{n} {key}": v for n, link in enumerate(rows[point.name]["parameters"]) for key, v in link.items()}
-        stem = _NUMERIC_ITEM.sub("", point.name).replace(",", ":")
-        for key, value in flat.items():
-            if isinstance(value, int | float) and not isinstance(value, bool):
-                sweeps[stem, key, json.dumps(flat | {key: None}, sort_keys=True)].append((point, value))
-    for (_, place, _), members in sorted(sweeps.items(), key=lambda sweep: -len(sweep[1])):
+        row = rows[point.name]
+        point.series, point.label = "+".join(link["name"] for link in row["chain"]), point.name
+        plugins = [(link["name"], link["variant"]) for link in row["chain"]]
+        for place, parameters in enumerate(row["parameters"]):
+            for key, value in parameters.items():
+                if isinstance(value, int | float) and not isinstance(value, bool):
+                    others = [one | {key: None} if n == place else one for n, one in enumerate(row["parameters"])]
+                    rest = json.dumps([plugins, row["tuned_for"], others], sort_keys=True)
+                    sweeps[place, key, rest].append((point, value))
+    refitted = len({row["tuned_for"] for row in rows.values()} - {None}) > 1
+    for (place, key, _), members in sorted(sweeps.items(), key=lambda sweep: -len(sweep[1])):
         members = [(point, value) for point, value in members if point.order is None]
         if len(members) < 2:
             continue
-        key = place.partition(" ")[2]
-        spelled = next(((p.name, f"{key}={value}") for p, value in members if f"{key}={value}" in p.name), None)
-        series = f"{key}=*".join(spelled[0].rsplit(spelled[1], 1)) if spelled else members[0][0].name
+        row = rows[members[0][0].name]
+        chain = deepcopy(row["chain"])
+        chain[place]["settings"][key] = "*"
+        series = text.chain_label(chain) + f" ({row['tuned_for']})" * bool(refitted and row["tuned_for"])
         for point, value in members:
             point.series, point.label, point.order = series, f"{key}={value:g}", value

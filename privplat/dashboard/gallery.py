@@ -12,6 +12,7 @@ from PIL import Image
 
 from privplat.dashboard.results import SettingResults
 from privplat.storage.queries import Row
+from privplat.targets import KINDS
 
 Array = NDArray[Any]
 
@@ -63,21 +64,13 @@ def _worst(results: SettingResults, evaluation: Row, count: int) -> list[_Victim
         return artifact and artifact.arrays["values"][np.searchsorted(artifact.arrays["rows"], wanted)]  # type: ignore[return-value]
 
     assert values is not None
-    if evaluation["kind"] == "pixels":
-        loss = 1 - values[:, 0] / np.maximum(values[:, 1], 1e-12)
-        remarks = [f"score {one:.2f}" for one in loss]
-    elif evaluation["kind"] == "label":
-        loss, truth = values[:, 1].astype(float), values[:, 0].astype(int)
-        for fold, key in enumerate(guesses[evaluation["attack"]]):
-            if (scores := rows_of(key, rows[folds == fold])) is not None:
-                confidence = scores[np.arange(len(scores)), truth[folds == fold]]
-                loss[folds == fold] += confidence.argsort().argsort() / len(confidence)
-        remarks = [
-            f"{evaluation['target']} {evaluation['classes'][c]}: {'found' if hit else 'missed'}"
-            for c, hit in zip(truth, values[:, 1], strict=True)
-        ]
-    else:
-        loss, remarks = values, [""] * len(values)
+    kind = KINDS[evaluation["kind"]]
+    loss, remarks = kind.losses(values, evaluation["classes"], evaluation["target"])
+    # Among those whose class was found, or missed, the attacker's surest come first.
+    for fold, key in enumerate(guesses[evaluation["attack"]] if evaluation["classes"] else ()):
+        if (scores := rows_of(key, rows[folds == fold])) is not None:
+            confidence = scores[np.arange(len(scores)), values[folds == fold, 0].astype(int)]
+            loss[folds == fold] += confidence.argsort().argsort() / len(confidence)
 
     victims = []
     order = np.argsort(-loss, kind="stable")
@@ -94,7 +87,7 @@ def _worst(results: SettingResults, evaluation: Row, count: int) -> list[_Victim
             gain = max(1, int(0.5 / max(np.abs(change).max(), 1 / 255)))
             pictures |= {"release": _unit(release), "difference, amplified": 0.5 + gain * change}
             remark += f", difference x{gain}"
-        for attack, parts in guesses.items() if evaluation["kind"] == "pixels" else ():
+        for attack, parts in guesses.items() if kind.guesses_images else ():
             if (guess := rows_of(parts[fold], row)) is not None:
                 pictures[attack] = _unit(guess)
         victims.append(_Victim(files[row], remark.strip(", "), pictures))

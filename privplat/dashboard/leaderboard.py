@@ -64,14 +64,14 @@ class Standing:
         )
 
     def _cell(self, name: str, column: Row) -> Cell:
-        """`by` chooses the papers' attackers, or those whose names hold all of its items."""
+        """`by` chooses the papers' attackers, or those that have each of its items: `name:variant` or `key=value`."""
         axis, by = self._axes[column["title"]], column.get("by")
         if axis is None:
             return None
         if by in (None, "papers"):
             measurement = axis.measurement(name, papers=bool(by))
         else:
-            measurement = axis.strongest_among(name, lambda one: all(item in one["attack"] for item in by.split(",")))
+            measurement = axis.strongest_among(name, lambda one: _items(one["spec"]).issuperset(by.split(",")))
         return Interval(measurement.value, measurement.low, measurement.high, 2) if measurement else None
 
     def _remarks(self, name: str) -> str:
@@ -82,6 +82,11 @@ class Standing:
         remarks += ["of different versions"] * (not all(one_release(rows[0], row) for row in rows))
         remarks += [f"{row['target']}: {row['verdict']}" for row in hidden if row["verdict"] not in ("leak", None)]
         return "; ".join(remarks)
+
+
+def _items(spec: Row) -> set[str]:
+    values = {key: f"{value:g}" if isinstance(value, float) else value for key, value in spec["settings"].items()}
+    return {f"{spec['name']}:{spec['variant']}", *(f"{key}={value}" for key, value in values.items())}
 
 
 def standings(stores: Sequence[str | Path | None]) -> list[Standing]:

@@ -7,9 +7,9 @@ from functools import cached_property
 from privplat import text
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
+from privplat.targets import KINDS
 
 UNDEFENDED = "none"
-PARTIAL = "only a part of the attack suite ran, so it may leak more"
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Objective:
 
 
 def one_release(first: Row, second: Row) -> bool:
-    """False if the defense changed between the runs of these two targets. Membership's release has more rows."""
-    return first["release"] == second["release"] or "membership" in (first["kind"], second["kind"])
+    """False if the defense changed between the runs of these two targets. A release with members has more rows."""
+    return first["release"] == second["release"] or any(KINDS[row["kind"]].releases_members for row in (first, second))
 
 
 class SettingResults:
@@ -48,8 +48,6 @@ class SettingResults:
             several = len(fitted_to[row["defense"]]) > 1 and row["tuned_for"]
             row["name"] = f"{row['defense']} ({row['tuned_for']})" if several else row["defense"]
             row["objective"] = Objective(row["role"], row["target"])
-            if row["role"] == "hide" and row["missing"]:
-                row["flags"] = [*row["flags"], PARTIAL]
 
     @property
     def caption(self) -> str:

@@ -4,10 +4,12 @@ import json
 from collections.abc import Sequence
 
 from privplat import text
+from privplat.dashboard import wording
 from privplat.dashboard.formats import Cell, Interval, Table
 from privplat.dashboard.frontier import SCORE, Frontier
-from privplat.dashboard.results import PARTIAL, SettingResults
+from privplat.dashboard.results import SettingResults
 from privplat.dashboard.wording import VERDICTS, flag_count
+from privplat.scoring.findings import CONDITIONS
 from privplat.storage.queries import Row
 from privplat.targets import KINDS
 
@@ -23,7 +25,7 @@ def summary(results: SettingResults, rows: Sequence[Row]) -> Table:
             row["attack"],
             VERDICTS.get(row["verdict"]),
             row["kept_alone"] and row["kept_alone"]["score"],
-            ", ".join(filter(None, ["part of the suite" * (PARTIAL in row["flags"]), flag_count(row)])),
+            ", ".join(filter(None, ["part of the suite" * wording.partial(row), flag_count(row)])),
         ]
         for row in rows
     ]
@@ -50,8 +52,8 @@ def frontier(results: SettingResults, chart: Frontier) -> Table:
             cells += [measurements[place].attack, VERDICTS.get(axis.rows[point.name]["verdict"])]
             gap = point.strongest[place].value - point.at(papers=True)[place].value
             cells += [None if point.stand_ins[place] else gap] * (axis in moves)
-        flags = {"flags": {flag for axis in chart.axes for flag in axis.rows[point.name]["flags"]}}
-        remarks = ["Pareto"] * point.pareto + ["part of the suite"] * point.partial + [flag_count(flags)]
+        flagged = flag_count(*(axis.rows[point.name] for axis in chart.axes))
+        remarks = ["Pareto"] * point.pareto + ["part of the suite"] * point.partial + [flagged]
         lines.append([*cells, ", ".join(filter(None, remarks))])
     title, who = f"{y.objective.target} against {x.objective.target}", "By the strongest attackers."
     if chart.papers:
@@ -82,10 +84,13 @@ def attackers(results: SettingResults, evaluation: Row, measured: Sequence[Row])
 def flags(rows: Sequence[Row]) -> Table:
     lines = []
     for row in rows:
-        errors = dict.fromkeys(one["error"] for one in row["attackers"] if one["error"])
-        reason = [row["reason"]] if row["reason"] and row["verdict"] not in ("leak", "none-found") else []
-        lines += [[row["name"], row["target"], remark] for remark in [*reason, *row["flags"], *errors]]
-    return Table("Flags", ["defense", "target", "why to trust it less"], lines)
+        entries = [(flag["message"], flag["remedy"]) for flag in wording.flags(row)]
+        if row["reason"] and row["verdict"] not in ("leak", "none-found"):
+            remedies = dict.fromkeys(one["remedy"] for one in row["findings"] if one["code"] in CONDITIONS)
+            entries.insert(0, (row["reason"], ". ".join(remedies)))
+        entries += dict.fromkeys((one["error"], "") for one in row["attackers"] if one["error"])
+        lines += [[row["name"], row["target"], *entry] for entry in entries]
+    return Table("Flags", ["defense", "target", "why to trust it less", "remedy"], lines)
 
 
 def differences(results: SettingResults, rows: Sequence[Row], first: str, second: str) -> Table:

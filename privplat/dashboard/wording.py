@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 
 from privplat.dashboard.results import UNDEFENDED, Objective, SettingResults, one_release
+from privplat.scoring.findings import CONDITIONS, Finding, finding
 from privplat.storage.queries import Row
+from privplat.targets import KINDS
 
 VERDICTS = {"leak": "▲ leak", "inconclusive": "◆ inconclusive", "none-found": "● none-found"}
-_DEEDS = {
-    "pixels": "rebuild the images",
-    "identity": "tell which images are of one person",
-    "membership": "tell who was in the training data",
-}
+_PARTIAL = finding("partial-suite", "only a part of the attack suite ran, so it may leak more")
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Advice:
 
 
 def verdict(row: Row) -> str:
-    deed = _DEEDS.get(row["kind"], f"read {row['target']}")
+    deed = KINDS[row["kind"]].deed(row["target"])
     if row["score"] is None:
         return f"Nothing is known about {row['target']}: no attack on it finished."
     score = _score(row)
@@ -39,8 +37,17 @@ def verdict(row: Row) -> str:
     return f"It is not settled whether an attacker can {deed}. The best scored {score}, and {row['reason']}."
 
 
-def flag_count(row: Row) -> str:
-    count = len(row["flags"])
+def partial(row: Row) -> bool:
+    return row["role"] == "hide" and bool(row["missing"])
+
+
+def flags(row: Row) -> list[Finding]:
+    """Its findings, less those that the verdict's reason gives. A partial suite is flagged whatever the verdict."""
+    return [one for one in row["findings"] if one["code"] not in CONDITIONS] + [_PARTIAL] * partial(row)
+
+
+def flag_count(*rows: Row) -> str:
+    count = len({flag["message"] for row in rows for flag in flags(row)})
     return f"{count} flag{'s' * (count > 1)}" if count else ""
 
 

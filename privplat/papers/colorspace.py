@@ -29,15 +29,16 @@ def reproduce(
         "metric": ["mse", "ssim", "macro-f1"],
         "folds": FOLDS if folds is None else folds,
     }
-    dataset = {name: study.get(name) for name in ("dataset", "limit", "seed", "plugins_dir")}
-    study |= {"hide": "pixels", "keep": keep or api.describe_dataset(**dataset)["keep"][:1]}
+    dataset = api.describe_dataset(**{name: study.get(name) for name in ("dataset", "limit", "seed", "plugins_dir")})
+    study |= {"hide": "pixels", "keep": keep or dataset["keep"][:1]}
     reproduction = Reproduction()
     reports = [reproduction.add(api.evaluate(split="cv-images", **study))]
     if reports[0].summary[0]["subjects"] is not None:
         reports.append(reproduction.add(api.evaluate(split="cv-subjects", **study)))
     if not reproduction.failures:
         by_image, *by_patient = (_FoldResults(report) for report in reports)
-        reproduction.sections = [_table_1(by_image, epochs), _strongest(by_image), _against_rgb(by_image, "image")]
+        table_1 = _table_1(by_image, dataset["kind"], epochs)
+        reproduction.sections = [table_1, _strongest(by_image), _against_rgb(by_image, "image")]
         for one in by_patient:
             reproduction.sections += [_by_patient(one), _against_rgb(one, "patient")]
     return reproduction
@@ -80,16 +81,16 @@ class _FoldResults:
 
 
 def _spaces(row: dict[str, Any]) -> str:
-    return row["defense"].removeprefix("colorspace:").partition(",")[0]
+    return row["chain"][0]["settings"]["spaces"]
 
 
 def _spread(values: Sequence[float], digits: int) -> str:
     return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}"
 
 
-def _table_1(study: _FoldResults, epochs: int | None) -> Section:
+def _table_1(study: _FoldResults, dataset: str, epochs: int | None) -> Section:
     setting = study.setting
-    published = COLORSPACE_TABLE_1.get(setting["dataset"].partition(":")[0], {})
+    published = COLORSPACE_TABLE_1.get(dataset, {})
     rows = []
     for spaces in COMBINATIONS:
         rows.append([spaces, "ours", *study.paper_row(spaces)])

@@ -1,6 +1,5 @@
 """The face paper's tables and figures, from a run before the perturbation and a run after it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from privplat import api
+from privplat import api, text
 from privplat.core.interface.data import Array
 from privplat.core.run.runner import Report
 from privplat.papers.sections import Section
@@ -86,8 +85,10 @@ def histograms(runs: BeforeAndAfter, title: str, targets: Sequence[str]) -> Sect
 def matching(runs: BeforeAndAfter, title: str) -> Section:
     identity = _summary(runs.after, "identity")
     rows = []
-    for attack in (attacker["attack"] for attacker in identity["attackers"]):
-        short = re.sub(r",(weights|folder)=[^,]*[/\\][^,]*", "", attack)  # A path would crowd out the figures.
+    for attack, spec in ((one["attack"], one["spec"]) for one in identity["attackers"]):
+        # A path would crowd out the figures.
+        settings = {key: value for key, value in spec["settings"].items() if Path(str(value)).name == str(value)}
+        short = text.label_of(spec | {"settings": settings})
         for name, when, run in ((short, "before", runs.before), ("", "after", runs.after)):
             if identity["gallery"]:
                 rates = _result(run, "identity", attack, "cmc")["table"]["rate"]
@@ -112,7 +113,7 @@ def matching(runs: BeforeAndAfter, title: str) -> Section:
 def attackers(runs: BeforeAndAfter, targets: Sequence[str]) -> Section:
     def accuracy(run: Report, target: str) -> dict[str, str]:
         rows = [row for row in run.results if (row["target"], row["metric"]) == (target, "balanced-accuracy")]
-        return {row["attack"].removeprefix("attribute:"): f"{row['value']:.1%}" for row in rows}
+        return {row["spec"]["variant"] or row["attack"]: f"{row['value']:.1%}" for row in rows}
 
     names = list(accuracy(runs.after, targets[0]))
     rows, notes = [], ["Balanced accuracy on all victims: verdicts never filter. Chance is 50%."]

@@ -25,6 +25,7 @@ from streamlit.testing.v1 import AppTest
 import privplat
 from privplat import Attack, PrivplatError
 from privplat.dashboard import wording
+from privplat.dashboard.charts import details
 from privplat.dashboard.frontier import Measurement, Point, pareto_set
 from privplat.dashboard.results import Objective, SettingResults
 from privplat.dashboard.server import SCRIPT
@@ -135,7 +136,7 @@ def test_the_pareto_set_is_what_nothing_dominates(places, x_sign, y_sign):
 def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defenses, expected):
     rows = [
         {"defense": name, "role": role, "target": role, "tuned_for": None, "missing": missing, "tolerance": 0.05}
-        | {"flags": [], "release": "one", "kind": "label"}
+        | {"release": "one", "kind": "label"}
         | {"score": score, "low": score - 0.1, "high": score + 0.1, "verdict": verdict if role == "hide" else None}
         for name, (leak, use, verdict, missing) in defenses.items()
         for role, score in (("hide", leak), ("keep", use))
@@ -176,6 +177,41 @@ def test_the_matrix_tells_a_low_score_from_a_failure_and_from_a_gap(visit, fille
     assert row(remarks, defense="thumb:side=2")["text"] == f"▲ leak, {len(flags) + 1} flags"
     ((*_, blank, _),) = charts(visit(page="matrix", target="hide:identity")).values()
     assert row(blank, defense="none", attack="matcher:learned,gallery=original")["text"] == "n/a"
+
+
+def test_each_flag_stands_beside_its_remedy(visit, filled):
+    page = markup(visit(page="defense", defense="thumb:side=2"))
+    stored = row(summaries(filled), defense="thumb:side=2", target="pixels")
+    failed = row(stored["findings"], code="attack-failed")
+    assert f"<td>{html.escape(failed['message'])}</td><td>{failed['remedy']}</td>" in page
+    assert "so it may leak more</td><td>Leave out --attack" in page
+
+
+def test_a_sweep_in_any_link_of_a_chain_is_one_line(visit):
+    evaluate(
+        defense=["blur:sigma=1/3+thumb:side=2", "blur:sigma=1+thumb:side=1"],
+        attack="inversion:linear",
+        store="s",
+        folds=1,
+    )
+    drawn = points(visit(store="s", y_measure="score")).values()
+    assert [(one["series"], one["label"]) for one in drawn] == [
+        ("blur:sigma=*+thumb:side=2", "sigma=1"),
+        ("blur:sigma=*+thumb:side=2", "sigma=3"),
+        ("blur+thumb", "blur:sigma=1.0+thumb:side=1"),
+    ]
+
+
+def test_attackers_that_differ_in_more_than_their_data_have_a_curve_each():
+    attackers = [
+        {"spec": {"name": "a", "variant": None, "positional": None, "settings": {"subjects": count, "width": width}}}
+        | {"subjects": count, "score": score}
+        for count, width, score in [(5, 1, 0.3), (9, 1, 0.4), (5, 2, 0.5), (9, 2, 0.6), (9, 2, 0.1)]
+    ]
+    (rows,) = details.against_data({"attackers": attackers}).spec["datasets"].values()
+    assert [(one["line"], one["x"], one["y"]) for one in rows] == [
+        ("a:width=1", 5, 0.3), ("a:width=1", 9, 0.4), ("a:width=2", 5, 0.5), ("a:width=2", 9, 0.6),
+    ]  # fmt: skip
 
 
 def test_the_gallery_shows_the_right_people_with_the_worst_leak_first(visit, filled):

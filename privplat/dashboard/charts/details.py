@@ -1,11 +1,13 @@
 """The charts of one defense. A metric's table is drawn by its shape, so a third party's needs no change here."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import altair as alt
 import numpy as np
 
+from privplat import text
 from privplat.dashboard.charts.style import COLOURS, DASHES, Figure, chart, cycled, heat, shortened
 from privplat.storage.queries import Row
 
@@ -70,8 +72,10 @@ def against_data(evaluation: Row) -> Figure | None:
     curves: dict[str, dict[int, float]] = {}
     for one in evaluation["attackers"]:
         if one["score"] is not None:
-            attack = one["attack"].replace(",subjects=", ":subjects=").partition(":subjects=")[0]
-            curves.setdefault(attack, {})[one["subjects"]] = one["score"]
+            settings = {key: value for key, value in one["spec"]["settings"].items() if key != "subjects"}
+            attack = text.label_of(one["spec"] | {"settings": settings})
+            curve = curves.setdefault(attack, {})  # An earlier version of an attack shares its curve.
+            curve[one["subjects"]] = max(one["score"], curve.get(one["subjects"], -np.inf))
     swept = {
         attack: list(zip(*sorted(curve.items()), strict=True)) for attack, curve in curves.items() if len(curve) > 1
     }
@@ -82,13 +86,12 @@ def against_data(evaluation: Row) -> Figure | None:
     )
 
 
-def training(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> list[Figure]:
-    """`curves` has each step's, by its label. The folds of one training share a chart."""
-    charts: dict[tuple[str, str], dict[str, Any]] = {}
-    for label, named in curves.items():
-        what, _, fold = label.partition(", fold ")
-        for curve, values in named.items():
-            charts.setdefault((what, curve), {})[f"fold {fold or 1}"] = (np.arange(1, len(values) + 1), values)
+def training(steps: Sequence[Row]) -> list[Figure]:
+    """The folds of one training share a chart."""
+    charts: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+    for one in steps:
+        for curve, values in one["curves"].items():
+            charts[one["step"], curve][f"fold {one['fold']}"] = (np.arange(1, len(values) + 1), values)
     return [lines(what, folds, "epoch or check", curve) for (what, curve), folds in charts.items()]
 
 

@@ -40,7 +40,7 @@ def show(results: SettingResults) -> None:
     widgets.charts(list(filter(None, [details.against_data(row)])), "data")
     _before_and_after(results, row, [result for result in measured if result["attack"] == attack])
     with results.reader.record(row["key"]) as record:
-        curves = record.curves | next((one.curves for one in record.attempts if one.attack == attack), {})
+        curves = record.curves + next((one.curves for one in record.attempts if one.attack == attack), [])
     if figures := details.training(curves):
         widgets.title("Training")
         widgets.charts(figures, "training")
@@ -58,12 +58,13 @@ def _before_and_after(results: SettingResults, row: Row, measured: list[Row]) ->
     measured = [result for result in measured if result["table"] is not None]
     if not measured:
         return
-    attack, others = measured[0]["attack"], results.of_objective(row["objective"])
+    attack, others = measured[0]["attack"], results.of_objective(row["objective"]).values()
     widgets.title(f"Before and after, by {attack}")
     before: dict[str, Row] = {}
     # A defense's own control, which has its models, comes before the plain one.
-    for name in (f"{row['defense'].partition(':')[0]}:off", UNDEFENDED):
-        control = next((one for one in others.values() if one["defense"].partition(",")[0] == name), None)
+    single = [one for one in others if len(one["chain"]) == 1]
+    alone = {(link["name"], link["variant"]): one for one in reversed(single) for link in one["chain"]}
+    for control in (alone.get((row["chain"][0]["name"], "off")), alone.get((UNDEFENDED, None))):
         if control and control is not row and control["attack"] and not before:
             same = any(one["attack"] == attack and one["score"] is not None for one in control["attackers"])
             theirs = attack if same else control["attack"]
@@ -72,11 +73,12 @@ def _before_and_after(results: SettingResults, row: Row, measured: list[Row]) ->
                 widgets.remark(f"That attack did not run on undefended data, so {theirs} stands in.")
     if not before and row["defense"] != UNDEFENDED:
         widgets.remark(f"Add --defense {UNDEFENDED} to the study to see these before the defense too.")
-    figures = []
+    groups = []
     for result in measured:
         earlier = before.get(result["metric"], {}).get("table")
         both = ({} if earlier is None else {"undefended": earlier}) | {"released": result["table"]}
-        figures += (drawn := details.of_metric(result["metric"], both))
+        groups.append(drawn := details.of_metric(result["metric"], both))
         if not drawn:
             st.code(json.dumps({result["metric"]: both}, indent=1, ensure_ascii=False), "json", height=240)
-    widgets.charts(sorted(figures, key=lambda figure: ":" not in figure.title), "metric")
+    # Pairs go first, so that before and after stand abreast.
+    widgets.charts([figure for group in sorted(groups, key=len, reverse=True) for figure in group], "metric")
