@@ -3,7 +3,7 @@
     python benchmarks/views.py
 
 The store is one small real study, copied under about 700 defenses' names in one setting, which is the worst case.
-A time is the median of five full runs of the page's script, with nothing cached, and without the browser's drawing.
+A time is the median CPU time of five runs of the page's script, with nothing cached and no drawing by a browser.
 """
 
 import os
@@ -70,9 +70,9 @@ def multiply(path):
 
 
 def timed(work):
-    start = time.perf_counter()
+    start = time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def main():

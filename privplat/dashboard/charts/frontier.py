@@ -1,6 +1,6 @@
 """The frontier: a point for each defense."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,11 +22,12 @@ Domain = tuple[float, float]
 
 def draw(results: SettingResults, frontier: Frontier) -> Figure:
     domains = [_domain(frontier, place) for place in (0, 1)]
-    across, up = (
+    styles: list[Row] = [
         {"scale": alt.Scale(domain=domain, nice=False, zero=False), "axis": alt.Axis(title=axis.title, tickCount=8)}
         for axis, domain in zip(frontier.axes, domains, strict=True)
-    )
-    x, y = partial(alt.X, **across), partial(alt.Y, **up)
+    ]
+    x: Callable[..., alt.X] = partial(alt.X, **styles[0])
+    y: Callable[..., alt.Y] = partial(alt.Y, **styles[1])
     rows = [_row(point, frontier.papers) for point in frontier.points]
     series = list(dict.fromkeys(row["series"] for row in rows))
     columns = 3 if max(map(len, series)) > 28 else 6
