@@ -258,7 +258,7 @@ def _merge(session: Session, stored: schema.Evaluation, new: schema.Attempt) -> 
     old = attempts.get(new.attack)
     if old is not None and old.error is None and new.error is not None:
         return
-    if old is not None and (old.step_key != new.step_key or old.error is not None):
+    if old is not None and ((old.step_key, old.score) != (new.step_key, new.score) or old.error is not None):
         earlier = f"{new.attack} (earlier version)"
         versions = [one for one in (attempts.get(earlier), old) if one is not None]
         best = max([new, *versions], key=lambda one: -math.inf if one.score is None else one.score)

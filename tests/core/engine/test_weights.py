@@ -96,7 +96,7 @@ def test_new_weights_under_the_same_name_recompute_what_used_them(kept, publish,
     fetched = network()
     monkeypatch.setattr(Nearest, "kept", fetched if kept else None)
     second = evaluate(**study)
-    assert second.summary[0]["score"] == 1
+    assert second.summary[0]["score"] == privplat.summary()["score"].item() == 1
     assert second.steps["computed"] == 3  # The attack, its score and its metric.
     assert evaluate(**study).steps["computed"] == 0
 
