@@ -50,8 +50,9 @@ class _EachOnce(logging.Handler):
 @contextmanager
 def working(debug: bool = False) -> Iterator[None]:
     """Errors become messages, and what a plugin prints stays out of the output."""
-    tracebacks.handlers, tracebacks.propagate = [_EachOnce()] if debug else [], not debug
-    tracebacks.setLevel(logging.DEBUG if debug else logging.NOTSET)
+    if debug:
+        tracebacks.handlers = [_EachOnce()]
+        tracebacks.setLevel(logging.DEBUG)
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -63,6 +64,9 @@ def working(debug: bool = False) -> Iterator[None]:
             raise
         render.message(f"error: {describe(error)}")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    finally:
+        tracebacks.handlers = []
+        tracebacks.setLevel(logging.NOTSET)
 
 
 def study_options(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
