@@ -83,8 +83,9 @@ def authors_line(error: BaseException) -> str:
     """The last line of a third party's plugin that ran, and the first if that is another. Empty if none did."""
     installed = {entry.module.partition(".")[0] for entry in entry_points(group="privplat")}
     places: list[tuple[str, int | None]] = [
-        (frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
+        # A script's class reaches a worker without its file's name. A notebook's has none, so its function is named.
+        ((code := frame.f_code).co_filename.replace("<dynamic-code>", frame.f_globals.get("__file__", code.co_name)), n)
+        for frame, n in traceback.walk_tb(error.__traceback__)
         if is_own_code(frame.f_globals, installed) and frame.f_globals["__name__"].partition(".")[0] != "privplat"
     ]
     if isinstance(error, SyntaxError) and (error.filename or "").endswith(".py"):
