@@ -136,30 +136,29 @@ def hiding_size(chain: Sequence[Defense]) -> int | None:
 
 
 def load(path: Path, registry: Registry) -> Fitted:
+    def artifact(entry: dict[str, Any] | None) -> Artifact | None:
+        return Artifact({name: arrays[key] for name, key in entry["arrays"].items()}, entry["meta"]) if entry else None
+
     try:
         with safetensors.safe_open(path, "numpy") as file:
             about = json.loads(file.metadata()["privplat"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is no dict.)
+        if about["format"] > FORMAT:
+            raise InputError(f"{path} was saved by a newer privplat. Upgrade to use it")
+        states = [
+            {"fitted": artifact(state["fitted"])}
+            | {part: {name: artifact(entry) for name, entry in state[part].items()} for part in ("models", "features")}
+            for state in about["states"]
+        ]
+        targets = {
+            role: [Target(**one | {"classes": tuple(one["classes"])}) for one in about["origin"][role]]
+            for role in ("hide", "keep")
+        }
+        origin = Origin(**{"whole_patches": False} | about["origin"] | targets)
     except FileNotFoundError:
         raise InputError(f"the saved defense {path} does not exist") from None
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f"{path} is not a defense that privplat saved, or is cut short") from None
-    if about["format"] > FORMAT:
-        raise InputError(f"{path} was saved by a newer privplat. Upgrade to use it")
-
-    def artifact(entry: dict[str, Any] | None) -> Artifact | None:
-        return entry and Artifact({name: arrays[key] for name, key in entry["arrays"].items()}, entry["meta"])  # type: ignore[return-value]
-
-    states = [
-        {"fitted": artifact(state["fitted"])}
-        | {part: {name: artifact(entry) for name, entry in state[part].items()} for part in ("models", "features")}
-        for state in about["states"]
-    ]
-    targets = {
-        role: [Target(**one | {"classes": tuple(one["classes"])}) for one in about["origin"][role]]
-        for role in ("hide", "keep")
-    }
-    origin = Origin(**{"whole_patches": False} | about["origin"] | targets)
     classes = {cls.full_name(): cls for cls in registry.classes("defense") if issubclass(cls, Defense)}
     for name in {name for name, _ in about["chain"]} - classes.keys():
         raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")

@@ -1,12 +1,14 @@
 """Reads a store a view at a time, and never writes to it. Each query leaves out what its view does not show."""
 
+import functools
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Select, func, literal_column, select
+from sqlalchemy import Select, String, cast, func, literal_column, select
 from sqlalchemy.orm import Session
 
 from privplat.errors import PrivplatError
@@ -28,7 +30,6 @@ _ATTACKER = (
     "low",
     "high",
     "error",
-    "spec",
 )
 
 
@@ -51,12 +52,15 @@ class Reader:
     def evaluations(self, setting: str) -> list[Row]:
         """The current ones, each with its `attackers`."""
         query = _columns(Evaluation, "victims", "curves", "artifacts").where(Evaluation.setting_key == setting)
-        attempts = select(*(getattr(Attempt, name) for name in _ATTACKER)).join(Evaluation)
+        attempts = select(*(getattr(Attempt, name) for name in _ATTACKER), cast(Attempt.spec, String))
+        attempts, decoded = attempts.join(Evaluation), functools.cache(json.loads)  # Thousands share a few specs.
         with self._store.session() as session:
             rows = session.execute(query.order_by(literal_column("evaluations.rowid"))).all()
             attackers = defaultdict(list)
-            for attempt in session.execute(attempts.where(Evaluation.setting_key == setting).order_by(Attempt.id)):
-                attackers[attempt[1]].append(dict(zip(_ATTACKER, attempt, strict=True)))
+            for *attempt, spec in session.execute(
+                attempts.where(Evaluation.setting_key == setting).order_by(Attempt.id)
+            ):
+                attackers[attempt[1]].append(dict(zip(_ATTACKER, attempt, strict=True), spec=decoded(spec)))
         current = queries.current_keys(rows)
         return [
             {**row._mapping, "flags": flags(row.findings), "attackers": attackers[row.key]}

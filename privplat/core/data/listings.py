@@ -23,7 +23,7 @@ def load_listing(study: Study, registry: Registry, despite_problems: bool = Fals
         check_listing(listing)
         _check_names(dataset, listing)
     except PrivplatError as error:
-        raise InputError(f"dataset {dataset.name}: {error}") from None
+        raise InputError(f"dataset {dataset.name}: {describe(error)}") from None
     except Exception as error:
         raise InputError(f"dataset {dataset.name} could not be loaded: {describe(error)}") from error
     return dataset, listing
