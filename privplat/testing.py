@@ -22,6 +22,7 @@ from privplat.core.interface.data import Task
 from privplat.core.interface.plugin import Plugin
 from privplat.errors import ContractError, InputError
 from privplat.targets import KINDS, kind_of
+from privplat.targets.base import Target
 
 P = TypeVar("P", bound=Plugin)
 
@@ -32,7 +33,7 @@ _STUDY: dict[str, Any] = {
     "device": "cpu",
     "progress": False,
 }
-_TARGETS = {"pixels": "pixels", "label": "eye", "identity": "identity", "membership": "membership"}
+_TARGETS = {"pixels": "pixels", "label": "eye", "quantity": "grade", "identity": "identity", "membership": "membership"}
 
 
 def check_defense(defense: Defense | type[Defense], **options: Any) -> None:
@@ -49,18 +50,22 @@ def check_attack(attack: Attack | type[Attack], **options: Any) -> None:
     """It guesses validly for every kind of release and target that it declares, and repeats itself for one seed."""
     attack = _instance(attack)
     defenses = [{"images": "none", "vectors": _Thumbnail()}[kind] for kind in attack.releases]
-    _run_twice(**{"defense": defenses, "attack": attack, "hide": [_TARGETS[kind] for kind in attack.targets]} | options)
+    _run_twice(**{"defense": defenses, "attack": attack, **_hidden(attack)} | options)
 
 
 def check_metric(metric: Metric | type[Metric]) -> None:
     """It gives valid values that do not depend on the batch, and a weight of 2 counts as two copies of an image."""
     metric = _instance(metric)
-    hide = [_TARGETS[kind] for kind in metric.targets]
-    _run_twice(defense=_Thumbnail(), attack=_Probe(), metric=metric, hide=hide)
+    targets = _hidden(metric)
+    if "label" in metric.targets and not metric.suits(Target("eye", "label", ("left", "right"))):
+        targets["hide"].append("grade")
+    _run_twice(defense=_Thumbnail(), attack=_Probe(), metric=metric, **targets)
     generator = torch.Generator().manual_seed(0)
     for kind in (kind for kind in metric.targets if not KINDS[kind].paired):
         guess = torch.rand((12, 3, 32, 32) if kind == "pixels" else (12, 3), generator=generator)
         truth = guess.roll(1, 0) if kind == "pixels" else torch.arange(12) % 3
+        if kind == "quantity":
+            guess, truth = guess[:, :2], guess[:, 2].double()
         values = checks.checked_values(metric.measure(guess.clone(), truth.clone()), 12)
         if not np.allclose(checks.checked_values(metric.measure(guess[:5], truth[:5]), 5), values[:5], atol=1e-5):
             raise ContractError(f"{metric.label}: an image's value depends on the others in its batch")
@@ -114,6 +119,11 @@ class _Probe(Attack):
         trace = (release @ torch.randn(release.shape[1])).sin().abs()
         shape = kind_of(task.target).guess_shape(task.target, images.shape[1:], len(task.gallery or ()))
         return (trace[:, None] * torch.arange(1, math.prod(shape) + 1) * 10).sin().abs().view(-1, *shape)
+
+
+def _hidden(plugin: Attack | Metric) -> dict[str, list[str]]:
+    kinds = ["grade=quantity"] if "quantity" in plugin.targets else []
+    return {"hide": [_TARGETS[kind] for kind in plugin.targets], "kind": kinds}
 
 
 def _instance(plugin: P | type[P]) -> P:

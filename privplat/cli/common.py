@@ -17,7 +17,7 @@ from privplat.errors import InputError, PrivplatError, authors_line, describe, p
 Dataset = Annotated[str | None, Option(metavar="PATH|NAME", help="A folder or file, or a name. Default: phantom.")]
 Column = Annotated[list[str] | None, Option(metavar="NAME=HEADER", help="Such as subject=MRN. Repeatable.")]
 Folders = Annotated[str | None, Option(metavar="LEVELS", help="What folder names are, such as label/subject.")]
-Kind = Annotated[list[str] | None, Option(metavar="COLUMN=KIND", help="classes or quantity. Repeatable.")]
+Kind = Annotated[list[str] | None, Option(metavar="COLUMN=KIND", help="classes, ranges or quantity. Repeatable.")]
 Hide = Annotated[list[str] | None, Option(metavar="T", help="pixels, identity, membership or a column. Repeatable.")]
 Keep = Annotated[list[str] | None, Option(metavar="T", help="Either option replaces both default lists.")]
 Size = Annotated[int | None, Option(metavar="PX", help="The images' side. Default: the dataset's, mostly 64.")]

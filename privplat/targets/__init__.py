@@ -5,8 +5,9 @@ from privplat.targets.identity import Identity
 from privplat.targets.label import Label
 from privplat.targets.membership import Membership
 from privplat.targets.pixels import Pixels
+from privplat.targets.quantity import Quantity
 
-KINDS: dict[str, TargetKind] = {kind.name: kind for kind in (Pixels(), Label(), Identity(), Membership())}
+KINDS: dict[str, TargetKind] = {kind.name: kind for kind in (Pixels(), Label(), Quantity(), Identity(), Membership())}
 
 
 def kind_of(target: Target) -> TargetKind:

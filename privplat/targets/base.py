@@ -75,6 +75,8 @@ class TargetKind(ABC):
     """Whether the defender's own images are released and attacked too."""
     paired: ClassVar[bool] = False
     """Whether its truth is `Pairs`, for a whole fold at a time."""
+    whole_folds: ClassVar[bool] = False
+    """Whether a batch of its victims is a whole fold."""
 
     def deed(self, name: str) -> str:
         """What an attacker does, in words."""
@@ -150,8 +152,12 @@ class TargetKind(ABC):
         return truth
 
     def as_numbers(self, target: Target, labels: Array) -> tuple[Array, Array]:
-        """For a column: the guess [N, K] that a regression should aim at, and each row's weight."""
+        """For a column: the numbers [N, K] that a regression should aim at, and each row's weight."""
         raise NotImplementedError
+
+    def as_guess(self, target: Target, labels: Array, numbers: Array) -> Array:
+        """The guess, given the outputs of a regression that learned from these labels."""
+        return numbers
 
     def cautions(self, target: Target, splits: Sequence[TargetSplit], people: People) -> Mapping[str, str]:
         """Reasons to trust its score less, by the code of their finding."""

@@ -32,7 +32,7 @@ def test_json_follows_the_contract():
     output = json.loads(cli(*QUICK, "--json").stdout)
     assert output["steps"].keys() == {"computed", "cached", "failed"}
     assert {one["metric"] for one in output["results"]} == {
-        *("mse", "psnr", "ssim", "macro-f1", "accuracy", "balanced-accuracy", "confusion", "histogram")
+        *("mse", "psnr", "ssim", "macro-f1", "accuracy", "balanced-accuracy", "kappa", "confusion", "histogram")
     }
     for one in output["results"]:
         assert list(one)[:8] == ["defense", "attack", "target", "metric", "value", "low", "high", "floor"]

@@ -52,16 +52,13 @@ def _range(counts: Any) -> list[int]:
 def _column(name: str, column: Any, kind: str | None) -> dict[str, Any]:
     cleaned = [labels.clean_label(value) for value in column]
     try:
-        target, indices = labels.encode(name, cleaned, kind)
+        target, encoded = labels.encode(name, cleaned, kind)
     except InputError as error:
         return {"classes": {}, "unlabelled": cleaned.count(None), "note": f"cannot be a target: {error}"}
-    counts = np.bincount(indices[indices >= 0], minlength=len(target.classes)).tolist()
-    classes = dict(zip(target.classes, counts, strict=True))
-    return {
-        "classes": classes,
-        "unlabelled": int((indices < 0).sum()),
-        "note": labels.BINNED if target.binned else None,
-    }
+    classes = {value: int((encoded == index).sum()) for index, value in enumerate(target.classes)}
+    if not classes:
+        classes = {f"{np.nanmin(encoded):.10g} to {np.nanmax(encoded):.10g}": int(np.isfinite(encoded).sum())}
+    return {"classes": classes, "unlabelled": len(encoded) - sum(classes.values()), "note": labels.note_on(target)}
 
 
 def _look_at_images(listing: Listing, seconds: float) -> tuple[Counter[str], list[str], contrast.Scaling]:

@@ -1,4 +1,4 @@
-"""Turns a column as people type it into classes."""
+"""Turns a column as people type it into classes, or into numbers."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a
 MAX_CLASSES = 100
 MAX_WHOLE_CLASSES, MAX_FRACTIONAL_CLASSES = 20, 10
 BINS = 5
-BINNED = f"it is a quantity, and is scored as up to {BINS} ranges of about equal count"
+KINDS = ("classes", "ranges", "quantity")
 
 _ANSWERS = dict.fromkeys(("no", "n", "0", "false", "non-member"), 0) | dict.fromkeys(
     ("yes", "y", "1", "+1", "true", "member"), 1
@@ -79,17 +79,20 @@ def declared_kinds(items: Sequence[str], columns: Collection[str]) -> dict[str, 
     kinds: dict[str, str] = {}
     for item in items:
         name, _, kind = (part.strip().casefold() for part in item.rpartition("="))
-        if not name or kind not in ("classes", "quantity"):
-            raise InputError(f"write --kind as COLUMN=classes or COLUMN=quantity, not {item!r}")
+        if not name or kind not in KINDS:
+            raise InputError(f"write --kind as COLUMN=classes, COLUMN=ranges or COLUMN=quantity, not {item!r}")
         if name not in map(str.casefold, columns):
             raise unknown("column", name, columns)
         if kinds.setdefault(name, kind) != kind:
-            raise InputError(f"--kind calls the column {name} both classes and a quantity")
+            raise InputError(f"--kind calls the column {name} both {kinds[name]} and {kind}")
     return kinds
 
 
 def encode(name: str, column: Sequence[str | None], kind: str | None = None) -> tuple[Target, Array]:
-    """The target for a cleaned column, and each image's class index, or -1. `kind` is what the user declared."""
+    """The target for a cleaned column, and each image's class index or -1, or its number or NaN.
+
+    `kind` is what the user declared. Numbers are a `quantity` only if they are declared one.
+    """
     if not _graded({value for value in column if value}):
         column = [value[1:] if value and re.fullmatch(r"\+\d", value) else value for value in column]
     counts = Counter(value for value in column if value is not None)
@@ -97,13 +100,13 @@ def encode(name: str, column: Sequence[str | None], kind: str | None = None) -> 
     if len(values) < 2:
         raise InputError(f"the column {name} has {'one class only' if values else 'no labels'}: nothing to recover")
     amounts = _amounts(values)
-    if (kind or _kind(name, amounts, {value: counts[value] for value in values})) == "quantity":
+    if (kind or _kind(name, amounts, {value: counts[value] for value in values})) != "classes":
         if words := sorted(values - amounts.keys()):
             raise InputError(
                 f"the column {name} is of numbers, but for {some(words)}. Make those numbers, or empty. "
                 f"If it holds codes, give --kind {_option(name, 'classes')}"
             )
-        return _binned(name, column, amounts)
+        return (_quantity if kind == "quantity" else _binned)(name, column, amounts)
     if len(values) > MAX_CLASSES:
         remedy = f". If it is a quantity, give --kind {_option(name, 'quantity')}" * (len(amounts) == len(values))
         raise InputError(
@@ -112,6 +115,16 @@ def encode(name: str, column: Sequence[str | None], kind: str | None = None) -> 
     classes = tuple(sorted(values, key=amounts.__getitem__) if len(amounts) == len(values) else sorted(values))
     index: dict[str | None, int] = {value: position for position, value in enumerate(classes)}
     return Target(name, "label", classes), np.array([index.get(value, -1) for value in column])
+
+
+def note_on(target: Target) -> str | None:
+    """How a column of numbers is scored."""
+    if target.binned:
+        return (
+            f"it is a quantity, and is scored as up to {BINS} ranges of about equal count. "
+            f"--kind {_option(target.name, 'quantity')} scores it without ranges"
+        )
+    return None if target.classes else "it is a quantity, and is scored by rank correlation"
 
 
 def encode_membership(column: Sequence[str | None]) -> Array:
@@ -179,9 +192,10 @@ def _kind(name: str, amounts: dict[str, _Amount], counts: dict[str, int]) -> str
     if bare and not named and not smooth and len(counts) <= MAX_CLASSES and median(counts.values()) > 2:
         raise InputError(
             f"the column {name} has {len(amounts)} different whole numbers, which could be codes or a quantity. "
-            f"Say which, with --kind {_option(name, 'classes')} or --kind {_option(name, 'quantity')}"
+            f"Say which, with --kind {_option(name, 'classes')} or --kind {_option(name, 'quantity')}, "
+            f"or to score it in ranges, --kind {_option(name, 'ranges')}"
         )
-    return "quantity"
+    return "ranges"
 
 
 def _smooth(counts: dict[int, int]) -> bool:
@@ -195,6 +209,13 @@ def _smooth(counts: dict[int, int]) -> bool:
 
 def _option(name: str, kind: str) -> str:
     return shlex.quote(f"{name}={kind}")
+
+
+def _quantity(name: str, column: Sequence[str | None], amounts: dict[str, _Amount]) -> tuple[Target, Array]:
+    if len({amount.number for amount in amounts.values()}) < 2:
+        raise InputError(f"the column {name} has one number only: nothing to recover")
+    numbers = [amounts[value].number if value in amounts else np.nan for value in column]
+    return Target(name, "quantity"), np.array(numbers)
 
 
 def _binned(name: str, column: Sequence[str | None], amounts: dict[str, _Amount]) -> tuple[Target, Array]:

@@ -143,7 +143,8 @@ def _batches(
             yield [fold, members, pairs, *map(torch.from_numpy, numbers)]
             continue
         guesses = [Rows(np.broadcast_to(array, (len(members), *array.shape[1:])), context.device) for array in arrays]
-        for start in range(0, len(members), size := memory.fitting(BATCH, least=16)):
+        size = len(members) if kind.whole_folds else memory.fitting(BATCH, least=16)
+        for start in range(0, len(members), size):
             batch = members[start : start + size]
             if start // size % 8 == 7:
                 memory.tidy()

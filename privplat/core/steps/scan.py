@@ -33,7 +33,9 @@ class Scan(Attack):
         if task.gallery is not None:
             return self._link(task, task.gallery)
         if not (kind := kind_of(task.target)).guesses_images:
-            return self._regress(task, *kind.as_numbers(task.target, task.learn.labels[task.target.name]))
+            labels = task.learn.labels[task.target.name]
+            numbers = self._regress(task, *kind.as_numbers(task.target, labels)).numpy()
+            return torch.from_numpy(kind.as_guess(task.target, labels, numbers))
         images = task.learn.images
         small = torch.cat([F.adaptive_avg_pool2d(batch, _THUMBNAIL) for batch in images.batches()])
         mean = torch.stack([batch.sum(0) for batch in images.batches()]).sum(0) / len(images)

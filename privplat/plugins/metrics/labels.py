@@ -1,3 +1,6 @@
+"""Metrics of a column: of its classes, or of a quantity."""
+
+import re
 from typing import Any
 
 import numpy as np
@@ -75,6 +78,25 @@ class MacroF1(LabelMetric):
         return chance(values)
 
 
+class Kappa(LabelMetric):
+    """Cohen's kappa with quadratic weights, for more than two classes that are numbers or ranges."""
+
+    name = "kappa"
+
+    def suits(self, target: Target) -> bool:
+        numbers = all(re.fullmatch(r"[<>≤≥]?-?\d+(\.\d+)?\+?", name) for name in target.classes)
+        return len(target.classes) > 2 and (target.binned or numbers)
+
+    def combine(self, values: Array, weights: Array) -> Array:
+        true, guessed = values.astype(np.float64).T
+        observed = weights @ (true - guessed) ** 2
+        by_chance = weights @ (true**2 + guessed**2) - 2 * (weights @ true) * (weights @ guessed) / weights.sum(axis=1)
+        return 1 - observed / np.where(by_chance > 0, by_chance, np.nan)
+
+    def floor(self, values: Array) -> float:
+        return 0.0
+
+
 class Confusion(LabelMetric):
     """Counts of images, with a row for each true class and a column for each guess."""
 
@@ -87,6 +109,35 @@ class Confusion(LabelMetric):
         return {"classes": list(target.classes), "counts": counts.tolist()}
 
 
+class Mae(Metric):
+    """The mean absolute error, in the column's units."""
+
+    name = "mae"
+    targets = ("quantity",)
+
+    def measure(self, guess: Tensor, truth: Tensor) -> Tensor:
+        return (guess[:, 0] - truth).abs()
+
+
+class R2(Metric):
+    """The share of the variance that the guesses explain."""
+
+    name = "r2"
+    targets = ("quantity",)
+
+    def measure(self, guess: Tensor, truth: Tensor) -> Tensor:
+        return torch.stack([truth, guess[:, 0] - truth], dim=1)
+
+    def combine(self, values: Array, weights: Array) -> Array:
+        truth, error = values.astype(np.float64).T
+        truth -= np.median(truth)
+        spread = weights @ truth**2 - (weights @ truth) ** 2 / weights.sum(axis=1)
+        return 1 - weights @ error**2 / np.where(spread > 0, spread, np.nan)
+
+    def floor(self, values: Array) -> float:
+        return 0.0
+
+
 @hookimpl
 def privplat_metrics() -> list[type[Metric]]:
-    return [MacroF1, Accuracy, BalancedAccuracy, Confusion]
+    return [MacroF1, Accuracy, BalancedAccuracy, Kappa, Confusion, Mae, R2]

@@ -187,7 +187,7 @@ def test_numbers_that_could_be_either_are_refused_until_they_are_declared():
     with pytest.raises(InputError, match="--kind secret=classes or --kind secret=quantity"):
         classes_of("secret", CODES)
     assert classes_of("secret", CODES, "classes") == CODES
-    for name, kind in (("secret", "quantity"), ("zip", "quantity"), ("weight_kg", None)):
+    for name, kind in (("secret", "ranges"), ("zip", "ranges"), ("weight_kg", None)):
         assert classes_of(name, CODES, kind)[:7] == ["101 to 106"] * 6 + ["107 to 112"]
     assert classes_of("age", range(20, 35))[0] == "20 to 22"
     with pytest.raises(InputError, match=r"can have 100\. If it is a quantity, give --kind zip=quantity"):
@@ -197,24 +197,37 @@ def test_numbers_that_could_be_either_are_refused_until_they_are_declared():
 def test_a_kind_is_declared_to_run_to_inspect_or_in_a_study_file(table, tmp_path):
     pd.read_csv(table).assign(Dose=[n % 8 for n in range(24)]).to_csv(table, index=False)
     ranges = ["0 to 1", "2 to 3", "4", "5 to 6", "7"]
-    assert list(privplat.inspect(table, kind="dose=quantity")["columns"]["Dose"]["classes"]) == ranges
-    (file := tmp_path / "study.toml").write_text(f"dataset = '{table}'\nkind = ['DOSE = Quantity']\nhide = 'dose'")
+    assert list(privplat.inspect(table, kind="dose=ranges")["columns"]["Dose"]["classes"]) == ranges
+    (file := tmp_path / "study.toml").write_text(f"dataset = '{table}'\nkind = ['DOSE = Ranges']\nhide = 'dose'")
     assert list(load_cohort(make_study(file, {"defense": "none"}), Registry()).hide[0].classes) == ranges
-    for kind, message in (("dos=classes", "Did you mean 'Dose'"), ("dose=codes", "COLUMN=classes or")):
+    for kind, message in (("dos=classes", "Did you mean 'Dose'"), ("dose=codes", "COLUMN=ranges or")):
         run = cli("inspect", str(table), "--kind", kind)
         assert run.exit_code == 2 and message in run.stderr
     with pytest.raises(InputError, match="retina fixes --kind"):
         make_study(Path("retina"), {"dataset": table, "kind": "grade=quantity"})
     study = {"dataset": table, "defense": "thumb", "attack": "attribute:linear", "hide": "dose"}
-    for kind in ("dose=classes", "dose=quantity"):
+    for kind in ("dose=classes", "dose=ranges"):
         evaluate(**study, kind=kind)
     assert queries.read(None).superseded == 1
+
+
+def test_a_declared_quantity_keeps_its_numbers(table):
+    target, numbers = encode("age", [clean_label(cell) for cell in ["90+", "-1", "?", "", "34,5", "<1"]], "quantity")
+    assert (target.kind, target.classes) == ("quantity", ())
+    np.testing.assert_array_equal(numbers, [90, -1, np.nan, np.nan, 34.5, 1])
+    for cells, message in ((["1", "2", "old"], "of numbers, but for old"), (["90", "90+"], "one number only")):
+        with pytest.raises(InputError, match=message):
+            encode("age", cells, "quantity")
+    pd.read_csv(table).assign(age=[None, *range(-1, 22)]).to_csv(table, index=False)
+    column = privplat.inspect(table, kind="age=quantity")["columns"]["age"]
+    assert (column["classes"], column["unlabelled"]) == ({"-1 to 21": 23}, 1)
+    assert "--kind age=quantity" in privplat.inspect(table)["columns"]["age"]["note"]
 
 
 def test_results_say_how_a_quantity_was_binned(table):
     pd.read_csv(table).assign(age=range(30, 54)).to_csv(table, index=False)
     (summary,) = evaluate(dataset=table.parent, defense="thumb", attack="attribute:linear", hide="age").summary
-    assert any("5 ranges of about equal count: 30 to 34," in flag for flag in summary["flags"])
+    assert any("ranges" in flag and "30 to 34," in flag for flag in summary["flags"])
 
 
 def test_a_workbook_is_the_same_data_and_keeps_the_zeros_that_it_shows(table):

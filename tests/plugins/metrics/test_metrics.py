@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from skimage import metrics as skimage_metrics
 from sklearn import metrics as sklearn_metrics
@@ -9,7 +9,7 @@ from sklearn import metrics as sklearn_metrics
 from privplat import Target
 from privplat.plugins.datasets.phantom import photograph
 from privplat.plugins.metrics.images import Mse, Psnr, Ssim
-from privplat.plugins.metrics.labels import Accuracy, BalancedAccuracy, Confusion, MacroF1
+from privplat.plugins.metrics.labels import R2, Accuracy, BalancedAccuracy, Confusion, Kappa, MacroF1, Mae
 from privplat.targets import KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
@@ -60,6 +60,37 @@ def test_weighted_label_metrics_agree_with_scikit_learn_on_the_resample(rows):
         values = metric().measure(torch.eye(5)[guess], torch.tensor(truth)).numpy()
         (ours,) = metric().combine(values, counts[None].astype(float))
         assert ours == pytest.approx(oracle(truth.repeat(counts), guess.repeat(counts)))
+
+
+@given(labelled.filter(lambda rows: len({truth for truth, _, count in rows if count}) > 1))
+@example([(0, 1, 1), (1, 4, 2), (4, 4, 3), (3, 0, 1)])  # Nobody has grade 2, which still lies between 1 and 3.
+def test_kappa_agrees_with_scikit_learn(rows):
+    truth, guess, counts = np.array(rows).T
+    values = Kappa().measure(torch.eye(5)[guess], torch.tensor(truth)).numpy()
+    options = {"labels": range(5), "weights": "quadratic", "sample_weight": counts}
+    expected = sklearn_metrics.cohen_kappa_score(truth, guess, **options)
+    assert Kappa().combine(values, counts[None].astype(float))[0] == pytest.approx(expected)
+
+
+def test_kappa_is_for_more_than_two_classes_in_order():
+    cases = {("0", "1", "2+"): True, ("0", "1"): False, ("a", "b", "c"): False, ("1", "2", "x"): False}
+    assert {classes: Kappa().suits(Target("t", "label", classes)) for classes in cases} == cases
+    assert Kappa().suits(Target("t", "label", ("1 to 3", "4", "5 to 9"), binned=True))
+
+
+@pytest.mark.parametrize(("metric", "oracle"), [(Mae, "mean_absolute_error"), (R2, "r2_score")])
+def test_quantity_metrics_and_their_floors_agree_with_scikit_learn(metric, oracle):
+    rng, oracle = np.random.default_rng(0), getattr(sklearn_metrics, oracle)
+    truth, counts = 1900 + rng.exponential(20, 50), rng.integers(0, 4, 50)
+    guess = truth[:, None] + rng.normal(0, 9, (50, 2))
+    values = metric().measure(torch.tensor(guess), torch.tensor(truth)).float().numpy()
+    expected = oracle(truth, guess[:, 0], sample_weight=counts)
+    assert metric().combine(values, counts[None].astype(float))[0] == pytest.approx(expected, rel=1e-4)
+    blind = metric().measure(
+        torch.tensor(KINDS["quantity"].blind_guess(None, truth)).expand(50, 2), torch.tensor(truth)
+    )
+    best = np.full(50, np.median(truth) if metric is Mae else truth.mean())
+    assert metric().floor(blind.numpy()) == pytest.approx(oracle(truth, best), abs=1e-3)
 
 
 @given(labelled)

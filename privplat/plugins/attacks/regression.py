@@ -1,0 +1,278 @@
+"""Attacks that read a quantity from a release. They learn its rank, which no outlier can sway."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import PositiveInt
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import ParameterGrid
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from torch import Tensor
+
+from privplat import Attack, Examples, Model, Rows, Target, Task, hookimpl
+from privplat.plugins.attacks.attribute_images import Components as LabelComponents
+from privplat.plugins.attacks.attribute_vectors import _correlated_pairs
+from privplat.plugins.attacks.plain import Plain
+from privplat.plugins.attacks.pooled import Classifiers, Pooling
+from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
+from privplat.targets.quantity import PLANTED_GROUPS, Quantity
+from privplat.toolkit.backbones import outputs_of
+from privplat.toolkit.batches import Data, each
+from privplat.toolkit.classifiers import SEARCH_FOLDS, Grid
+from privplat.toolkit.kernels import LANDMARKS, SEARCH_LANDMARKS
+from privplat.toolkit.linear import Scaler, exact_ridge, group_means, subject_folds
+
+Array = NDArray[Any]
+Settings = dict[str, Any]
+
+
+def _numbers(data: Examples, target: Target) -> Array:
+    return Quantity().as_numbers(target, data.labels[target.name])[0]
+
+
+class Regression(Attack):
+    name = "regression"
+    targets: ClassVar[tuple[str, ...]] = ("quantity",)
+
+    @abstractmethod
+    def regress(self, task: Task) -> Array:
+        """[M, 2]: each victim's rank and its distance from the middle, both standardised."""
+
+    def guess(self, task: Task) -> Tensor:
+        return torch.from_numpy(
+            Quantity().as_guess(task.target, task.learn.labels[task.target.name], self.regress(task))
+        )
+
+
+class Searched(Regression):
+    """Each of the two numbers gets the settings with the least squared error on held-out subjects."""
+
+    releases: ClassVar[tuple[str, ...]] = ("vectors",)
+    grid: ClassVar[Grid]
+
+    def features(self, task: Task) -> tuple[Data, Data]:
+        scale = Scaler(task.learn_release)
+        return each(scale, task.learn_release), each(scale, task.victims)
+
+    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        """An unfitted regressor of two outputs, for this data."""
+        raise NotImplementedError
+
+    def predict(self, candidates: list[Settings], own: Data, numbers: Array, unseen: Data, final: bool) -> Array:
+        """[candidates, M, 2]"""
+        x, new = own[:].cpu().numpy(), unseen[:].cpu().numpy()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # The search judges such a fit like any other.
+            return np.stack([self.estimator(one, x, numbers, final).fit(x, numbers).predict(new) for one in candidates])
+
+    def regress(self, task: Task) -> Array:
+        (own, victims), numbers = self.features(task), _numbers(task.learn, task.target)
+        candidates = list(ParameterGrid(dict(self.grid)))
+        errors = np.zeros((len(candidates), 2))
+        for held in subject_folds(task.learn.subjects, SEARCH_FOLDS, self.context.seed):
+            rest, unseen = (own.take(one) if isinstance(own, Rows) else own[torch.tensor(one)] for one in (~held, held))
+            guessed = self.predict(candidates, rest, numbers[~held], unseen, final=False)
+            errors += np.square(guessed - numbers[held]).sum(axis=1)
+        best, place = np.unique(errors.argmin(axis=0), return_inverse=True)
+        return self.predict([candidates[n] for n in best], own, numbers, victims, final=True)[place, :, [0, 1]].T
+
+
+class Linear(Searched):
+    """Ridge regression, on vectors or on pixels."""
+
+    variant = "linear"
+    releases = ("images", "vectors")
+    grid: ClassVar[Grid] = {"penalty": [1e3, 100, 10, 1, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9]}
+
+    def features(self, task: Task) -> tuple[Data, Data]:
+        return task.learn_release, task.victims
+
+    def predict(self, candidates: list[Settings], own: Data, numbers: Array, unseen: Data, final: bool) -> Array:
+        scale, mean = Scaler(own), numbers.mean(axis=0)
+        centred = torch.as_tensor(numbers - mean, device=own.device)
+        weights = exact_ridge(own, scale, centred, [one["penalty"] for one in candidates])
+        guessed = each(lambda batch: torch.einsum("nd,cdk->nck", scale(batch), weights), unseen)
+        return guessed.transpose(0, 1).cpu().numpy() + mean
+
+
+class PlainQuantity(Plain, Linear):
+    """Ridge regression, learned on undefended pixels, or on the vectors before the rest of the chain."""
+
+    releases = ("images", "vectors")
+
+    def guess(self, task: Task) -> Tensor:
+        assert task.learn_plain is not None
+        return Linear.guess(self, replace(task, learn_release=task.learn_plain))
+
+
+class Kernel(Searched):
+    """Ridge regression with a Gaussian kernel."""
+
+    variant = "kernel"
+    grid: ClassVar[Grid] = {"alpha": [3, 0.3, 0.01], "reach": [1, 0.1]}
+
+    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        width = own[:, : settings.get("count")].shape[1]
+        landmarks = min(len(own), LANDMARKS if final else SEARCH_LANDMARKS)
+        kernel = Nystroem(gamma=settings["reach"] / width, n_components=landmarks, random_state=self.context.seed)
+        return make_pipeline(FunctionTransformer(lambda rows: rows[:, :width]), kernel, Ridge(settings["alpha"]))
+
+
+class Components(Kernel):
+    """The same on the releases' first principal components, whitened."""
+
+    variant = "components"
+    releases = ("images",)
+    grid: ClassVar[Grid] = {"alpha": [3, 0.1], "reach": [1], "count": LabelComponents.grid["count"]}
+
+    def features(self, task: Task) -> tuple[Data, Data]:
+        return LabelComponents().features(task)
+
+
+class Forest(Searched):
+    """A random forest."""
+
+    variant = "forest"
+    grid: ClassVar[Grid] = {"min_samples_leaf": [20, 5, 1]}
+
+    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        trees = 200 if final else 25
+        return RandomForestRegressor(trees, max_features="sqrt", random_state=self.context.seed, **settings)
+
+
+class Boosting(Searched):
+    """Gradient-boosted trees."""
+
+    variant = "boosting"
+    grid: ClassVar[Grid] = {"max_depth": [2, 5]}
+
+    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        fixed = {"min_samples_leaf": 3, "max_features": 0.5, "max_bins": 64, "early_stopping": False}
+        return MultiOutputRegressor(HistGradientBoostingRegressor(random_state=self.context.seed, **fixed, **settings))
+
+
+class Neighbours(Searched):
+    """The mean of the attacker's nearest releases."""
+
+    variant = "nearest"
+    grid: ClassVar[Grid] = {"count": [1, 5, 20, 80], "metric": ["euclidean", "cosine"]}
+
+    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        return KNeighborsRegressor(min(settings["count"], len(own)), metric=settings["metric"])
+
+
+class Perceptron(Searched):
+    """A network with one hidden layer."""
+
+    variant = "mlp"
+    grid: ClassVar[Grid] = {"alpha": [0.01, 3]}
+
+    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        fixed = {"hidden_layer_sizes": [128], "learning_rate_init": 5e-3, "max_iter": 150, "tol": 1e-3}
+        return MLPRegressor(random_state=self.context.seed, **fixed, **settings)
+
+
+class Quadratic(Searched):
+    """Ridge regression on the most telling products of two coordinates, out of all pairs."""
+
+    variant = "quadratic"
+    utility = False
+    specialist = True
+    grid: ClassVar[Grid] = {"pairs": [1, 8, 64]}
+
+    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        vectors, contrasts = torch.from_numpy(own).float(), torch.from_numpy(numbers - numbers.mean(axis=0)).float()
+        pairs = {pair for one in contrasts.T for pair in _correlated_pairs(vectors, one, settings["pairs"])}
+        first, second = np.array(sorted(pairs)).T
+        return make_pipeline(FunctionTransformer(lambda rows: rows[:, first] * rows[:, second]), Ridge())
+
+
+class Fifths(Classifier):
+    """Logits for the fifth in which the hidden quantity lies. A network learns those sooner than a squared error."""
+
+    name = "fifths"
+
+    def fit(self, data: Examples) -> None:
+        target = Target(data.hide[0].name, "label", tuple(map(str, range(PLANTED_GROUPS))))
+        fifths = Quantity().planted_groups(data.labels[target.name])
+        super().fit(replace(data, labels={target.name: fifths}, hide=(target,)))
+
+
+def _expected(network: Model, task: Task) -> Array:
+    """The mean numbers of each fifth, weighted by its chance."""
+    members = np.eye(PLANTED_GROUPS)[Quantity().planted_groups(task.learn.labels[task.target.name])].T
+    means = members @ _numbers(task.learn, task.target) / members.sum(axis=1, keepdims=True).clip(1)
+    return outputs_of(network.apply, task.victims).double().softmax(1).cpu().numpy() @ means
+
+
+class Informed(Regression):
+    """A network trained on the attacker's released images."""
+
+    variant = "informed"
+    releases = ("images",)
+
+    backbone: str = RESNET
+    epochs: PositiveInt = Fifths.epochs
+
+    def regress(self, task: Task) -> Array:
+        network = Fifths(backbone=self.backbone, epochs=self.epochs).fresh(self.context)
+        network.fit(replace(task.learn, images=task.learn_release, hide=(task.target,)))
+        return _expected(network, task)
+
+
+class Naive(Informed):
+    """A network of another architecture, trained on the attacker's undefended images."""
+
+    variant = "naive"
+    knows = "naive"
+
+    backbone: str = MOBILENET
+
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
+        return {"network": Fifths(backbone=self.backbone, epochs=self.epochs)}
+
+    def regress(self, task: Task) -> Array:
+        return _expected(self.models["network"], task)
+
+
+class Pooled(Pooling):
+    """Another attack's guesses, averaged over a person's releases as far as one person's values agree."""
+
+    name = "regression"
+    targets = ("quantity",)
+
+    of: Classifiers = "all"
+
+    def expand(self) -> Sequence[Self]:
+        sources = get_args(Classifiers)[1:] if self.of == "all" else [self.of]
+        return [type(self)(**self.parameters | {"of": source}) for source in sources]
+
+    def builds_on(self) -> Mapping[str, str]:
+        return {"alone": f"regression:{self.of}"}
+
+    def guess(self, task: Task) -> Tensor:
+        alone, numbers = task.earlier["alone"][:].double(), _numbers(task.learn, task.target)
+        sizes = np.bincount(task.learn.subjects)
+        # The mean product of two images of one person: the correlation within a person.
+        products = np.array([np.square(np.bincount(task.learn.subjects, one)).sum() - one @ one for one in numbers.T])
+        agreement = products / (sizes @ (sizes - 1)) if sizes.max() > 1 else np.ones(2)
+        return alone.lerp(group_means(alone, self.groups(task)), alone.new_tensor(agreement.clip(0, 1)))
+
+
+@hookimpl
+def privplat_attacks() -> list[type[Attack]]:
+    searched = [Linear, PlainQuantity, Kernel, Components, Forest, Boosting, Neighbours, Perceptron, Quadratic]
+    return [*searched, Informed, Naive, Pooled]
