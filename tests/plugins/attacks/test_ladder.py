@@ -236,7 +236,7 @@ def test_members_are_the_defenders_subjects_and_no_attacker_learns_on_any_folds_
 
 def test_a_column_says_who_trained_a_model_from_elsewhere(rng):
     member = rng.integers(2, size=300)
-    vectors = rng.normal(size=(300, 8)) * (1 + 2 * member[:, None])
+    vectors = np.float32(rng.normal(size=(300, 8)) * (1 + 2 * member[:, None]))
     study = stored(vectors, Membership=np.array(["No", "YES"])[member]) | {"hide": "membership"}
     (summary,) = evaluate(**study).summary
     assert min(scores(summary).values()) > 0.85 and len(privplat.per_image(privplat.results().iloc[0])) == 300
