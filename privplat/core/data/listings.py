@@ -21,7 +21,7 @@ def load_listing(study: Study, registry: Registry, despite_problems: bool = Fals
         if getattr(listing, "problems", None) and not (despite_problems and listing.files):
             raise InputError("\n  ".join(listing.problems))
         check_listing(listing)
-        _check_names(dataset, listing)
+        _check_names(listing)
     except PrivplatError as error:
         raise InputError(f"dataset {dataset.name}: {describe(error)}") from None
     except Exception as error:
@@ -29,11 +29,9 @@ def load_listing(study: Study, registry: Registry, despite_problems: bool = Fals
     return dataset, listing
 
 
-def _check_names(dataset: Dataset, listing: Listing) -> None:
+def _check_names(listing: Listing) -> None:
     """Python keeps the bytes of a name that is not UTF-8 as lone surrogates, which cannot be stored or printed."""
-    path = dataset.parameters.get("path")
-    names = [*([str(path.resolve())] if isinstance(path, Path) else []), *map(str, listing.files)]
-    if odd := [name for name in names if re.search("[\udc80-\udcff]", name)]:
+    if odd := [name for name in map(str, listing.files) if re.search("[\udc80-\udcff]", name)]:
         shown = [os.fsencode(name).decode(errors="backslashreplace") for name in odd]
         raise InputError(f"{len(odd)} file names are not UTF-8: {some(shown, 3)}. Rename them")
 

@@ -209,9 +209,9 @@ def test_one_patient_id_at_two_sites_is_ambiguous(pattern, site, table):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse to make such a name")
 @pytest.mark.parametrize("verb", [["inspect"], ["run", "--defense", "none", "--dataset"]])
-@pytest.mark.parametrize(("name", "given"), [(b"caf\xe9.png", ""), (b"caf\xe9/a.png", b"caf\xe9")])
-def test_a_name_that_is_not_utf_8_is_refused(verb, name, given):
-    run = cli(*verb, str(Path(tree([os.fsdecode(name)]), os.fsdecode(given))))
+@pytest.mark.parametrize("name", [b"caf\xe9.png", b"caf\xe9/a.png"])
+def test_a_name_that_is_not_utf_8_is_refused(verb, name):
+    run = cli(*verb, tree([os.fsdecode(name)]))
     assert run.exit_code == 2 and "not UTF-8" in run.stderr and "caf\\xe9" in run.stderr
 
 
