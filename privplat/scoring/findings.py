@@ -46,7 +46,7 @@ CAUTIONS = {
     "constant-release": "Check the kept targets' scores",
     "defense-failed": "Withhold those images",
     "few-subjects": "Use more data or folds",
-    "ranges": "Declare the column with --kind",
+    "ranges": "Declare the column as classes or as a quantity, with --kind",
     "unlabelled": "Label them, if they differ from the others",
     "rare-class": "Use more data, or merge classes",
     "unseen-class": "Use more data, or merge classes",

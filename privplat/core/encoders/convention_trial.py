@@ -31,7 +31,7 @@ def sample_of(data: Examples, seed: int) -> Examples:
     order = np.lexsort([rng.random(len(place)), place])
     nth = np.arange(len(order)) - np.searchsorted(place[order], place[order])
     rows = order[nth < max(4, SAMPLE // (place.max() + 1))][:SAMPLE]
-    labels = {name: column[rows] for name, column in data.labels.items()}
+    labels = {name: column[rows] for name, column in data.labels.items() if column.dtype.kind == "i"}
     return Examples(data.images.take(rows), data.subjects[rows], labels)
 
 

@@ -159,7 +159,8 @@ class Attack(UsesModels, ABC):
     @abstractmethod
     def guess(self, task: Task) -> Tensor:
         """For each victim: an image [N, 3, H, W] in 0..1, class scores [N, C] of which the largest is the answer,
-        or similarities [N, G] to the gallery. Membership has two classes.
+        or similarities [N, G] to the gallery. Membership has two classes. For a quantity it is [N, 2]: the value,
+        and how far that is from the middle.
 
         Many victims of `identity` come as several lineups, in one call each to the same instance."""
 

@@ -60,7 +60,7 @@ class Quadratic(GridSearched):
         classes = np.unique(labels)
         for one in classes[1:] if len(classes) == 2 else classes:
             own = torch.from_numpy(labels == one).float()
-            chosen |= _correlated_pairs(vectors, own - own.mean(), settings["pairs"])
+            chosen |= correlated_pairs(vectors, own - own.mean(), settings["pairs"])
         first, second = np.array(sorted(chosen)).T
         return lambda rows: rows[:, first] * rows[:, second]
 
@@ -68,7 +68,7 @@ class Quadratic(GridSearched):
         return LogisticRegression(max_iter=200)
 
 
-def _correlated_pairs(vectors: torch.Tensor, contrast: torch.Tensor, count: int) -> set[tuple[int, int]]:
+def correlated_pairs(vectors: torch.Tensor, contrast: torch.Tensor, count: int) -> set[tuple[int, int]]:
     """The pairs whose product correlates most with `contrast`, which sums to zero."""
     merits, places, width = [], [], vectors.shape[1]
     for start in range(0, width, _ROWS_AT_ONCE):

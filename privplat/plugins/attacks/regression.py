@@ -24,7 +24,7 @@ from torch import Tensor
 
 from privplat import Attack, Examples, Model, Rows, Target, Task, hookimpl
 from privplat.plugins.attacks.attribute_images import Components as LabelComponents
-from privplat.plugins.attacks.attribute_vectors import _correlated_pairs
+from privplat.plugins.attacks.attribute_vectors import correlated_pairs
 from privplat.plugins.attacks.plain import Plain
 from privplat.plugins.attacks.pooled import Classifiers, Pooling
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
@@ -195,7 +195,7 @@ class Quadratic(Searched):
 
     def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
         vectors, contrasts = torch.from_numpy(own).float(), torch.from_numpy(numbers - numbers.mean(axis=0)).float()
-        pairs = {pair for one in contrasts.T for pair in _correlated_pairs(vectors, one, settings["pairs"])}
+        pairs = {pair for one in contrasts.T for pair in correlated_pairs(vectors, one, settings["pairs"])}
         first, second = np.array(sorted(pairs)).T
         return make_pipeline(FunctionTransformer(lambda rows: rows[:, first] * rows[:, second]), Ridge())
 
