@@ -121,7 +121,7 @@ class Label(TargetKind):
         labels, found = people.labels[target.name], {}
         if target.binned:
             ranges = ", ".join(target.classes)
-            found["ranges"] = f"{BINNED}: {ranges}. A leak of finer differences would not show"
+            found["ranges"] = f"it is a quantity, scored in ranges: {ranges}. Finer differences could leak unseen"
         if unlabelled := int((labels < 0).sum()):
             found["unlabelled"] = f"{unlabelled} images have no label and sit out"
         sizes = {name: len(np.unique(people.subjects[labels == index])) for index, name in enumerate(target.classes)}
