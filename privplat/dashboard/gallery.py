@@ -67,7 +67,7 @@ def _worst(results: SettingResults, evaluation: Row, count: int) -> list[_Victim
     kind = KINDS[evaluation["kind"]]
     loss, remarks = kind.losses(values, evaluation["classes"], evaluation["target"])
     # Among those whose class was found, or missed, the attacker's surest come first.
-    for fold, key in enumerate(guesses[evaluation["attack"]] if evaluation["classes"] else ()):
+    for fold, key in enumerate(guesses[evaluation["attack"]] if evaluation["kind"] == "label" else ()):
         if (scores := rows_of(key, rows[folds == fold])) is not None:
             confidence = scores[np.arange(len(scores)), values[folds == fold, 0].astype(int)]
             loss[folds == fold] += confidence.argsort().argsort() / len(confidence)
