@@ -72,7 +72,7 @@ class Cohort:
             return splits.roles(splits.linked(self.subjects, self.pairs), study.folds, study.seed)
         if any(map(self.draws, self.hide)):
             raise InputError(f"membership needs roles with no subject in common, which the split {study.split} lacks")
-        stratify_by = [self.labels[target.name] for target in self.keep + self.hide if target.classes]
+        stratify_by = [self.labels[target.name] for target in self.keep + self.hide if target.kind == "label"]
         if not stratify_by:
             raise InputError(f"{study.split} makes stratified folds, and so needs a label: name one with --keep")
         subjects = self.subjects if study.split == "cv-subjects" else None
