@@ -20,6 +20,7 @@ CONDITIONS = {
     "no-informed-attacker": "Leave out --attack",
     "control-silent": "Use more data, or a larger --size",
     "released-unchanged": "Withhold the images that the defense leaves as they are",
+    "low-bits-tell": "Round the vectors before you share them",
     "no-images": "If that is meant, name the targets with --hide",
     "members-unknown": "Say who trained it in a column called membership",
 }

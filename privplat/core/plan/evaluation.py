@@ -73,7 +73,7 @@ class FilePart:
 
     what: str
     remedy: str | None
-    """None for a way of reading the vectors themselves, which is no finding of its own."""
+    """None for a way of reading the vectors themselves, which raises no flag."""
     attack: PlannedAttack
     scored: bool = False
     """Whether what it tells counts in the score. Names and order may not be shared, so they only bar `none-found`."""

@@ -45,9 +45,7 @@ def findings(planned: Evaluation, executor: Executor, tolerance: float) -> Itera
         yield finding("not-audited", message, "Apply the remedy yourself, and audit its file")
     told = [pair for one in (planned.everyone, planned) if one for pair in _telling(one, executor, tolerance)]
     # Each part once: as it blocks, or else as it tells of the rows that did not fail.
-    for part, found in {pair[0].what: pair for pair in sorted(told, key=lambda pair: pair[1]["blocks"])}.values():
-        if part.remedy or not any(one.label == part.attack.label for one in planned.attacks):
-            yield found
+    yield from {part.what: found for part, found in sorted(told, key=lambda pair: pair[1]["blocks"])}.values()
 
 
 def _telling(planned: Evaluation, executor: Executor, tolerance: float) -> Iterator[tuple[FilePart, Finding]]:
@@ -65,9 +63,12 @@ def _telling(planned: Evaluation, executor: Executor, tolerance: float) -> Itera
         if best.low > (tolerance if part.speculative else 0):
             score = (estimates[0] if estimates[0].low > 0 else best).value
             message = f"it can be told from {part.what}, with a score of {score:.3f}"
-            yield part, finding("part-tells", message, part.remedy, best.high >= tolerance)
+            yield part, _tells(part, message, blocks=best.high >= tolerance)
         elif exposure["chance"] * len(done) < _FALSE_ALARMS and not part.speculative:
-            yield (
-                part,
-                finding("part-tells", f"{exposure['found']} subjects are singled out by {part.what}", part.remedy),
-            )
+            yield part, _tells(part, f"{exposure['found']} subjects are singled out by {part.what}", blocks=True)
+
+
+def _tells(part: FilePart, message: str, blocks: bool) -> Finding:
+    if part.remedy is None:
+        return finding("low-bits-tell", message, blocks=blocks)
+    return finding("part-tells", message, part.remedy, blocks)
