@@ -48,7 +48,9 @@ def _load(file: Path) -> torch.export.ExportedProgram:
 
     if not file.is_file():
         raise InputError(f"the exported program {file} does not exist")
-    names = zipfile.ZipFile(file).namelist() if zipfile.is_zipfile(file) else []
+    # A zip may stand at the end of any file, so a saved defense could otherwise hold a program and name itself.
+    is_archive = zipfile.is_zipfile(file) and file.suffix.lower() != ".safetensors"
+    names = zipfile.ZipFile(file).namelist() if is_archive else []
     if "serialized_exported_program.json" in names:
         raise InputError(f"{file} was exported by PyTorch 2.7 or older. Export it again with {torch.__version__}")
     # What torch.save wrote is a pickle, and is turned away before torch looks at it.
