@@ -10,29 +10,8 @@ import typer
 from typer import Argument, Option
 
 from privplat import api
-from privplat.cli import interrupt, own_files, render, repeats, spreadsheet, streams, upkeep
-from privplat.cli.common import (
-    Column,
-    Dataset,
-    Debug,
-    Device,
-    Folders,
-    Hide,
-    Json,
-    Keep,
-    Kind,
-    Limit,
-    PluginsDir,
-    Precision,
-    Scheduler,
-    Seed,
-    Size,
-    Store,
-    Workers,
-    print_json,
-    study_options,
-    working,
-)
+from privplat.cli import common, interrupt, own_files, render, repeats, spreadsheet, streams, upkeep
+from privplat.cli.common import print_json, study_options, working
 from privplat.errors import InputError, unknown
 
 app = typer.Typer(
@@ -54,34 +33,34 @@ def run(
     defense: Annotated[list[str] | None, Option(metavar="D", help="Such as colorspace:rgb-hsv. Repeatable.")] = None,
     attack: Annotated[list[str] | None, Option(metavar="A", help="Repeatable. Default: all that fit.")] = None,
     metric: Annotated[list[str] | None, Option(metavar="M", help="Repeatable. Default: all that fit.")] = None,
-    dataset: Dataset = None,
-    column: Column = None,
-    folders: Folders = None,
-    kind: Kind = None,
-    hide: Hide = None,
-    keep: Keep = None,
+    dataset: common.Dataset = None,
+    column: common.Column = None,
+    folders: common.Folders = None,
+    kind: common.Kind = None,
+    hide: common.Hide = None,
+    keep: common.Keep = None,
     unseen: Annotated[
         list[str] | None, Option(metavar="T", help="Measured as if kept, but no defense is told.")
     ] = None,
-    size: Size = None,
-    limit: Limit = None,
+    size: common.Size = None,
+    limit: common.Limit = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 3.")] = None,
     split: Annotated[
         str | None, Option(metavar="HOW", help="roles (default), development, final, pairs, cv-images, cv-subjects.")
     ] = None,
-    seed: Seed = None,
-    device: Device = None,
-    precision: Precision = None,
+    seed: common.Seed = None,
+    device: common.Device = None,
+    precision: common.Precision = None,
     max_leak: Annotated[
         float | None, Option(metavar="X", help="The tolerance, 0.05 by default. If given, exit 3 unless none-found.")
     ] = None,
-    plugins_dir: PluginsDir = None,
-    store: Store = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    plugins_dir: common.PluginsDir = None,
+    store: common.Store = None,
+    workers: common.Workers = None,
+    scheduler: common.Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List what would be computed, and what is cached.")] = False,
-    as_json: Json = False,
-    debug: Debug = False,
+    as_json: common.Json = False,
+    debug: common.Debug = False,
 ) -> None:
     """Cross defenses with attacks. Print leakage and utility, and store them."""
     options = study_options(locals(), "study", "dry_run")
@@ -102,8 +81,8 @@ def run(
 
 @app.command()
 def results(
-    store: Store = None,
-    as_json: Json = False,
+    store: common.Store = None,
+    as_json: common.Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print one row for each result.")] = False,
     superseded: Annotated[bool, Option("--superseded", help="Include results of a defense's earlier code.")] = False,
 ) -> None:
@@ -131,8 +110,8 @@ def results(
 def compare(
     first: Annotated[str, Argument(metavar="FIRST", help="A defense, as `privplat results` names it.")],
     second: Annotated[str, Argument(metavar="SECOND", help="Another.")],
-    store: Store = None,
-    as_json: Json = False,
+    store: common.Store = None,
+    as_json: common.Json = False,
 ) -> None:
     """Show the first stored defense's scores less the second's, paired by victim."""
     with working():
@@ -145,7 +124,7 @@ def compare(
 
 @app.command()
 def dashboard(
-    store: Store = None,
+    store: common.Store = None,
     port: Annotated[int | None, Option(metavar="N", min=1, max=65535, help="Default: 8501, or the next free.")] = None,
 ) -> None:
     """Browse the store: frontiers, attacks, and what the attacker saw. Only this machine can connect."""
@@ -158,7 +137,7 @@ def dashboard(
 @app.command()
 def report(
     out: Annotated[Path, Option(metavar="FILE", help="The HTML page to write.")],
-    store: Store = None,
+    store: common.Store = None,
     dataset: Annotated[str | None, Option(metavar="NAME", help="Only this one, as `results` names it.")] = None,
     images: Annotated[int, Option(metavar="N", min=0, max=100, help="Show the N worst leaks: people's images.")] = 0,
     export: Annotated[
@@ -188,7 +167,7 @@ def leaderboard(
 
 
 @app.command()
-def plugins(plugins_dir: PluginsDir = None, as_json: Json = False, debug: Debug = False) -> None:
+def plugins(plugins_dir: common.PluginsDir = None, as_json: common.Json = False, debug: common.Debug = False) -> None:
     """List the defenses, attacks, metrics, datasets and models, with their parameters."""
     with working(debug):
         listing = api.list_plugins(plugins_dir or [])
@@ -203,24 +182,24 @@ def plugins(plugins_dir: PluginsDir = None, as_json: Json = False, debug: Debug 
 @app.command()
 def reproduce(
     paper: Annotated[str, Argument(metavar="PAPER", help="colorspace or k-attribute")],
-    dataset: Dataset = None,
-    size: Size = None,
-    limit: Limit = None,
+    dataset: common.Dataset = None,
+    size: common.Size = None,
+    limit: common.Limit = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 10 for colorspace, 1 for k-attribute.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="Train the defense for N epochs, for a trial.")] = None,
     keep: Annotated[str | None, Option(metavar="T", help="colorspace: the label. Default: the dataset's.")] = None,
     matcher: Annotated[
         list[str] | None, Option(metavar="A", help="k-attribute: the judges of identity. Default: facenet and trained.")
     ] = None,
-    seed: Seed = None,
-    device: Device = None,
-    precision: Precision = None,
-    plugins_dir: PluginsDir = None,
-    store: Store = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    as_json: Json = False,
-    debug: Debug = False,
+    seed: common.Seed = None,
+    device: common.Device = None,
+    precision: common.Precision = None,
+    plugins_dir: common.PluginsDir = None,
+    store: common.Store = None,
+    workers: common.Workers = None,
+    scheduler: common.Scheduler = None,
+    as_json: common.Json = False,
+    debug: common.Debug = False,
 ) -> None:
     """Run a paper's protocol, and print our figures beside the published ones."""
     options = study_options(locals(), "paper")

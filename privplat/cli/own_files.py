@@ -8,26 +8,8 @@ import typer
 from typer import Argument, Option
 
 from privplat import api
-from privplat.cli import render
-from privplat.cli.common import (
-    Column,
-    Debug,
-    Device,
-    Folders,
-    Hide,
-    Json,
-    Keep,
-    Kind,
-    Limit,
-    PluginsDir,
-    Precision,
-    Seed,
-    Size,
-    Store,
-    print_json,
-    study_options,
-    working,
-)
+from privplat.cli import common, render
+from privplat.cli.common import print_json, study_options, working
 
 Defense = Annotated[str, Option(metavar="D", help="A defense's name, or a .safetensors file that holds a fitted one.")]
 Training = Annotated[str | None, Option(metavar="PATH|NAME", help="The data to fit the defense on, if it learns.")]
@@ -35,13 +17,13 @@ Training = Annotated[str | None, Option(metavar="PATH|NAME", help="The data to f
 
 def inspect(
     dataset: Annotated[str, Argument(metavar="PATH", help="A folder, a table, an archive or a name.")],
-    column: Column = None,
-    folders: Folders = None,
-    kind: Kind = None,
+    column: common.Column = None,
+    folders: common.Folders = None,
+    kind: common.Kind = None,
     every_image: Annotated[bool, Option("--every-image", help="Decode all, not what five seconds allow.")] = False,
-    plugins_dir: PluginsDir = None,
-    as_json: Json = False,
-    debug: Debug = False,
+    plugins_dir: common.PluginsDir = None,
+    as_json: common.Json = False,
+    debug: common.Debug = False,
 ) -> None:
     """Show what is understood of a dataset, and what would stop a run."""
     options = study_options(locals())
@@ -58,8 +40,8 @@ def protect(
     photos: Annotated[list[Path], Argument(metavar="PHOTOS...", help="Files, or folders of them.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the results go. Nothing there is overwritten.")],
     defense: Defense,
-    hide: Hide = None,
-    keep: Keep = None,
+    hide: common.Hide = None,
+    keep: common.Keep = None,
     dataset: Training = None,
     faces: Annotated[
         bool | None, Option("--faces/--whole", help="Each face, or the whole picture. Default: as the dataset is.")
@@ -70,17 +52,17 @@ def protect(
     size: Annotated[
         int | None, Option(metavar="PX", help="The side to work at. Default: one at which a filter hides a face.")
     ] = None,
-    column: Column = None,
-    folders: Folders = None,
-    kind: Kind = None,
-    limit: Limit = None,
+    column: common.Column = None,
+    folders: common.Folders = None,
+    kind: common.Kind = None,
+    limit: common.Limit = None,
     seed: Annotated[int | None, Option(metavar="S", help="Of training only. Noise never follows from it.")] = None,
-    device: Device = None,
-    precision: Precision = None,
-    plugins_dir: PluginsDir = None,
-    store: Store = None,
-    as_json: Json = False,
-    debug: Debug = False,
+    device: common.Device = None,
+    precision: common.Precision = None,
+    plugins_dir: common.PluginsDir = None,
+    store: common.Store = None,
+    as_json: common.Json = False,
+    debug: common.Debug = False,
 ) -> None:
     """Apply a defense to your own photos. One that fails gets no output."""
     options = study_options(locals())
@@ -96,20 +78,20 @@ def protect(
 def export(
     out: Annotated[Path, Option(metavar="FILE", help=".pt2 for a torch.export encoder, .safetensors for `protect`.")],
     defense: Defense,
-    hide: Hide = None,
-    keep: Keep = None,
+    hide: common.Hide = None,
+    keep: common.Keep = None,
     dataset: Training = None,
-    size: Size = None,
-    column: Column = None,
-    folders: Folders = None,
-    kind: Kind = None,
-    limit: Limit = None,
-    seed: Seed = None,
-    device: Device = None,
-    precision: Precision = None,
-    plugins_dir: PluginsDir = None,
-    store: Store = None,
-    debug: Debug = False,
+    size: common.Size = None,
+    column: common.Column = None,
+    folders: common.Folders = None,
+    kind: common.Kind = None,
+    limit: common.Limit = None,
+    seed: common.Seed = None,
+    device: common.Device = None,
+    precision: common.Precision = None,
+    plugins_dir: common.PluginsDir = None,
+    store: common.Store = None,
+    debug: common.Debug = False,
 ) -> None:
     """Fit a defense on a whole dataset, and save it for use without that data."""
     options = study_options(locals())

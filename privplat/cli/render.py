@@ -68,10 +68,8 @@ def survey(found: Row) -> None:
     )
     _say(f"{found['dataset']}: {found['images']} images, {people}")
     sizes = some([f"{size} ({count})" for size, count in found["sizes"].items()], 3)
-    _say(
-        f"Decoded {found['checked']} of them: {sizes}"
-        + ". --every-image decodes all" * (0 < found["checked"] < found["images"])
-    )
+    hint = ". --every-image decodes all" * (0 < found["checked"] < found["images"])
+    _say(f"Decoded {found['checked']} of them: {sizes}{hint}")
     hide, keep = (", ".join(found[role]) or "nothing" for role in ("hide", "keep"))
     _say(f"By default it hides {hide}, and keeps {keep}.")
     for note in found["notes"]:

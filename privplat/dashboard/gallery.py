@@ -108,7 +108,6 @@ def _tiled(vector: Array) -> Array:
 
 
 def _picture(image: Array, name: str) -> str:
-    Image.fromarray((255 * image.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0)).save(
-        png := io.BytesIO(), "PNG"
-    )
+    pixels = (255 * image.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0)
+    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
     return f'<img alt="{html.escape(name)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'

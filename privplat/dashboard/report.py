@@ -58,12 +58,11 @@ class Chapter:
     def add_pictures(self, count: int) -> None:
         for row in self.results.evaluations:
             if row["role"] == "hide":
+                title = f"{row['name']}: {row['target']}"
                 try:
-                    self.galleries.append(
-                        (f"{row['name']}: {row['target']}", gallery.as_html(self.results, row, count), "")
-                    )
+                    self.galleries.append((title, gallery.as_html(self.results, row, count), ""))
                 except gallery.NoPictures as reason:
-                    self.galleries.append((f"{row['name']}: {row['target']}", None, str(reason)))
+                    self.galleries.append((title, None, str(reason)))
 
     def files(self) -> Iterator[tuple[str, str, str]]:
         """Each table and figure: a name, a suffix and the content."""

@@ -119,12 +119,8 @@ def obtain(
         if not (study.size or chain.size or _learns(made.stages)) and hiding_size(chain.defenses):
             return replace(made, origin=replace(made.origin, size=None))
         return made
-    stages = (
-        []
-        if any(defense.learns() for defense in chain.defenses)
-        else [stage_of(one, (), (), registry) for one in chain.defenses]
-    )
-    if not stages or _learns(stages):
+    learns = any(defense.learns() for defense in chain.defenses)
+    if learns or _learns(stages := [stage_of(one, (), (), registry) for one in chain.defenses]):
         raise InputError(f"{chain.label} must be trained: give --dataset, or a saved {SUFFIX} file as --defense")
     states = [{"fitted": None, "models": dict.fromkeys(s.uses), "features": dict.fromkeys(s.features)} for s in stages]
     return Fitted(stages, states, Origin(None, chain.size or study.size, False))

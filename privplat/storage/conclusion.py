@@ -22,9 +22,8 @@ def evidence_of(
         if one.values is not None and one.exposure is not None and counts(one.knows, record.role)
     ]
     finished = {one.name for one in attackers}
-    missing = [
-        label for label in dict.fromkeys([*owed, *(one.attack for one in record.attempts)]) if label not in finished
-    ]
+    wanted = dict.fromkeys([*owed, *(one.attack for one in record.attempts)])
+    missing = [label for label in wanted if label not in finished]
     return verdicts.Evidence(scorer, attackers, subjects, missing, list(findings))
 
 

@@ -19,18 +19,7 @@ from privplat.storage.queries import Row
 from privplat.storage.schema import Attempt, Evaluation, Result, Run, Setting, StepLog, Use
 from privplat.storage.store import Store
 
-_ATTACKER = (
-    "id",
-    "evaluation_key",
-    "attack",
-    "knows",
-    "from_paper",
-    "subjects",
-    "score",
-    "low",
-    "high",
-    "error",
-)
+_ATTACKER = ("id", "evaluation_key", "attack", "knows", "from_paper", "subjects", "score", "low", "high", "error")
 
 
 class Reader:

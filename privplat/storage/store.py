@@ -247,9 +247,8 @@ def _strongest_other_release(session: Session, evaluation: schema.Evaluation) ->
 def _higher(earlier: schema.Evaluation | None, now: schema.Evaluation, what: str) -> list[Finding]:
     if earlier is None or round(earlier.score or 0, 2) <= round(now.score or 0, 2):
         return []
-    return [
-        finding("earlier-higher", f"in an earlier run on {what}, {earlier.attack} scored higher: {earlier.score:.3f}")
-    ]
+    message = f"in an earlier run on {what}, {earlier.attack} scored higher: {earlier.score:.3f}"
+    return [finding("earlier-higher", message)]
 
 
 def _merge(session: Session, stored: schema.Evaluation, new: schema.Attempt) -> None:

@@ -101,9 +101,7 @@ class Restorer(nn.Module):
         super().__init__()
         self.enter = nn.Sequential(nn.Conv2d(CHANNELS, width, 1), nn.SiLU())
         self.coarse = nn.Sequential(
-            *(_Down(width, width), nn.SiLU()),
-            *(nn.Conv2d(width, width, 3, padding=1), nn.SiLU()),
-            _Up(width, width),
+            *(_Down(width, width), nn.SiLU()), *(nn.Conv2d(width, width, 3, padding=1), nn.SiLU()), _Up(width, width)
         )
         self.leave = _zeroed(nn.Conv2d(width, CHANNELS, 3, padding=1))
 

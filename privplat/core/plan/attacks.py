@@ -57,14 +57,9 @@ class AttackPlanner:
         columns = [cohort.labels[target.name] for target in cohort.keep if target.classes]
         if not columns or cohort.draws(self.target):
             return None
-        where, guesses = f"{self.target.name} from the kept labels", []
+        where, kept, guesses = f"{self.target.name} from the kept labels", np.stack(columns, 1), []
         for split in self.splits:
-            arguments = {
-                "target": self.target,
-                "split": split,
-                "kept": np.stack(columns, 1),
-                "truth": self.truth(split),
-            }
+            arguments = {"target": self.target, "split": split, "kept": kept, "truth": self.truth(split)}
             guesses.append(Step(f"guess {where}", measure.from_kept, arguments, {"originals": self._build.originals}))
         return self._score(where, guesses)
 

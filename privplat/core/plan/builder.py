@@ -64,13 +64,7 @@ class Builder:
         def fit(model: Model) -> Step:
             arguments = {"model": model, "role": as_read_by(model, role)}
             return self.step(
-                f"fit {model.label}",
-                fit_model,
-                arguments,
-                {"source": source},
-                "model",
-                role.rows,
-                reads=role.rows,
+                f"fit {model.label}", fit_model, arguments, {"source": source}, "model", role.rows, reads=role.rows
             )
 
         return {name: fit(model) if model.learns() else None for name, model in models.items()}

@@ -42,10 +42,8 @@ class Planner:
     def evaluations(self) -> list[Evaluation]:
         cohort = self._cohort
         self._selection.require_fit(cohort.hide + cohort.keep + cohort.unseen)
-        roles = [(target, "hide") for target in cohort.hide] + [
-            (target, "keep") for target in cohort.keep + cohort.unseen
-        ]
-        planners = [self._planner(target, role, self.folds) for target, role in roles]
+        planners = [self._planner(target, "hide", self.folds) for target in cohort.hide]
+        planners += [self._planner(target, "keep", self.folds) for target in cohort.keep + cohort.unseen]
         return [planned for chain in self._selection.chains for planned in self._of_chain(chain, planners)]
 
     def control(self, planned: Evaluation, release_kind: str, attacks: Iterable[Attack]) -> Control:

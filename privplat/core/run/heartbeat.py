@@ -3,8 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from types import TracebackType
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from privplat.core.config.spec import parse
@@ -22,7 +21,7 @@ _SECONDS_BETWEEN_WRITES = 1
 
 
 class Heartbeat:
-    """A watcher that passes everything on to another. Leaving it marks the run as finished, or as stopped."""
+    """A watcher that passes everything on to another."""
 
     def __init__(self, watcher: Watcher, store: Store, run_id: int) -> None:
         self._watcher, self.store, self.run_id = watcher, store, run_id
@@ -35,25 +34,21 @@ class Heartbeat:
     def of_new_run(
         cls, study: Study, cohort: Cohort, hardware: Hardware, watcher: Watcher, keys: Collection[str]
     ) -> Iterator[Self]:
-        """Opens the study's store, and enters a run that is to settle the steps with these keys."""
+        """Opens the study's store for a run of the steps with these keys. Leaving marks it finished, or stopped."""
         with Store(study.store, create=True) as store, store.in_use():
             record = study.as_json() | {datasets.PATHS: _paths_of(study.dataset)}
             run_id = store.start_run(record, hardware.name, setting_of(study, cohort))
             store.use(run_id, keys)
-            with cls(watcher, store, run_id) as heartbeat:
+            heartbeat = cls(watcher, store, run_id)
+            try:
                 heartbeat.planned(len(keys))
                 yield heartbeat
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        stopped = error and ("interrupted" if isinstance(error, KeyboardInterrupt) else describe(error))
-        try:
-            self._write(ended=True, stopped=stopped)
-        except PrivplatError:
-            if error is None:  # Otherwise the first error says more.
+            except BaseException as error:
+                stopped = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
+                with suppress(PrivplatError):  # The first error says more.
+                    heartbeat._write(ended=True, stopped=stopped)
                 raise
+            heartbeat._write(ended=True, stopped=None)
 
     def log(self, step: Step, outcome: Outcome) -> None:
         """Steps are written with the next beat: a transaction for each would cost more than the quick ones do."""

@@ -55,18 +55,15 @@ class Judge:
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
         record.findings = [*record.findings, *findings.of_scores(record, evidence)]
         if planned.file and record.verdict == "none-found" and not planned.kept:
-            record.findings.append(
-                finding("join-unchecked", "no kept label shows that the vectors belong to their names")
-            )
+            message = "no kept label shows that the vectors belong to their names"
+            record.findings.append(finding("join-unchecked", message))
         return evidence
 
     def conclude_stored(self, planned: Evaluation, record: schema.Evaluation, whole: schema.Evaluation) -> None:
         """`whole` has this run's attempts and all earlier ones. A gate must not pass on what one of those broke."""
         evidence = self.conclude(planned, whole)
-        if (
-            record.verdict == "none-found"
-            and (overall := verdicts.judge(evidence, record.tolerance)).verdict != "none-found"
-        ):
+        overall = verdicts.judge(evidence, record.tolerance) if record.verdict == "none-found" else None
+        if overall and overall.verdict != "none-found":
             record.verdict, record.reason = "inconclusive", f"with the attacks of earlier runs, {overall.reason}"
 
     def _has_verdict(self, planned: Evaluation) -> bool:

@@ -36,10 +36,8 @@ def findings(planned: Evaluation, executor: Executor, tolerance: float) -> Itera
     yield from file.findings
     if file.failures.any():
         included = file.failures[planned.victims.rows].any()
-        message = (
-            "the score includes the failed rows" if included else "the score is that of the rows that did not fail"
-        )
-        yield finding("failed-rows", message)
+        which = "includes the failed rows" if included else "is that of the rows that did not fail"
+        yield finding("failed-rows", f"the score {which}")
     if file.rounded and planned.chain.defenses:
         message = "the rest of the chain gets the vectors as float32, which drops bits of their integers"
         yield finding("not-audited", message, "Apply the remedy yourself, and audit its file")

@@ -72,6 +72,7 @@ def attack(
     learn = role.examples(context, source if encodes else originals)
     learn_plain = learn.images if plain is originals else rows_of(context, plain, role.rows)
     access = _access(context, stages, defense_states, [source, *releases][not runnable :], view)
+    gallery_source = released if attacker.threat_model.released_gallery else source
 
     def guess(block: VictimBatch) -> Array:
         gallery = block.gallery
@@ -82,9 +83,7 @@ def attack(
             rows_of(context, released, block.rows),
             *access,
             earlier={name: _earlier(context, guessed, block) for name, guessed in earlier.items()},
-            gallery=None
-            if gallery is None
-            else rows_of(context, released if attacker.threat_model.released_gallery else source, gallery),
+            gallery=None if gallery is None else rows_of(context, gallery_source, gallery),
             learn_plain=learn_plain,
             pseudonyms=None if block.pseudonyms is None else block.pseudonyms.copy(),
             suspects=rows_of(context, source, block.rows) if membership else None,

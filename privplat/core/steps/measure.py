@@ -119,13 +119,10 @@ def _measure(
     parts = []
     for _, _, truth, guess in _batches(context, victims, originals, guesses):
         values = metric.measure(guess, truth)
-        count = (
-            len(truth)
-            if not kind_of(victims.target).paired
-            else len(values)
-            if metric.output == "table"
-            else truth.images
-        )
+        if kind_of(victims.target).paired:
+            count = len(values) if metric.output == "table" else truth.images
+        else:
+            count = len(truth)
         parts.append(checked_values(values, count))
     return np.concatenate(parts)
 
