@@ -42,7 +42,7 @@ def findings(results: Sequence[Row], summary: Sequence[Row]) -> None:
         _heading(rows[0])
         # A defense that was fitted for other targets is another defense, though it has the same name.
         several = len({row["tuned_for"] for row in rows} - {None}) > 1
-        rows = [{**row, "aim": row["tuned_for"] if several else None} for row in rows]
+        rows = [{**row, "fitted_to": row["tuned_for"] if several else None} for row in rows]
         for row in rows:
             _details(row, by_evaluation.get(row["evaluation"], []))
         _summary(rows)
@@ -211,7 +211,7 @@ def _summary(evaluations: Sequence[Row]) -> None:
 
 
 def _defense(row: Row) -> str:
-    remarks = [row["aim"], row.get("superseded") and "superseded"]
+    remarks = [row["fitted_to"], row.get("superseded") and "superseded"]
     return row["defense"] + "".join(f" ({remark})" for remark in remarks if remark)
 
 

@@ -47,11 +47,11 @@ def _program(defense: saved_defense.Fitted, context: Context) -> bytes:
     """Only what the release needs goes in: an autoencoder's decoder, which would undo it, stays behind."""
     if (size := defense.origin.size) is None:
         raise InputError("a program takes one size of image: give --size")
-    live, images = defense.live(context), torch.rand(5, 3, size, size, generator=torch.Generator().manual_seed(0))
-    expected = live.release(images)[0]
+    chain, images = defense.live(context), torch.rand(5, 3, size, size, generator=torch.Generator().manual_seed(0))
+    expected = chain.release(images)[0]
     if expected.ndim != 2:
         raise InputError(f"{defense.label} releases images. Save it as {saved_defense.SUFFIX}, for `privplat protect`")
-    source = source_of_noise(live, images)
+    source = source_of_noise(chain, images)
     # Noise that is drawn once, when it loads or first releases, shows only in another instance.
     if source or not torch.equal(expected, defense.live(replace(context, seed=context.seed ^ 1)).release(images)[0]):
         how = f"it draws from {source}" if source else "two loads of it release differently"
@@ -61,7 +61,7 @@ def _program(defense: saved_defense.Fitted, context: Context) -> bytes:
 
     class Program(nn.Module):
         def forward(self, images: Tensor) -> Tensor:
-            return _traceable_release(live, images)
+            return _traceable_release(chain, images)
 
     try:
         with torch.no_grad():
@@ -80,9 +80,9 @@ def _program(defense: saved_defense.Fitted, context: Context) -> bytes:
     return file.getvalue()
 
 
-def _traceable_release(live: LoadedChain, values: Tensor) -> Tensor:
+def _traceable_release(chain: LoadedChain, values: Tensor) -> Tensor:
     """`LoadedChain.release` in tensors alone. A defense's public encoder may be something else."""
-    for defense, models in zip(live.defenses, live.features, strict=True):
+    for defense, models in zip(chain.defenses, chain.features, strict=True):
         features = {name: model.apply(values.clone()).float() for name, model in models.items()}
         if isinstance(released := defense.release(values.clone(), **features), Release):
             raise InputError(f"{defense.label} can fail on an image, and a program could not say so")

@@ -95,7 +95,7 @@ def _protector(defense: saved_defense.Fitted, context: Context, quality: int | N
     protector = Protector(defense.live(context), size, defense.origin.faces, quality)
     if protector.adversarial is None:
         try:
-            probe, _ = protector.live.release(torch.rand(1, 3, size or 64, size or 64, device=context.device))
+            probe, _ = protector.chain.release(torch.rand(1, 3, size or 64, size or 64, device=context.device))
         except Exception as error:
             raise PrivplatError(f"{defense.label}: {describe(error)}") from error
         if probe.ndim == 2:

@@ -35,7 +35,7 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Protector:
-    live: LoadedChain
+    chain: LoadedChain
     size: int | None
     """The side that the defense was fitted at, or given."""
     faces: bool
@@ -44,11 +44,11 @@ class Protector:
 
     @property
     def adversarial(self) -> Adversarial | None:
-        return next((defense for defense in self.live.defenses if isinstance(defense, Adversarial)), None)
+        return next((defense for defense in self.chain.defenses if isinstance(defense, Adversarial)), None)
 
     @property
     def hiding_size(self) -> int | None:
-        return saved_defense.hiding_size(self.live.defenses)
+        return saved_defense.hiding_size(self.chain.defenses)
 
     @property
     def working_size(self) -> int | None:
@@ -89,8 +89,8 @@ class Protector:
     def _may_leave_faces(self) -> bool:
         """Whether a filter works on finer pixels than it is known to hide a face at. `none` promises nothing."""
         if self.size is not None:
-            return self.size > (self.hiding_size or self.size) and not any(one.learns() for one in self.live.defenses)
-        return self.hiding_size is None and any(one.name != "none" for one in self.live.defenses)
+            return self.size > (self.hiding_size or self.size) and not any(one.learns() for one in self.chain.defenses)
+        return self.hiding_size is None and any(one.name != "none" for one in self.chain.defenses)
 
     def _require_hidden(self, before: Array, after: Array, faces: list[Face], count: int | None) -> None:
         places = [face.box.within(before.shape) for face in faces]
@@ -115,7 +115,7 @@ class Protector:
         pixels[place] = np.asarray(result.resize(region.size, Image.Resampling.BICUBIC))
 
     def _released(self, images: Tensor, faces: int | None) -> Tensor:
-        values, ok = self.live.release(images)
+        values, ok = self.chain.release(images)
         if not ok.all():
             raise Refused("not-verified", "the defense says that it failed", faces)
         return values
@@ -125,7 +125,7 @@ class Protector:
         size, current = self.size, pixels.astype(np.float32)
 
         def scene_of(box: Box) -> Scene:
-            return Scene(pixels.shape, box, size, self.faces, self.live.context.device)
+            return Scene(pixels.shape, box, size, self.faces, self.chain.context.device)
 
         def shown(picture: Array, box: Box) -> Tensor:
             return self._tensor(box.cut(picture))
@@ -162,7 +162,7 @@ class Protector:
 
     def _tensor(self, pixels: Array) -> Tensor:
         planes = pixels.transpose(2, 0, 1) if self.size is None else letterbox(pixels, self.size)
-        return torch.tensor(planes, device=self.live.context.device)[None].contiguous() / 255
+        return torch.tensor(planes, device=self.chain.context.device)[None].contiguous() / 255
 
     def _encoded(self, pixels: Array) -> bytes:
         """Made from bare pixels, so that nothing else of the original file can come along."""

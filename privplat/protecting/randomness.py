@@ -17,7 +17,7 @@ from privplat.core.interface.context import Context
 from privplat.core.steps.defense import LoadedChain
 
 
-def source_of_noise(live: LoadedChain, images: Tensor) -> str | None:
+def source_of_noise(chain: LoadedChain, images: Tensor) -> str | None:
     """What a release draws from, if anything. The chain must have released before, since building a network draws."""
     found: list[str] = []
 
@@ -43,14 +43,14 @@ def source_of_noise(live: LoadedChain, images: Tensor) -> str | None:
     kinds = (random.Random, np.random.BitGenerator)
     generators = [one for one in gc.get_objects() if issubclass(type(one), kinds)]
     before, profiler = _states(generators), sys.getprofile()
-    live.context.__class__ = Watched
+    chain.context.__class__ = Watched
     sys.setprofile(profile)
     try:
         with OwnGenerators():
-            live.release(images)
+            chain.release(images)
     finally:
         sys.setprofile(profiler)
-        live.context.__class__ = Context
+        chain.context.__class__ = Context
     found += [name for (name, old), (_, new) in zip(before, _states(generators), strict=True) if old != new]
     return found[0] if found else None
 

@@ -20,8 +20,8 @@ def differences(session: Session, first: str, second: str) -> list[dict[str, Any
     stored = session.scalars(query.order_by(literal_column("evaluations.rowid"))).all()
     current = queries.current_keys(stored)
     scored = [one for one in stored if one.key in current]
-    sides = ([one for one in scored if one.defense == name] for name in (first, second))
-    rows = [difference(ours, theirs) for ours, theirs in itertools.product(*sides) if comparable(ours, theirs)]
+    both = ([one for one in scored if one.defense == name] for name in (first, second))
+    rows = [difference(ours, theirs) for ours, theirs in itertools.product(*both) if comparable(ours, theirs)]
     if not rows:
         raise InputError(
             f"{first} and {second} share no target on the same data, size, split, seed and victims. Run both in one "

@@ -27,14 +27,14 @@ def _ranks(values: Array) -> Array:
     return (stats.rankdata(values) - (len(values) + 1) / 2) / len(values)
 
 
-def _aims(values: Array) -> Array:
+def _rank_and_distance(values: Array) -> Array:
     """[N, 2], centred: each value's rank, and how far that is from the middle."""
     ranks = _ranks(values)
     return np.column_stack([ranks, np.abs(ranks) - np.abs(ranks).mean()])
 
 
-def _agreement(guess: Array, aims: Array) -> Array:
-    return np.column_stack([_ranks(column) for column in guess.T]) * aims
+def _agreement(guess: Array, ranked: Array) -> Array:
+    return np.column_stack([_ranks(column) for column in guess.T]) * ranked
 
 
 def _share(sums: Array) -> Array:
@@ -84,8 +84,10 @@ class Quantity(TargetKind):
 
     def blind_variance(self, victims: Victims) -> float:
         """The larger of the two scores', if a person's images all err one way. A random rank has a variance of 1/12."""
-        folds = [_aims(np.asarray(victims.labels)[victims.folds == fold]) for fold in np.unique(victims.folds)]
-        perfect = sum(_agreement(aims, aims).sum(axis=0) for aims in folds)
+        folds = [
+            _rank_and_distance(np.asarray(victims.labels)[victims.folds == fold]) for fold in np.unique(victims.folds)
+        ]
+        perfect = sum(_agreement(ranked, ranked).sum(axis=0) for ranked in folds)
         spread = [np.square(np.bincount(victims.subjects, one)).sum() / 12 for one in np.abs(np.vstack(folds)).T]
         return float(max(one / whole**2 for one, whole in zip(spread, np.asarray(perfect), strict=True) if whole > 0))
 
@@ -94,20 +96,20 @@ class Quantity(TargetKind):
 
     def perfect_guess(self, truth: Tensor, like: Tensor) -> Tensor:
         values = truth.cpu().numpy()
-        return like.new_tensor(np.column_stack([values, _aims(values)[:, 1]]))
+        return like.new_tensor(np.column_stack([values, _rank_and_distance(values)[:, 1]]))
 
     def assess(self, guess: Tensor, blind: Tensor, truth: Tensor, subjects: Array) -> tuple[Array, list[Claims]]:
         """The claims are that a value is high, that it is low, and that it is this very one."""
         guessed, true = guess.double().cpu().numpy(), truth.cpu().numpy()
-        aims, value, claims = _aims(true), guessed[:, 0], []
+        ranked, value, claims = _rank_and_distance(true), guessed[:, 0], []
         for sign in (1, -1):
-            side = sign * aims[:, 0] > 0
+            side = sign * ranked[:, 0] > 0
             claims.append(Claims(sign * value[side], subjects[side], sign * value[~side], subjects[~side]))
         others = np.random.default_rng(0).integers(len(true), size=(STRANGERS, len(true)))
         claims.append(
             Claims(-np.abs(value - true), subjects, -np.abs(value - true[others])[subjects[others] != subjects])
         )
-        terms = np.stack([_agreement(guessed, aims), _agreement(aims, aims)], axis=2).reshape(-1, 4)
+        terms = np.stack([_agreement(guessed, ranked), _agreement(ranked, ranked)], axis=2).reshape(-1, 4)
         return np.column_stack([terms, true, value]), claims
 
     def losses(self, values: Array, classes: Sequence[str], name: str) -> tuple[Array, list[str]]:
@@ -126,8 +128,8 @@ class Quantity(TargetKind):
         return groups
 
     def as_numbers(self, target: Target, labels: Array) -> tuple[Array, Array]:
-        aims = _aims(labels)
-        return aims / aims.std(axis=0).clip(1e-9), np.ones(len(labels))
+        ranked = _rank_and_distance(labels)
+        return ranked / ranked.std(axis=0).clip(1e-9), np.ones(len(labels))
 
     def as_guess(self, target: Target, labels: Array, numbers: Array) -> Array:
         """A rank becomes the value that has it among the attacker's own."""

@@ -35,8 +35,8 @@ class Matcher(Attack):
         return F.normalize(probes) @ F.normalize(gallery).T
 
     def expand(self) -> Sequence[Self]:
-        sides = ("original", "released") if self.gallery == "both" else (self.gallery,)
-        return [type(self)(**self.parameters | {"gallery": side}) for side in sides]
+        galleries = ("original", "released") if self.gallery == "both" else (self.gallery,)
+        return [type(self)(**self.parameters | {"gallery": one}) for one in galleries]
 
     def released_gallery(self) -> bool:
         return self.gallery == "released"
@@ -73,11 +73,11 @@ class Matcher(Attack):
         probes = self.embed(task.learn_release.take(np.sort(lineup.probes)))
         with torch.no_grad():
             scores = self.similarity(probes, self.embed(gallery.take(np.sort(lineup.gallery))))
-        values = lineup.pairs(subjects[lineup.rows]).auc(_cells(scores.cpu().numpy(), lineup))
+        values = lineup.pairs(subjects[lineup.rows]).auc(_of_pairs(scores.cpu().numpy(), lineup))
         by_subject = np.bincount(subjects[lineup.rows], values - values.mean())
         return float(values.mean()), float(np.linalg.norm(by_subject) / len(values))
 
 
-def _cells(matrix: Array, lineup: Lineup) -> Array:
+def _of_pairs(matrix: Array, lineup: Lineup) -> Array:
     """The lineup's pairs, out of all sorted probes by the whole sorted gallery."""
     return np.take_along_axis(matrix, np.searchsorted(np.sort(lineup.gallery), lineup.columns()), 1).ravel()

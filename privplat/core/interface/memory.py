@@ -33,21 +33,21 @@ class Allowance:
     shrink: int = 1
 
 
-_room: ContextVar[Allowance] = ContextVar("room", default=Allowance())  # noqa: B039  (It is frozen.)
+_current: ContextVar[Allowance] = ContextVar("allowance", default=Allowance())  # noqa: B039  (It is frozen.)
 
 
 @contextmanager
-def within(room: Allowance) -> Iterator[None]:
-    token = _room.set(room)
+def within(allowance: Allowance) -> Iterator[None]:
+    token = _current.set(allowance)
     try:
         yield
     finally:
-        _room.reset(token)
+        _current.reset(token)
 
 
 def fitting(batch: int, least: int = 1) -> int:
     """This batch size, or a smaller one if the step is being repeated for lack of memory."""
-    return max(min(least, batch), batch // _room.get().shrink)
+    return max(min(least, batch), batch // _current.get().shrink)
 
 
 def ran_out(error: BaseException) -> bool:
@@ -64,7 +64,7 @@ def on_host(device: torch.device) -> bool:
 
 def stays_on(device: torch.device, size: int) -> bool:
     """Whether so many bytes should be copied to the device once, rather than a batch at a time."""
-    if on_host(device) or _room.get().shrink > 1:
+    if on_host(device) or _current.get().shrink > 1:
         return False
     return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] // 4
 
@@ -80,7 +80,7 @@ def blank(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < LARGE_BYTES:
         return np.zeros(shape, dtype)
-    with tempfile.TemporaryFile(dir=_room.get().folder) as file:
+    with tempfile.TemporaryFile(dir=_current.get().folder) as file:
         if hasattr(os, "posix_fallocate"):  # Otherwise a full disk would kill the process at some later write.
             os.posix_fallocate(file.fileno(), 0, size)
         return np.asarray(np.memmap(file, dtype, "w+", shape=tuple(shape)))

@@ -84,10 +84,10 @@ class AttackPlanner:
         earlier = {}
         for name, text in plugin.builds_on().items():
             (other,) = of_type([build.registry.one("attack", text)], Attack)
-            aim = target if target.kind in other.targets else PIXELS
-            if aim.kind not in other.targets:
+            its_target = target if target.kind in other.targets else PIXELS
+            if its_target.kind not in other.targets:
                 raise InputError(f"{plugin.label} builds on {other.label}, which does not fit {target.name}")
-            earlier[name] = self._guess(ChosenAttack.anywhere(other), aim, chain, fold, split, depth + 1)
+            earlier[name] = self._guess(ChosenAttack.anywhere(other), its_target, chain, fold, split, depth + 1)
         # An attack on the pixels that another builds on gets the same victims, without their labels or gallery.
         own = target == self.target
         role = build.role(split.learn, {target.name: split.labels} if own and split.labels is not None else {})

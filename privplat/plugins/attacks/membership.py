@@ -32,9 +32,9 @@ def _distances(first: Tensor, second: Tensor) -> Tensor:
     return _lengths(first - second)
 
 
-def _both(function: Callable[[Tensor], Tensor], sides: Sequence[Rows]) -> Tensor:
+def _both(function: Callable[[Tensor], Tensor], groups: Sequence[Rows]) -> Tensor:
     """For the attacker's rows and then the victims'."""
-    return joined((function(batch) for rows in sides for batch in rows.batches()), sum(map(len, sides)))
+    return joined((function(batch) for rows in groups for batch in rows.batches()), sum(map(len, groups)))
 
 
 class Threshold(Attack):

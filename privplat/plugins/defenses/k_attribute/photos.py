@@ -28,20 +28,20 @@ def perturb(
     """Step along the gradient of a squared hinge over all views, until fresh ones meet the goal twice in a row."""
     with torch.no_grad():
         answers = goal.answers(models.judge(original))
-    aim, velocity, clean_steps = TARGET_SLACK * (1 + attempt / 2), torch.zeros_like(change), 0
+    wanted, velocity, clean_steps = TARGET_SLACK * (1 + attempt / 2), torch.zeros_like(change), 0
     longest = LONGEST_STEP * change.shape[-1] / 96
     for _ in range(STEPS):
         seen, unchanged = views(change := change.detach().requires_grad_())
         slack = goal.slack(models.classify(seen), answers.expand(len(seen), -1))
         if models.embed is not None:
-            room = 0.9 * drift - identity_distance(models.embed(seen), models.embed(unchanged))
-            slack = torch.column_stack([slack, aim / 2 + IDENTITY_WEIGHT * room])
-        clean_steps = clean_steps + 1 if slack.min() > aim / 2 else 0
+            drift_left = 0.9 * drift - identity_distance(models.embed(seen), models.embed(unchanged))
+            slack = torch.column_stack([slack, wanted / 2 + IDENTITY_WEIGHT * drift_left])
+        clean_steps = clean_steps + 1 if slack.min() > wanted / 2 else 0
         if clean_steps == CLEAN_STEPS:
             break
         if clean_steps:
             continue
-        lacking = (aim - slack.detach()).clamp(min=0)
+        lacking = (wanted - slack.detach()).clamp(min=0)
         weights = lacking / lacking.sum()
         (gradient,) = torch.autograd.grad((weights * slack).sum(), change)
         length = gradient.norm().clamp(min=1e-12)

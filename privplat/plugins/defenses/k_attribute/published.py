@@ -26,12 +26,12 @@ def optimise(
     adam = torch.optim.Adam([w], RATE)
     result, nearest = images.clone(), torch.full((len(images),), torch.inf, device=images.device)
     lowest, improved = nearest.clone(), torch.zeros_like(nearest)
-    live = torch.arange(len(images), device=images.device)
+    active = torch.arange(len(images), device=images.device)
     for step in range(1, steps + 1):
-        perturbed = ((start[live] + w[live]).tanh() + 1) / 2
-        loss = goal.hinge(classify(perturbed), answers[live]) + _squared(perturbed - images[live])
+        perturbed = ((start[active] + w[active]).tanh() + 1) / 2
+        loss = goal.hinge(classify(perturbed), answers[active]) + _squared(perturbed - images[active])
         if embed is not None and identities is not None:
-            loss = loss + identity_distance(embed(perturbed), identities[live])
+            loss = loss + identity_distance(embed(perturbed), identities[active])
         adam.zero_grad()
         loss.sum().backward()
         adam.step()
@@ -39,14 +39,14 @@ def optimise(
             continue
         with torch.no_grad():
             rounded = (perturbed * 255).round() / 255
-            distance = _squared(rounded - images[live]).where(goal.met(classify(rounded), answers[live]), torch.inf)
-            better = distance <= nearest[live]
-            result[live[better]], nearest[live[better]] = rounded[better], distance[better]
-            lower = loss < lowest[live] - 1e-4 * loss.abs()
-            lowest[live[lower]], improved[live[lower]] = loss[lower], step
-            live = live[step - improved[live] < PATIENCE]
-        progress(max(step / steps, 1 - len(live) / len(images)))
-        if not len(live):
+            distance = _squared(rounded - images[active]).where(goal.met(classify(rounded), answers[active]), torch.inf)
+            better = distance <= nearest[active]
+            result[active[better]], nearest[active[better]] = rounded[better], distance[better]
+            lower = loss < lowest[active] - 1e-4 * loss.abs()
+            lowest[active[lower]], improved[active[lower]] = loss[lower], step
+            active = active[step - improved[active] < PATIENCE]
+        progress(max(step / steps, 1 - len(active) / len(images)))
+        if not len(active):
             break
     return result
 

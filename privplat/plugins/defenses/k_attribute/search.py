@@ -108,27 +108,27 @@ class Search:
         current = state.images().requires_grad_()
         steered = self.goal.slack(logits := self.models.classify(current), state.answers)
         idle = torch.full_like(steered[:, 0], OVERSHOOT)
-        room = _among(state.drifted, self._room, idle, current, state.identity)
+        drift_left = _among(state.drifted, self._drift_left, idle, current, state.identity)
 
         with torch.no_grad():
-            hopeful, spent = ((steered + state.bias).amin(1) > 0) & (room > 0), state.age >= self.steps
+            hopeful, spent = ((steered + state.bias).amin(1) > 0) & (drift_left > 0), state.age >= self.steps
             judged = (hopeful | spent) & ~state.finished
             logits = _among(judged, self.models.judge, logits.float(), current)
             exact = self.goal.slack(logits, state.answers)
-            near = _among(judged, self._room, idle, current, state.identity) > 0
+            near = _among(judged, self._drift_left, idle, current, state.identity) > 0
             state.met = state.met.where(~judged, self.goal.met(logits, state.answers) & near)
             state.finished = state.finished | judged & (spent | (exact.amin(1) > 0) & near)
             state.bias = state.bias.where(~judged[:, None], exact - steered)
             state.drifted = state.drifted | ~near
 
         # One backward pass serves all the goals, each weighted by what it lacks: the gradient of a squared hinge.
-        slack = torch.column_stack([steered + state.bias, room])
+        slack = torch.column_stack([steered + state.bias, drift_left])
         lacking = (OVERSHOOT - slack.detach()).clamp(min=0)
         weights = lacking / lacking.norm(dim=1, keepdim=True).clamp(min=1e-12)
         (gradient,) = torch.autograd.grad((weights * slack).sum(), current)
         self._step(state, gradient / 255, (weights * lacking).sum(1))
 
-    def _room(self, images: Tensor, identity: Tensor) -> Tensor:
+    def _drift_left(self, images: Tensor, identity: Tensor) -> Tensor:
         """[N]: positive while a kept identity is within its allowed drift."""
         if self.models.embed is None:
             return images.new_ones(len(images))
