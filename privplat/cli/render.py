@@ -9,7 +9,6 @@ from rich.filesize import decimal
 
 from privplat import text
 from privplat.errors import printable, some
-from privplat.targets import KINDS
 
 Row = Mapping[str, Any]
 
@@ -172,6 +171,8 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
     floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
     notes = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
     if fine := evaluation["detail"]:
+        from privplat.targets import KINDS  # Not at the top, so that --help needs no NumPy.
+
         how = KINDS[evaluation["kind"]].score.finer_words.capitalize()
         notes.append(f"{how} the score is {_interval(fine, 'score', 3)}, by {fine['attack']}.")
     rows = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads the slow scipy.stats on first use, which showing results never needs.
 
 from privplat.scoring.statistics import Array
 
@@ -60,7 +60,7 @@ def _over_folds(folds: Sequence[Claims]) -> Exposure:
     # If true and false claims are alike, the count above the false ones' order statistic is beta-binomial.
     fewer = np.ones(1)
     for law in laws if found else ():
-        fewer = np.convolve(fewer, stats.betabinom.pmf(np.arange(found), *law))[:found]
+        fewer = np.convolve(fewer, scipy.stats.betabinom.pmf(np.arange(found), *law))[:found]
     return Exposure(found, expected, max(0.0, 1 - float(fewer.sum())) if found else 1.0)
 
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FEW_IN_CLASS = 5
+BINS = 5
+BINNED = f"it is a quantity, and is scored as up to {BINS} ranges of about equal count"
 PRIOR = 0.5
 """Examples added to every count, so that an unseen combination is no certainty."""
 
@@ -121,7 +123,7 @@ class Label(TargetKind):
         labels, found = people.labels[target.name], {}
         if target.binned:
             ranges = ", ".join(target.classes)
-            found["ranges"] = f"it is a quantity, scored in ranges: {ranges}. Finer differences could leak unseen"
+            found["ranges"] = f"{BINNED}: {ranges}. A leak of finer differences would not show"
         if unlabelled := int((labels < 0).sum()):
             found["unlabelled"] = f"{unlabelled} images have no label and sit out"
         sizes = {name: len(np.unique(people.subjects[labels == index])) for index, name in enumerate(target.classes)}

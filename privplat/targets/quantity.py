@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads the slow scipy.stats on first use, which showing results never needs.
 
 from privplat.errors import InputError
 from privplat.scoring.exposure import Claims
@@ -24,7 +24,7 @@ PLANTED_GROUPS = 5
 
 def _ranks(values: Array) -> Array:
     """From -1/2 to 1/2 with a mean of 0. Ties share one."""
-    return (stats.rankdata(values) - (len(values) + 1) / 2) / len(values)
+    return (scipy.stats.rankdata(values) - (len(values) + 1) / 2) / len(values)
 
 
 def _rank_and_distance(values: Array) -> Array:

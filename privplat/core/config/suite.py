@@ -7,7 +7,7 @@ from importlib import resources
 from typing import Self
 
 from privplat.core.config.registry import Registry, of_type
-from privplat.core.interface.classes import Attack
+from privplat.core.interface.classes import Attack, ThreatModel
 from privplat.scoring.scores import counts
 from privplat.targets.base import Target
 
@@ -36,7 +36,7 @@ def cost(attack: Attack) -> int:
 
 
 def wanted(attack: Attack, target: Target, role: str) -> bool:
-    return attack.suits(target) and counts(attack.threat_model.knows, role) and (role == "hide" or attack.utility)
+    return attack.suits(target) and counts(ThreatModel.of(attack).knows, role) and (role == "hide" or attack.utility)
 
 
 def members(attacks: Iterable[Attack], target: Target) -> list[Attack]:

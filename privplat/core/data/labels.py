@@ -16,12 +16,12 @@ import numpy as np
 from privplat.core.interface.data import Array
 from privplat.errors import InputError, some, unknown
 from privplat.targets.base import Target
+from privplat.targets.label import BINNED, BINS
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 PLACEHOLDERS = frozenset({"unknown", "missing", "not known", "unspecified", "n.a", "tbd"})
 MAX_CLASSES = 100
 MAX_WHOLE_CLASSES, MAX_FRACTIONAL_CLASSES = 20, 10
-BINS = 5
 KINDS = ("classes", "ranges", "quantity")
 
 _ANSWERS = dict.fromkeys(("no", "n", "0", "false", "non-member"), 0) | dict.fromkeys(
@@ -120,10 +120,7 @@ def encode(name: str, column: Sequence[str | None], kind: str | None = None) -> 
 def note_on(target: Target) -> str | None:
     """How a column of numbers is scored."""
     if target.binned:
-        return (
-            f"it is a quantity, and is scored as up to {BINS} ranges of about equal count. "
-            f"--kind {_option(target.name, 'quantity')} scores it without ranges"
-        )
+        return f"{BINNED}. --kind {_option(target.name, 'quantity')} scores it without ranges"
     return None if target.classes else "it is a quantity, and is scored by rank correlation"
 
 

@@ -36,9 +36,6 @@ def check_class(cls: type[Plugin]) -> None:
         raise ContractError(f"{cls.__name__}'s variant must be lower-case letters, digits and hyphens")
     if inspect.isabstract(cls):
         raise ContractError(f"{cls.__name__} must define {', '.join(sorted(vars(cls)['__abstractmethods__']))}")
-    for own in ("spec", "threat_model") if issubclass(cls, Attack) else ("spec",):
-        if own in inspect.get_annotations(cls) or not isinstance(getattr(cls, own), property):
-            raise ContractError(f"{cls.__name__}.{own} hides an attribute that privplat needs: rename it")
     fields = parameter_model(cls).model_fields
     if cls.positional is not None and cls.positional not in fields:
         raise ContractError(f"{cls.__name__}.positional must name one of its parameters")

@@ -128,6 +128,10 @@ class ThreatModel:
     pseudonyms: bool
     released_gallery: bool
 
+    @classmethod
+    def of(cls, attack: "Attack") -> Self:
+        return cls(attack.knows, tuple(attack.releases), attack.pools, attack.released_gallery())
+
 
 class Attack(UsesModels, ABC):
     """Recovers a target from releases. Aimed at a kept target, it measures utility."""
@@ -151,10 +155,6 @@ class Attack(UsesModels, ABC):
     """A parameter of every attack: how many subjects it learns from. By default, all of its role."""
     view: str | None = None
     """A parameter of every attack: a fixed model of images, whose cached outputs it gets in place of the release."""
-
-    @property
-    def threat_model(self) -> ThreatModel:
-        return ThreatModel(self.knows, tuple(self.releases), self.pools, self.released_gallery())
 
     @abstractmethod
     def guess(self, task: Task) -> Tensor:

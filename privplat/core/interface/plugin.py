@@ -54,15 +54,8 @@ class Plugin:
         return {key: getattr(self, key) for key in self._parameters}
 
     @property
-    def spec(self) -> dict[str, Any]:
-        """What its label shows: the parameters that are not at their defaults, and the one that is written bare."""
-        fields, bare = parameter_model(type(self)).model_fields, None if self.variant else self.positional
-        settings = {key: value for key, value in self.parameters.items() if key == bare or value != fields[key].default}
-        return {"name": self.name, "variant": self.variant, "settings": settings, "positional": bare}
-
-    @property
     def label(self) -> str:
-        return label_of(self.spec)
+        return label_of(spec_of(self))
 
     def depends_on(self) -> Sequence[Path]:
         """Files that change its results although no parameter names them. Their content enters the cache key."""
@@ -76,6 +69,13 @@ class Plugin:
 
     def __repr__(self) -> str:
         return f"<{self.label}>"
+
+
+def spec_of(plugin: Plugin) -> dict[str, Any]:
+    """What its label shows: the parameters that are not at their defaults, and the one that is written bare."""
+    fields, bare = parameter_model(type(plugin)).model_fields, None if plugin.variant else plugin.positional
+    settings = {key: value for key, value in plugin.parameters.items() if key == bare or value != fields[key].default}
+    return {"name": plugin.name, "variant": plugin.variant, "settings": settings, "positional": bare}
 
 
 def parameter_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:

@@ -9,7 +9,7 @@ import numpy as np
 from privplat.core.config.registry import of_type
 from privplat.core.engine.graph import Step
 from privplat.core.engine.keys import derive_seed
-from privplat.core.interface.classes import Attack, Metric
+from privplat.core.interface.classes import Attack, Metric, ThreatModel
 from privplat.core.interface.data import Array
 from privplat.core.plan.builder import Builder, failing
 from privplat.core.plan.evaluation import Measurement, PlannedAttack, PlannedChain
@@ -123,7 +123,7 @@ class AttackPlanner:
 
     def _pseudonyms(self, rows: Array, plugin: Attack) -> Array | None:
         """Numbers in order of first appearance, which is random, so that they say who is who and nothing more."""
-        if not plugin.threat_model.pseudonyms:
+        if not ThreatModel.of(plugin).pseudonyms:
             return None
         _, first, subject = np.unique(self._build.cohort.subjects[rows], return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first))[subject]

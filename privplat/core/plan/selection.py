@@ -16,7 +16,7 @@ from privplat.core.encoders.base import OwnEncoder
 from privplat.core.encoders.callables import as_defense
 from privplat.core.engine.keys import digest
 from privplat.core.interface.checks import check_class
-from privplat.core.interface.classes import Attack, Defense, Metric
+from privplat.core.interface.classes import Attack, Defense, Metric, ThreatModel
 from privplat.core.interface.plugin import Plugin
 from privplat.errors import InputError
 from privplat.scoring.scores import counts
@@ -37,7 +37,7 @@ class ChosenAttack:
 
     @classmethod
     def anywhere(cls, plugin: Attack, named: bool = False) -> "ChosenAttack":
-        return cls(plugin, plugin.threat_model.releases, named)
+        return cls(plugin, ThreatModel.of(plugin).releases, named)
 
 
 class Selection:
@@ -109,9 +109,9 @@ class Selection:
         found = [ChosenAttack.anywhere(attack, type(attack) in singled_out) for attack in chosen]
         if self._named and role == "hide":
             return found
-        covered = {kind for one in found if counts(one.plugin.threat_model.knows, role) for kind in one.kinds}
+        covered = {kind for one in found if counts(ThreatModel.of(one.plugin).knows, role) for kind in one.kinds}
         for attack in _unique((self._fixed or self.suite).aimed_at(target, role)):
-            if kinds := tuple(kind for kind in attack.threat_model.releases if kind not in covered):
+            if kinds := tuple(kind for kind in ThreatModel.of(attack).releases if kind not in covered):
                 found.append(ChosenAttack(attack, kinds))
         return found
 

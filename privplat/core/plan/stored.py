@@ -7,7 +7,7 @@ import numpy as np
 
 from privplat.core.data.stored.contents import Contents
 from privplat.core.engine.graph import Step
-from privplat.core.interface.classes import Metric
+from privplat.core.interface.classes import Metric, ThreatModel
 from privplat.core.interface.data import Array
 from privplat.core.plan.attacks import AttackPlanner
 from privplat.core.plan.evaluation import FilePart, PlannedAttack, PlannedChain
@@ -43,7 +43,7 @@ def wider_attacks(
         width += extra.shape[1]
         for one in (one for one in chosen if "vectors" in one.kinds):
             affordable = not one.plugin.specialist or width <= WIDEST_FOR_SPECIALISTS
-            if one.named or (one.plugin.threat_model.knows == "informed" and affordable):
+            if one.named or (ThreatModel.of(one.plugin).knows == "informed" and affordable):
                 yield planner.plan(replace(one, named=False), defended, metrics, f"{one.plugin.label} with {name}")
 
 

@@ -8,6 +8,7 @@ from privplat.core.config.study import Study
 from privplat.core.data.cohort import Cohort
 from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import ancestry
+from privplat.core.interface.classes import ThreatModel
 from privplat.core.plan.evaluation import Control, Evaluation
 from privplat.core.plan.planner import Planner
 from privplat.core.run import findings, stored
@@ -31,7 +32,7 @@ class Judge:
         leaks = (strongest(planned, self._executor).low or 0) > record.tolerance
         doubted = {one.attack for one in record.attempts if one.low is not None and not (leaks and one.low > 0)}
         attacks = [one.plugin for one in planned.attacks if one.plain and one.label in doubted]
-        attacks = [one for one in attacks if one.threat_model.knows != "own-model" and not one.specialist]
+        attacks = [one for one in attacks if ThreatModel.of(one).knows != "own-model" and not one.specialist]
         return self._planner.control(planned, self._release_kind(planned), attacks) if attacks else None
 
     def note_control(self, planned: Evaluation, record: schema.Evaluation, control: Control) -> None:
@@ -48,7 +49,7 @@ class Judge:
         # Whoever has an encoder can make up for what an attack lacked here. Stored vectors come without one.
         excused = {label for label, lack in record.unfit.items() if planned.chain.source or not lack}
         kind, subjects = self._release_kind(planned), len(np.unique(self._cohort.subjects))
-        owed = [one.label for one in planned.owed if kind in one.threat_model.releases and one.label not in excused]
+        owed = [one.label for one in planned.owed if kind in ThreatModel.of(one).releases and one.label not in excused]
         evidence = conclusion.evidence_of(record, planned.scorer, subjects, owed, self._findings(planned, record))
         conclusion.conclude(record, evidence, self._has_verdict(planned))
         if planned.role == "hide" and not self._study.gives_verdicts:

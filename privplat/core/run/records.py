@@ -16,8 +16,9 @@ from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import Hardware, Step, ancestry
 from privplat.core.engine.keys import digest
 from privplat.core.engine.source_code import code_of
+from privplat.core.interface.classes import ThreatModel
 from privplat.core.interface.data import Array
-from privplat.core.interface.plugin import Plugin
+from privplat.core.interface.plugin import Plugin, spec_of
 from privplat.core.plan.evaluation import Evaluation, Measurement, PlannedAttack
 from privplat.errors import some
 from privplat.storage import schema
@@ -74,7 +75,7 @@ class Recorder:
             run_id=run_id,
             defense=defense,
             tuned_for=planned.tuned_for,
-            chain=[to_jsonable_python(link.spec) for link in planned.chain.links],
+            chain=[to_jsonable_python(spec_of(link)) for link in planned.chain.links],
             parameters=[to_jsonable_python(link.parameters) for link in planned.chain.links],
             suite={key: STANDARD[key] for key in ("name", "version")},
             target=target.name,
@@ -132,9 +133,9 @@ class Recorder:
             return
         attempt = schema.Attempt(
             attack=attack.label,
-            knows=attack.plugin.threat_model.knows,
-            spec=to_jsonable_python(attack.plugin.spec),
-            threat_model=to_jsonable_python(attack.plugin.threat_model),
+            knows=ThreatModel.of(attack.plugin).knows,
+            spec=to_jsonable_python(spec_of(attack.plugin)),
+            threat_model=to_jsonable_python(ThreatModel.of(attack.plugin)),
             parameters=to_jsonable_python(attack.plugin.parameters),
             step_key=attack.score.key,
             from_paper=attack.plugin.from_paper,

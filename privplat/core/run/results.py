@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from privplat.core.engine.executor import Executor
+from privplat.core.interface.classes import ThreatModel
 from privplat.core.interface.data import Array
 from privplat.core.plan.evaluation import Evaluation, PlannedAttack
 from privplat.scoring.scores import Strongest, counts
@@ -14,5 +15,5 @@ def values_of(attacks: Iterable[PlannedAttack], executor: Executor) -> dict[str,
 
 
 def strongest(planned: Evaluation, executor: Executor) -> Strongest:
-    counted = [one for one in planned.attacks if counts(one.plugin.threat_model.knows, planned.role)]
+    counted = [one for one in planned.attacks if counts(ThreatModel.of(one.plugin).knows, planned.role)]
     return planned.scorer.strongest(values_of(counted, executor))

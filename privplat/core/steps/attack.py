@@ -13,7 +13,7 @@ from torch import Tensor
 from privplat.core.engine.keys import derive_seed
 from privplat.core.engine.versions import versioned
 from privplat.core.interface import checks, memory
-from privplat.core.interface.classes import Attack, Model
+from privplat.core.interface.classes import Attack, Model, ThreatModel
 from privplat.core.interface.context import Context, seeded
 from privplat.core.interface.data import BATCH, Array, Rows, Task
 from privplat.core.steps.defense import LoadedChain, Role, Saved, Stage, applied, gather, restore_models, rows_of
@@ -72,7 +72,7 @@ def attack(
     learn = role.examples(context, source if encodes else originals)
     learn_plain = learn.images if plain is originals else rows_of(context, plain, role.rows)
     access = _access(context, stages, defense_states, [source, *releases][not runnable :], view)
-    gallery_source = released if attacker.threat_model.released_gallery else source
+    gallery_source = released if ThreatModel.of(attacker).released_gallery else source
 
     def guess(block: VictimBatch) -> Array:
         gallery = block.gallery

@@ -20,6 +20,7 @@ class People(Dataset):
 
     name = "people"
     images: bool = True
+    aged: bool = False
 
     def load(self):
         rng, people = np.random.default_rng(0), np.arange(36).repeat(2)
@@ -28,6 +29,8 @@ class People(Dataset):
         images[-1] = images[0]
         labels = {"tone": [f"t{one % 3}" for one in people], "coin": [*map("c{}".format, rng.integers(2, size=72))]}
         labels["coin"][5] = None
+        if self.aged:
+            labels["age"] = [None, *map(str, 20 + people[1:] % 17)]
         names, subjects = [f"{row:02}" for row in range(72)], [f"s{one:02}" for one in people]
         pairs = [(names[row], names[row ^ other]) for row in range(0, 72, 2) for other in (1, 3)]
         return Listing(names, list(images) if self.images else None, subjects, labels, pairs=pairs)
@@ -170,14 +173,23 @@ class Unplanned(Guesser):
         raise ValueError("on purpose")
 
 
+class Estimator(Attack):
+    name = "estimator"
+    targets = ("quantity",)
+
+    def guess(self, task):
+        return task.victims[:].flatten(1)[:, :2] + task.learn.labels[task.target.name].mean()
+
+
 class Closeness(Metric):
     name = "closeness"
-    targets = KINDS
+    targets = (*KINDS, "quantity")
 
     def measure(self, guess, truth):
         if isinstance(truth, Pairs):
             return truth.auc(guess.numpy())
         if truth.is_floating_point():
+            guess = guess[:, 0] if truth.ndim == 1 else guess
             return (guess - truth).abs().reshape(len(truth), -1).mean(1)
         return guess[range(len(truth)), truth]
 
@@ -222,5 +234,13 @@ STUDIES = [
     {"dataset": Many(), "defense": Noisy, "attack": Reader, "hide": "pixels"},
     STORED | {"defense": Codes, "hide": "tone", "metric": Extremes},
     STORED | {"defense": [(Codes, Noisy)], "hide": "identity"},
+    {
+        "dataset": People(aged=True),
+        "defense": Codes,
+        "attack": [Estimator, Guesser],
+        "hide": "age",
+        "kind": "age=quantity",
+    }
+    | {"keep": "coin"},
 ]
 STUDIES = [{"size": 16, "folds": 1, "precision": "fp32", "metric": Closeness} | study for study in STUDIES]
