@@ -1,5 +1,6 @@
 """The frame around the pages: which store, which page, which data."""
 
+import pandas  # noqa: F401  (Altair looks into it, and fails while another thread is still importing it.)
 import streamlit as st
 
 from privplat import text

@@ -144,7 +144,7 @@ def test_a_kept_quantity_is_read_from_images_in_its_own_units(tmp_path):
     attacks = ["regression:linear", "regression:informed", "regression:naive"]
     report = evaluate(dataset=folder, defense="none", keep="age", kind="age=quantity", attack=attacks, folds=1)
     assert len(found := scores(report.summary[0])) == 3 and min(found.values()) > 0.8
-    error = row(report.results, attack="regression:linear", metric="mae")
+    error = row(report.results, attack="regression:linear", metric="absolute-error")
     assert error["value"] < 5 and error["floor"] == pytest.approx(15, abs=4)
 
 

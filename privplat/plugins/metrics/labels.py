@@ -112,7 +112,7 @@ class Confusion(LabelMetric):
 class Mae(Metric):
     """The mean absolute error, in the column's units."""
 
-    name = "mae"
+    name = "absolute-error"
     targets = ("quantity",)
 
     def measure(self, guess: Tensor, truth: Tensor) -> Tensor:

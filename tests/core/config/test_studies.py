@@ -51,7 +51,7 @@ def test_a_named_study_has_the_whole_built_in_suite_and_its_defenses_exist(name)
     study, registry = make_study(Path(name), {"dataset": "anything"}), Registry()
     selection = Selection(study, registry)
     for target in [privplat.Target(one, one if one in ("pixels", "identity") else "label") for one in study.hide]:
-        ran = {pairing.attack.label for pairing in selection.attacks(target, "hide")}
+        ran = {chosen.plugin.label for chosen in selection.attacks(target, "hide")}
         assert {attack.label for attack in selection.owed(target, "hide")} <= ran
 
 

@@ -219,7 +219,8 @@ def test_membership_is_found_where_the_defense_remembers_and_agrees_with_scikit_
 def test_membership_shows_in_how_well_a_code_fits_its_image_and_not_in_a_fixed_code():
     report = evaluate(dataset="tones", defense=["pca:dims=30", "k-same:k=2", "thumb"], hide="membership", max_leak=0.5)
     assert [one["verdict"] for one in report.summary] == ["leak", "leak", "inconclusive"]
-    assert report.summary[2]["low"] == 0 and "column called membership" in report.summary[2]["reason"]
+    assert report.summary[2]["low"] == 0
+    assert "column called membership" in row(report.summary[2]["findings"], code="members-unknown")["remedy"]
 
 
 def test_members_are_the_defenders_subjects_and_no_attacker_learns_on_any_folds_victims():
