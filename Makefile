@@ -3,13 +3,16 @@ BIN := .venv/bin
 LOWEST ?= .venv-lowest
 PYTEST := pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo test test-quick test-lowest lint
 
 demo: .venv/.installed
 	$(BIN)/privplat run --defense colorspace:rgb-hsv --attack inversion
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+test-quick: .venv/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m quick tests/core tests/scoring
 
 test-lowest: $(LOWEST)/.installed
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/$(PYTEST)

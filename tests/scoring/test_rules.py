@@ -14,10 +14,12 @@ from privplat.scoring.verdicts import Attacker, Evidence, judge
 from privplat.storage.conclusion import evidence_of
 from privplat.targets import KINDS
 
+pytestmark = pytest.mark.quick
+
 CLEAR = (0, -0.02, 0.02)
-BARS = """attack-deleted check-failed control-silent defense-doubt fine-detail kept-at-floor members-unknown
-    minority-exposed no-images no-informed-attacker not-audited part-tells partial-suite plugin-broken read-backwards
-    released-unchanged small-batches uncertain-join"""
+BARS = """attack-deleted check-failed control-silent defense-doubt fine-detail kept-at-floor low-bits-tell
+    members-unknown minority-exposed no-images no-informed-attacker not-audited part-tells partial-suite
+    plugin-broken read-backwards released-unchanged small-batches uncertain-join"""
 
 
 class Given(Scorer):

@@ -7,6 +7,8 @@ from privplat.scoring.scores import Scorer
 from privplat.scoring.statistics import estimate
 from privplat.targets import KINDS
 
+pytestmark = pytest.mark.quick
+
 
 def mean_of(values):
     return lambda weights: weights @ values / weights.sum(axis=1)

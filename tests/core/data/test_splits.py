@@ -11,6 +11,8 @@ from privplat.core.data import splits
 from privplat.targets import KINDS
 from privplat.targets.pairs import fixed_lineup, gallery_lineup
 
+pytestmark = pytest.mark.quick
+
 photos_each = st.lists(st.integers(1, 6), min_size=20, max_size=60)
 
 

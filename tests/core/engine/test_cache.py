@@ -41,6 +41,7 @@ def dim(defense="dim"):
     return evaluate(defense=defense, attack="inversion:linear", plugins_dir="mine", folds=1)
 
 
+@pytest.mark.quick
 def test_an_unchanged_second_run_computes_nothing_and_adds_no_row():
     study = {"defense": "colorspace:epochs=1", "attack": ["inversion:linear", "attribute:linear"]}
     first, second = (evaluate(hide="pixels", keep="eye", **study) for _ in range(2))
@@ -65,6 +66,7 @@ def test_a_changed_option_is_recomputed(change):
     assert numbers(after) != numbers(before)
 
 
+@pytest.mark.quick
 def test_a_plugins_changed_code_is_recomputed_and_supersedes_the_old_result():
     write_plugin("mine", "dim", DIM.format(imports="", factor=1))
     assert dim().summary[0]["score"] > 0.99
@@ -212,6 +214,7 @@ def computed(store=".privplat"):
 
 
 @pytest.mark.parametrize("change", ["image", "label"])
+@pytest.mark.quick
 def test_one_changed_image_or_label_recomputes_the_folds_that_read_it_and_gives_a_fresh_stores_result(change):
     study = {
         "dataset": make_folder("data", 18),
@@ -272,6 +275,7 @@ class Unsteady(Defense):
         return images * self.gain
 
 
+@pytest.mark.quick
 def test_what_was_made_from_a_lost_entry_goes_too_if_that_comes_out_differently(monkeypatch):
     study = {"defense": Unsteady, "attack": "inversion:linear", "folds": 1}
     assert evaluate(**study).summary[0]["score"] < 0.01
@@ -280,6 +284,7 @@ def test_what_was_made_from_a_lost_entry_goes_too_if_that_comes_out_differently(
     assert evaluate(**study).summary[0]["score"] > 0.99
 
 
+@pytest.mark.quick
 def test_keys_tell_arrays_apart_by_shape_and_type():
     zeros = [np.zeros(4, np.uint8), np.zeros((2, 2), np.uint8), np.zeros(2, np.uint16), [0, 0, 0, 0]]
     assert len(set(map(digest, zeros))) == 4

@@ -15,6 +15,8 @@ from privplat.core.engine.graph import Hardware, Step
 from privplat.core.engine.keys import digest
 from privplat.core.steps.defense import ready_made
 
+pytestmark = pytest.mark.quick
+
 
 class Reader(Defense):
     name = "reader"

@@ -64,6 +64,7 @@ def test_moving_core_modules_and_rewording_the_core_keeps_the_cache_but_an_edit_
     assert run.stdout.splitlines() == [str(copy / "__init__.py"), "[0, 0]", str(first)], run.stderr
 
 
+@pytest.mark.quick
 def test_a_raised_version_recomputes_that_step(monkeypatch):
     study = {"defense": "thumb", "attack": "inversion:linear", "metric": "mse", "folds": 1}
     evaluate(**study)
@@ -95,6 +96,7 @@ def test_a_plugin_stops_at_the_core_unless_it_is_defined_there():
     assert all(one.startswith(("core/encoders/", "toolkit/", "plugins/")) for one in covered(Encoder))
 
 
+@pytest.mark.quick
 def test_two_imported_files_that_swap_their_texts_give_another_digest(monkeypatch):
     Path("swapping.py").write_text("def f():\n    import one, other\n    return one.X - other.X")
     monkeypatch.syspath_prepend(".")

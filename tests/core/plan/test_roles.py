@@ -8,6 +8,8 @@ from conftest import evaluate
 from privplat import Attack, Dataset, Listing
 from privplat.targets.label import Label
 
+pytestmark = pytest.mark.quick
+
 COINS = np.random.default_rng(0).permutation(np.arange(240) % 2)
 
 

@@ -12,6 +12,8 @@ from privplat.core.data.splits import roles
 from privplat.core.run.findings import of_duplicates
 from privplat.core.steps.scan import Scan
 
+pytestmark = pytest.mark.quick
+
 SMALL = {"attack": "as-is", "metric": "mse", "folds": 1}
 
 

@@ -113,6 +113,7 @@ def arrays_in(thing):
         yield from arrays_in(vars(thing))
 
 
+@pytest.mark.quick
 def test_an_attacker_holds_its_own_truth_and_no_one_elses(tasks):
     evaluate(dataset="tones", defense="constant", attack=Spy, hide="tone")
     owned = []
@@ -125,6 +126,7 @@ def test_an_attacker_holds_its_own_truth_and_no_one_elses(tasks):
     assert len(set(owned)) == 120
 
 
+@pytest.mark.quick
 def test_defender_attacker_and_victims_never_hold_the_same_image(tasks):
     fitted = []
 
@@ -148,6 +150,7 @@ def test_defender_attacker_and_victims_never_hold_the_same_image(tasks):
         )
 
 
+@pytest.mark.quick
 def test_the_floor_is_the_attackers_mean_image(tasks):
     report = evaluate(defense="thumb", attack=Spy)
     mse = row(report.results, metric="mse")
@@ -176,6 +179,7 @@ def test_a_query_runs_the_fitted_defense(tasks):
     assert torch.allclose(code, task.learn_release[:], atol=1e-4) and code.requires_grad
 
 
+@pytest.mark.quick
 def test_a_query_cannot_replay_the_noise_of_a_release(tasks):
     evaluate(defense="static", attack=Spy, folds=1)
     (task,) = tasks

@@ -48,6 +48,7 @@ def judged(evidence, tolerance=0.05):
         ({}, {"attackers": []}, "no attack on it finished"),
     ],
 )
+@pytest.mark.quick
 def test_each_condition_alone_stands_between_a_low_score_and_none_found(attacker, rest, reason):
     sound = evidence()
     assert judged(sound).verdict == "none-found"
@@ -55,12 +56,14 @@ def test_each_condition_alone_stands_between_a_low_score_and_none_found(attacker
     assert flawed.verdict == "inconclusive" and reason in flawed.reason
 
 
+@pytest.mark.quick
 def test_a_leak_needs_no_suite_and_no_control():
     leaky = evidence(recall=0.6)
     assert judged(replace(leaky, missing=["b"], findings=[finding("defense-doubt", "c")])).verdict == "leak"
 
 
 @pytest.mark.parametrize(("recall", "settled"), [(0.5, "none-found"), (0.55, "leak")])
+@pytest.mark.quick
 def test_the_number_of_subjects_that_is_asked_for_would_settle_it(recall, settled):
     def exactly(count):
         exact = evidence(count)
@@ -85,6 +88,7 @@ def test_the_smallest_tolerance_is_the_spread_of_a_blind_guesser(shares):
 
 
 @given(st.integers(0, 999), st.integers(0, 30))
+@pytest.mark.quick
 def test_exposure_agrees_with_fishers_exact_test_and_counts_people_not_photos(seed, exposed):
     rng = np.random.default_rng(seed)
     true, false = rng.normal(size=300) + 9 * (np.arange(300) < exposed), rng.normal(size=2500)
@@ -95,6 +99,7 @@ def test_exposure_agrees_with_fishers_exact_test_and_counts_people_not_photos(se
     assert found.chance == pytest.approx(stats.fisher_exact(table, "greater").pvalue, abs=1e-9)
 
 
+@pytest.mark.quick
 def test_an_attacker_that_is_always_wrong_rules_nothing_out():
     sound = evidence()
     verdict = judged(replace(sound, attackers=[*sound.attackers, replace(evidence(recall=0).attackers[0], name="b")]))
@@ -117,6 +122,7 @@ def noise():
     return rng.normal(size=(2400, 3)), rng.integers(2, size=2400)
 
 
+@pytest.mark.quick
 def test_the_gate_passes_noise_only_with_the_whole_suite_and_not_once_an_attack_has_broken_it(noise):
     vectors, labels = noise
     vectors[:, 0] = (np.round(vectors[:, 0] * 1e3) + labels / 2) / 1e3  # The label is in the fourth decimal.
@@ -165,6 +171,7 @@ def test_publishing_a_few_people_or_only_the_fine_detail_is_never_none_found():
     assert "on fine detail" in detail["reason"] and detail["detail"]["score"] > 0.9
 
 
+@pytest.mark.quick
 def test_attackers_that_cannot_read_undefended_images_rule_nothing_out():
     study = {"dataset": "tones:subjects=300", "attack": "attribute:linear", "hide": ["coin", "tone"], "max_leak": 0.5}
     coin, tone = evaluate(defense="static", **study).summary
@@ -254,6 +261,7 @@ def test_an_attacker_with_fewer_subjects_learns_from_a_part_of_what_one_with_mor
     assert scores(summary)["inversion:linear,subjects=2"] < summary["score"] - 0.1
 
 
+@pytest.mark.quick
 def test_a_defense_that_doubts_itself_is_flagged_and_never_cleared():
     plugins = write_plugin(
         "plugins",
@@ -275,6 +283,7 @@ def test_a_defense_that_doubts_itself_is_flagged_and_never_cleared():
     assert summary["verdict"] == "inconclusive" and "tried on 20 images" in summary["reason"]
 
 
+@pytest.mark.quick
 def test_no_upper_bound_is_lower_than_the_subjects_can_support():
     study = {"dataset": "tones:subjects=27", "defense": "constant", "hide": ["pixels", "coin"], "keep": "tone"}
     for one in evaluate(**study, attack=["inversion:linear", "attribute:linear"]).summary:

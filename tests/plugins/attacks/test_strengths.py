@@ -10,7 +10,6 @@ from privplat import Defense, Model
 from privplat.plugins.attacks.attribute_images import Naive
 from privplat.plugins.attacks.matcher import Trained
 from privplat.plugins.models.facenet import FaceNet
-from privplat.plugins.models.finetuned import MOBILENET
 
 CHECKS = (torch.arange(16)[:, None] + torch.arange(16)) % 2 * 2.0 - 1
 
@@ -29,7 +28,7 @@ class Lightness(Model):
     name = "lightness"
 
     def apply(self, images):
-        lightness = images[:, :, 1::4, 1::4].mean((1, 2, 3)) - 0.5
+        lightness = 200 * (images[:, :, 1::4, 1::4].mean((1, 2, 3)) - 0.5)
         return torch.stack([-lightness, lightness], 1)
 
 
@@ -72,7 +71,7 @@ def test_the_plain_cosine_links_vectors_that_nothing_disturbed():
     assert found("matcher:plain", "identity", dataset=People(), defense="thumb") == [1]
 
 
-@pytest.mark.parametrize("attack", ["attribute:components", f"attribute:informed,backbone={MOBILENET}"])
+@pytest.mark.parametrize("attack", ["attribute:components", "attribute:informed"])
 def test_an_informed_classifier_reads_a_label_that_the_release_inverts(attack):
     assert found(attack, "tone", dataset="tones", defense="negative")[0] > 0.9
 
