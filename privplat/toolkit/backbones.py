@@ -20,7 +20,8 @@ from privplat.toolkit.training import finite, one_cycle
 from privplat.toolkit.weights import tracked
 
 BATCH = 32
-FEWEST_STEPS = 40  # Small data gets more epochs: batch norm's statistics need about this many steps to settle.
+FEWEST_STEPS = 40  # Small data gets more epochs.
+SETTLING_BATCHES = 32
 SMALLEST_SIDE = 32
 
 
@@ -148,6 +149,9 @@ def fine_tune(
     for epoch in finite(torch.stack(losses).view(epochs, batches).mean(1)):
         context.record("loss", epoch)
     optimiser.zero_grad()
+    # Batch norm's running statistics lag so far behind a short training that a network can answer at chance.
+    last_epoch = orders[-1].tensor_split(batches)[:SETTLING_BATCHES]
+    torch.optim.swa_utils.update_bn((augment(images[rows]) for rows in last_epoch), backbone)
     backbone.eval().requires_grad_(False)
 
 

@@ -90,7 +90,7 @@ class Selection:
         for plugin in named:
             if not kinds & set(plugin.targets):
                 raise InputError(
-                    f"{plugin.label} needs a {' or '.join(plugin.targets)} target, but the study has only "
+                    f"{plugin.label} needs a target of the kind {' or '.join(plugin.targets)}, but the study has only "
                     f"{', '.join(target.name for target in targets)}. Add one with --hide or --keep"
                 )
             if isinstance(plugin, Metric) and not any(plugin in self.metrics(target) for target in targets):

@@ -323,8 +323,8 @@ def test_an_attacker_that_is_always_wrong_is_flagged():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"attack": "attribute"}, "needs a label target"),
-        ({"metric": "accuracy"}, "needs a label target"),
+        ({"attack": "attribute"}, "needs a target of the kind label"),
+        ({"metric": "accuracy"}, "needs a target of the kind label"),
         ({"keep": "grade", "max_leak": 0.1}, "hides no target"),
         ({"limit": 8}, "too few subjects"),
         ({"split": "cv-images"}, "needs a label"),

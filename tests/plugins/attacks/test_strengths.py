@@ -80,3 +80,8 @@ def test_a_release_that_is_taken_as_it_is_scores_by_its_distance_from_the_origin
     same, opposite = evaluate(dataset="tones", defense=["none", "negative"], attack="as-is", folds=1).summary
     # A negative lies twice as far from the original as the mean image does, for four times the floor's error.
     assert [scores(same)["as-is"], scores(opposite)["as-is"]] == pytest.approx([1, -3], abs=0.15)
+
+
+def test_a_briefly_tuned_network_reads_a_plain_label_once_its_batch_norm_is_frozen():
+    attack = "attribute:informed,backbone=mobilenetv3_small_100.lamb_in1k"
+    assert evaluate(dataset="tones", defense="negative", hide="tone", folds=1, attack=attack).summary[0]["score"] > 0.9
