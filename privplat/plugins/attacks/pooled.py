@@ -32,9 +32,9 @@ class Pooling(Attack):
         return task.pseudonyms
 
 
-class PoolingLabels(Pooling):
-    name = "attribute"
-    targets = ("label",)
+class PoolingGuesses(Pooling):
+    """Pools the guesses of another attack: the one that `of` names, or each of `sources`."""
+
     sources: ClassVar[tuple[str, ...]]
 
     of: str
@@ -42,6 +42,11 @@ class PoolingLabels(Pooling):
     def expand(self) -> Sequence[Self]:
         chosen = self.sources if self.of == "all" else [self.of]
         return [type(self)(**self.parameters | {"of": source}) for source in chosen]
+
+
+class PoolingLabels(PoolingGuesses):
+    name = "attribute"
+    targets = ("label",)
 
     def builds_on(self) -> Mapping[str, str]:
         return {"alone": f"attribute:{self.of}"}
@@ -73,17 +78,14 @@ class PooledNaive(PoolingLabels):
     of: NaiveClassifiers = "all"
 
 
-class PooledIdentity(Pooling):
+class PooledIdentity(PoolingGuesses):
     """A matcher's similarities, averaged over all probes of one person."""
 
     name = "matcher"
     targets = ("identity",)
+    sources = get_args(Matchers)[1:]
 
     of: Matchers = "all"
-
-    def expand(self) -> Sequence[Self]:
-        sources = get_args(Matchers)[1:] if self.of == "all" else [self.of]
-        return [type(self)(**self.parameters | {"of": source}) for source in sources]
 
     def builds_on(self) -> Mapping[str, str]:
         return {"alone": f"matcher:{self.of},gallery=released"}

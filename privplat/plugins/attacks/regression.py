@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from privplat import Attack, Examples, Model, Rows, Target, Task, hookimpl
 from privplat.plugins.attacks.attribute_images import Components as LabelComponents
 from privplat.plugins.attacks.attribute_vectors import correlated_pairs
 from privplat.plugins.attacks.plain import Plain
-from privplat.plugins.attacks.pooled import Classifiers, Pooling
+from privplat.plugins.attacks.pooled import Classifiers, PoolingGuesses
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
 from privplat.targets.quantity import PLANTED_GROUPS, Quantity
 from privplat.toolkit.backbones import outputs_of
@@ -248,17 +248,14 @@ class Naive(Informed):
         return _expected(self.models["network"], task)
 
 
-class Pooled(Pooling):
+class Pooled(PoolingGuesses):
     """Another attack's guesses, averaged over a person's releases as far as one person's values agree."""
 
     name = "regression"
     targets = ("quantity",)
+    sources = get_args(Classifiers)[1:]
 
     of: Classifiers = "all"
-
-    def expand(self) -> Sequence[Self]:
-        sources = get_args(Classifiers)[1:] if self.of == "all" else [self.of]
-        return [type(self)(**self.parameters | {"of": source}) for source in sources]
 
     def builds_on(self) -> Mapping[str, str]:
         return {"alone": f"regression:{self.of}"}

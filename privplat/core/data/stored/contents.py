@@ -80,7 +80,7 @@ def contents_of(joined: Joined, rows: Sequence[int], files: Sequence[str], subje
     return Contents(
         values=precision.as_float32(exact),
         bits=bits[:, :MOST_BITS],
-        low_bits=precision.low_bits(exact),
+        low_bits=precision.low_bits(exact, codes),
         columns=_grouped(others),
         names=None if "names" in vectors.private else columns.features(names),
         order=None if "order" in vectors.private else source[:, None].astype(np.float32),

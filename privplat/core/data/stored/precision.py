@@ -52,10 +52,12 @@ def bits(integers: Array) -> Array:
     return np.hstack(planes) * np.int8(2) - np.int8(1)
 
 
-def low_bits(values: Array) -> Array:
+def low_bits(values: Array, integers: Array) -> Array:
     """What a float32 does not show of the values: their lowest bits, as whole numbers of `WORD` bits each, and the
-    directions in which they vary too faintly for it. It has no columns if nothing is hidden."""
-    integers = codes(values)
+    directions in which they vary too faintly for it. It has no columns if nothing is hidden.
+
+    `integers` are their `codes`.
+    """
     parts = [_words(integers, 64)]
     if values.dtype.kind == "f" and values.itemsize > 4:
         parts.append(_words(values.astype(np.float64, copy=False).view(np.int64) & 2**_CAST_AWAY - 1, _CAST_AWAY))
