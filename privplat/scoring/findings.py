@@ -35,6 +35,8 @@ BLOCKING = {
     "uncertain-join": "Give the vectors and the dataset the same folders",
     "not-audited": "Save the file without it",
     "part-tells": "Save the file without it",
+    "rises-with-photos": "Release fewer images of each person, or do not let them be linked",
+    "rises-with-data": "Audit with more subjects, until the score levels off",
 }
 CAUTIONS = {
     "attack-failed": "Fix it, and run again",

@@ -1,0 +1,1 @@
+"""Attacks that make the gallery look like the release, and correlate."""

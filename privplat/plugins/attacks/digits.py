@@ -1,0 +1,1 @@
+"""Attacks that read what a release's low digits and bits hold."""

@@ -1,0 +1,1 @@
+"""Attacks on the frozen features of foundation models."""

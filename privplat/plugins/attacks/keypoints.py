@@ -1,0 +1,1 @@
+"""An attack that links images by their keypoints."""

@@ -1,0 +1,1 @@
+"""Attacks that link faces with a pretrained recogniser."""

@@ -1,0 +1,1 @@
+"""Attacks on a person's whole set of releases."""

@@ -1,0 +1,1 @@
+"""An ArcFace-style face recogniser, from an ONNX file."""
