@@ -2,36 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Literal
 
 from pydantic import PositiveInt
 from torch import Tensor
 
 from privplat import Attack, Model, Rows, Target, Task, hookimpl
-from privplat.plugins.models.facenet import FaceNet, Weights
 from privplat.plugins.models.finetuned import RESNET, Embedder
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.matching import Matcher
-
-
-class FaceNetMatcher(Matcher):
-    """FaceNet, with either of its published weight sets."""
-
-    variant = "facenet"
-    from_paper = True
-
-    weights: Weights = "vggface2"
-    folder: Path | None = None
-
-    def suits(self, target: Target) -> bool:
-        return target.faces
-
-    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
-        return {"embedder": FaceNet(weights=self.weights, folder=self.folder)}
-
-    def embed(self, rows: Rows) -> Tensor:
-        return outputs_of(self.models["embedder"].apply, rows)
 
 
 class Trained(Matcher):
@@ -70,4 +49,4 @@ class Informed(Matcher):
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [FaceNetMatcher, Trained, Informed]
+    return [Trained, Informed]
