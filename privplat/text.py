@@ -7,6 +7,8 @@ from typing import Any
 NAME = r"[A-Za-z][\w-]*"
 """Of a plugin."""
 
+GROWTH = {"photos": "photos of each person", "subjects": "subjects that the attacker learns from"}
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SPLITS = {
     "roles": "of subject-disjoint roles",
@@ -53,6 +55,13 @@ def finding(difference: Mapping[str, Any]) -> str:
     higher = "first" if difference["low"] > 0 else "second" if difference["high"] < 0 else None
     more = "leaks more" if difference["role"] == "hide" else "is more useful"
     return f"the {higher} {more}" if higher else "no difference shown"
+
+
+def growth(curves: Mapping[str, Any] | None) -> list[str]:
+    return [
+        f"By {GROWTH[name]}: {', '.join('{score:.3f} with {count}'.format(**point) for point in points)}."
+        for name, points in (curves or {}).items()
+    ]
 
 
 def spreadsheet_cell(value: Any) -> Any:

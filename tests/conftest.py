@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 import pooch
 import pytest
+import torch.nn.functional as F
 from hypothesis import settings
 from PIL import Image
 from typer.testing import CliRunner
 
 from privplat import api
 from privplat.cli.main import app
+from privplat.plugins.models.pretrained import Foundation
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests" / "support" / "planted"
@@ -41,6 +43,13 @@ def isolated(tmp_path, monkeypatch):
         return retrieve(url, *arguments)
 
     monkeypatch.setattr(pooch, "retrieve", from_loopback)
+
+
+@pytest.fixture(autouse=True)
+def quick_views(request, monkeypatch):
+    """Thumbnails stand in for CLIP's and DINOv2's features, which are slow, unless a test is marked `foundation`."""
+    if not request.node.get_closest_marker("foundation"):
+        monkeypatch.setattr(Foundation, "apply", lambda self, images: F.adaptive_avg_pool2d(images, 4).flatten(1))
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ def dry_run(listed: Mapping[str, Sequence[str]]) -> None:
     more = f", and up to {doubtful} more that depend on the kind of a release" * bool(doubtful)
     message(f"{cached} steps are cached. A run would compute at most {due}{more}.")
     if due or doubtful:
-        message("Their results can call for controls, which are not listed yet.")
+        message("Their results can call for controls and growth curves, which are not listed yet.")
 
 
 def overview(found: Row) -> None:
@@ -175,6 +175,7 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
 
         how = KINDS[evaluation["kind"]].score.finer_words.capitalize()
         notes.append(f"{how} the score is {_interval(fine, 'score', 3)}, by {fine['attack']}.")
+    notes += text.growth(evaluation["growth"])
     rows = []
     for attacker in evaluation["attackers"]:
         name = attacker["attack"]

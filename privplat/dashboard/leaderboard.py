@@ -9,6 +9,7 @@ from privplat.dashboard.frontier import SCORE, Axis, Frontier
 from privplat.dashboard.results import Objective, SettingResults, one_release
 from privplat.dashboard.tables import SCALE
 from privplat.errors import InputError
+from privplat.scoring.suite import is_older
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
 from privplat.storage.store import has_store, store_path
@@ -79,6 +80,7 @@ class Standing:
         hidden = [row for row in rows if row["role"] == "hide"]
         whole = len(hidden) >= len(self._study["fixed"]["hide"]) and not any(row["missing"] for row in hidden)
         remarks = ["only a part of the suite ran"] * (not whole or any(row["score"] is None for row in hidden))
+        remarks += ["by an older suite"] * any(is_older(row["suite"]) for row in rows)
         remarks += ["of different versions"] * (not all(one_release(rows[0], row) for row in rows))
         remarks += [f"{row['target']}: {row['verdict']}" for row in hidden if row["verdict"] not in ("leak", None)]
         return "; ".join(remarks)

@@ -77,6 +77,7 @@ def attackers(results: SettingResults, evaluation: Row, measured: Sequence[Row])
     if fine := evaluation["detail"]:
         score = text.interval(fine["score"], fine["low"], fine["high"], 3)
         notes.append(f"{KINDS[evaluation['kind']].score.finer_words.capitalize()} the score is {score}.")
+    notes += text.growth(evaluation["growth"])
     title = f"Attacks on {evaluation['target']} of {evaluation['name']}"
     return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, results.caption])
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from privplat.dashboard.results import UNDEFENDED, Objective, SettingResults, one_release
 from privplat.scoring.findings import CONDITIONS, Finding, finding
+from privplat.scoring.suite import is_older
 from privplat.storage.queries import Row
 from privplat.targets import KINDS
 
@@ -60,7 +61,7 @@ def advice(results: SettingResults, hidden: Objective, kept: Objective) -> Advic
     if not useful:
         return Advice(None, "No defense to recommend", f"None here is shown to keep {kept.target} useful.")
     # A defense that met fewer attackers looks more private than it is, so it never displaces one that met all.
-    useful = [name for name in useful if not leaks[name]["missing"]] or useful
+    useful = [name for name in useful if not leaks[name]["missing"] and not is_older(leaks[name]["suite"])] or useful
     most = max(uses[name]["score"] for name in scored)
     if cleared := [name for name in useful if leaks[name]["verdict"] == "none-found"]:
         name = max(cleared, key=lambda name: uses[name]["score"])
@@ -76,8 +77,8 @@ def advice(results: SettingResults, hidden: Objective, kept: Objective) -> Advic
         f" From 0 (guessing) to 1 (perfect), this one leaks {_score(leak)}. On {kept.target} it scores {_score(use)},"
         f" where the best here scores {most:.2f}."
     )
-    if leak["missing"]:
-        why += " Only a part of the attack suite ran, so it may leak more."
+    if leak["missing"] or is_older(leak["suite"]):
+        why += " Only a part of today's attack suite ran, so it may leak more."
     for objective in results.objectives.values():
         row = results.of_objective(objective).get(name)
         if objective.role == "hide" and row is not leak and not (row and row["verdict"] == "none-found"):

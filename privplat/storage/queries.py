@@ -10,6 +10,7 @@ from sqlalchemy.orm import selectinload
 
 from privplat.errors import InputError
 from privplat.scoring.findings import flags
+from privplat.scoring.suite import age_findings
 from privplat.storage import schema
 from privplat.storage.store import Store, has_store
 
@@ -32,11 +33,11 @@ _SUMMARY = (
     "smallest_tolerance",
     "subjects_needed",
     "kept_alone",
+    "growth",
     "detail",
     "failed_images",
     "chain",
     "suite",
-    "findings",
 )
 _ATTACKER = (
     "attack",
@@ -113,8 +114,13 @@ def setting_row(setting: schema.Setting) -> Row:
 
 def summary_row(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
     attackers = [_pick(one, _ATTACKER) for one in evaluation.attempts]
-    extra = {"flags": flags(evaluation.findings), "attackers": attackers}
-    return _pick(evaluation, _SUMMARY) | extra | _where(setting, evaluation)
+    return _pick(evaluation, _SUMMARY) | flagged(evaluation) | {"attackers": attackers} | _where(setting, evaluation)
+
+
+def flagged(evaluation: Any) -> Row:
+    """Its stored findings, and the one that only a later version can make."""
+    findings = [*evaluation.findings, *age_findings(evaluation.suite)]
+    return {"findings": findings, "flags": flags(findings)}
 
 
 def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[Row]:

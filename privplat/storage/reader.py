@@ -12,7 +12,6 @@ from sqlalchemy import Select, String, cast, func, literal_column, select
 from sqlalchemy.orm import Session
 
 from privplat.errors import PrivplatError
-from privplat.scoring.findings import flags
 from privplat.storage import comparison, queries
 from privplat.storage.artifacts import Artifact
 from privplat.storage.queries import Row
@@ -52,7 +51,7 @@ class Reader:
                 attackers[attempt[1]].append(dict(zip(_ATTACKER, attempt, strict=True), spec=decoded(spec)))
         current = queries.current_keys(rows)
         return [
-            {**row._mapping, "flags": flags(row.findings), "attackers": attackers[row.key]}
+            {**row._mapping, **queries.flagged(row), "attackers": attackers[row.key]}
             for row in rows
             if row.key in current
         ]

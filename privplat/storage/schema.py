@@ -158,6 +158,8 @@ class Evaluation(Base):
     smallest_tolerance: Mapped[float]
     subjects_needed: Mapped[int | None]
     kept_alone: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    growth: Mapped[dict[str, list[dict[str, Any]]] | None] = mapped_column(JSON(none_as_null=True))
+    """The score at each `count` of `photos` of a person, and of `subjects` that the attacker learned from."""
     detail: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     unfit: Mapped[dict[str, str | None]] = mapped_column(JSON)
     """The attacks that turned out not to fit this release, each with its reason if it gave one."""

@@ -162,6 +162,7 @@ class Store:
             session.add(stored)
             for name in ("run_id", "target", "kept_alone", "artifacts", "suite"):
                 setattr(stored, name, getattr(new, name))
+            stored.growth = new.growth or stored.growth
             stored.commands = list(dict.fromkeys([*stored.commands, *new.commands]))
             stored.tolerance = min(stored.tolerance, new.tolerance)
             stored.unfit, stored.metrics = stored.unfit | new.unfit, stored.metrics | new.metrics

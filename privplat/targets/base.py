@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import UNSEEN_PEOPLE, Score, Scorer
 from privplat.scoring.statistics import TAIL, Array, effective_count
 from privplat.targets.pairs import Lineup, Pairs
+from privplat.targets.pooling import KeptLabels
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,6 +33,12 @@ class Target:
     """For `identity`: whether the dataset says that its images are cropped faces."""
     binned: bool = False
     """Whether its classes are ranges of a quantity."""
+
+    @property
+    def ordered(self) -> bool:
+        """Whether it has more than two classes that are numbers or ranges, and so stand in an order."""
+        numbers = all(re.fullmatch(r"[<>≤≥]?-?\d+(\.\d+)?\+?", name) for name in self.classes)
+        return len(self.classes) > 2 and (self.binned or numbers)
 
 
 @dataclass(frozen=True)
@@ -102,10 +110,10 @@ class TargetKind(ABC):
         """The best guess [1, ...] from the attacker's own truth alone: its labels, or else its images."""
 
     @abstractmethod
-    def from_kept_labels(self, target: Target, split: TargetSplit, kept: Array, truth: Array) -> Iterable[Array]:
+    def from_kept_labels(self, target: Target, split: TargetSplit, kept: KeptLabels, truth: Array) -> Iterable[Array]:
         """Batches of the guess, in order of row, of an attacker who has the true kept labels and no release.
 
-        `kept` is [all rows, labels] of class indices from 0. `truth` has each row's label, subject or image.
+        Like a pooling attacker, it knows which rows are of one person. `truth` has each row's label, subject or image.
         """
 
     def blind_variance(self, victims: Victims) -> float:

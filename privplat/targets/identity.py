@@ -15,6 +15,7 @@ from privplat.scoring.statistics import Array, effective_count
 from privplat.targets.base import People, Target, TargetKind, TargetSplit, Victims, pair_counts
 from privplat.targets.label import PRIOR
 from privplat.targets.pairs import FEWEST_MATCHED, Lineup, Pairs, fixed_lineup, gallery_lineup
+from privplat.targets.pooling import KeptLabels, person_means
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -69,7 +70,7 @@ class Identity(PairedKind):
         victims = super().victims(target, splits, subjects)
         return replace(victims, effective_subjects=effective_count(matched), lineups=lineups)
 
-    def from_kept_labels(self, target: Target, split: TargetSplit, kept: Array, truth: Array) -> list[Array]:
+    def from_kept_labels(self, target: Target, split: TargetSplit, kept: KeptLabels, truth: Array) -> list[Array]:
         """Each kept label adds the log odds that two images with its classes show one person."""
         assert split.lineup is not None
         probes, gallery = np.sort(split.lineup.probes), split.lineup.columns()
@@ -81,7 +82,7 @@ class Identity(PairedKind):
             expected = different * same.sum() / max(1, different.sum())
             return np.log((same + PRIOR) / (expected + PRIOR))[column[probes, None], column[gallery]]
 
-        return [np.asarray(sum(map(evidence, kept.T)), np.float32)]
+        return [person_means(np.asarray(sum(map(evidence, kept.classes.T)), np.float32), kept.subjects[probes])]
 
     def blind_variance(self, victims: Victims) -> float:
         return 1 / (3 * victims.effective_subjects)

@@ -13,6 +13,7 @@ from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import Score
 from privplat.scoring.statistics import Array, effective_count
 from privplat.targets.base import People, Target, TargetKind, TargetSplit, Victims, pair_counts
+from privplat.targets.pooling import KeptLabels, agreement, pooled
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,15 +82,20 @@ class Label(TargetKind):
     def blind_guess(self, target: Target, truth: Array) -> Array:
         return (np.bincount(truth, minlength=len(target.classes))[None] / len(truth)).astype(np.float32)
 
-    def from_kept_labels(self, target: Target, split: TargetSplit, kept: Array, truth: Array) -> list[Array]:
+    def from_kept_labels(self, target: Target, split: TargetSplit, kept: KeptLabels, truth: Array) -> list[Array]:
         """Each kept label adds the log chance of its class, given the hidden one."""
+        rows, teachers = np.sort(split.score), kept.subjects[split.learn]
+        share, photos = agreement(truth[split.learn], teachers), np.bincount(kept.subjects[rows])[kept.subjects[rows]]
 
         def evidence(column: Array) -> Array:
             shape = (column.max() + 1, len(target.classes))
             counts = pair_counts(column[split.learn], truth[split.learn], shape) + PRIOR
-            return np.log(counts / counts.sum(axis=0))[column[np.sort(split.score)]]
+            # A label that is the same in all of a person's photos is one piece of evidence, however many there are.
+            repeats = 1 + (photos - 1) * max(0, share) * max(0, agreement(column[split.learn], teachers))
+            chances = np.log(counts / counts.sum(axis=0))[column[rows]]
+            return pooled(chances, kept.subjects[rows], share) / repeats[:, None]
 
-        return [np.asarray(sum(map(evidence, kept.T)), np.float32)]
+        return [np.asarray(sum(map(evidence, kept.classes.T)), np.float32)]
 
     def blind_variance(self, victims: Victims) -> float:
         """The rank of the true class varies more than accuracy does, and must be low too."""

@@ -11,6 +11,7 @@ from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import Score
 from privplat.scoring.statistics import Array
 from privplat.targets.base import Target, TargetKind, TargetSplit
+from privplat.targets.pooling import KeptLabels
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,9 +47,9 @@ class Pixels(TargetKind):
         total = sum(_unit(truth[part]).sum(0, keepdims=True) for part in _batches(np.arange(len(truth))))
         return np.asarray(total / len(truth), np.float32)
 
-    def from_kept_labels(self, target: Target, split: TargetSplit, kept: Array, truth: Array) -> Iterator[Array]:
+    def from_kept_labels(self, target: Target, split: TargetSplit, kept: KeptLabels, truth: Array) -> Iterator[Array]:
         """Ridge regression from the classes to the pixels."""
-        design = np.hstack([np.eye(column.max() + 1, dtype=np.float32)[column] for column in kept.T])
+        design = kept.design()
         design = np.column_stack([np.ones(len(design), np.float32), design - design[split.learn].mean(axis=0)])
         own, penalty = design[split.learn], np.diag([0] + [1] * (design.shape[1] - 1))
         cross = sum(design[part].T @ _unit(truth[part]).reshape(len(part), -1) for part in _batches(split.learn))

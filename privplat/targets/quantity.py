@@ -13,6 +13,7 @@ from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import Score
 from privplat.scoring.statistics import Array
 from privplat.targets.base import People, Target, TargetKind, TargetSplit, Victims
+from privplat.targets.pooling import KeptLabels
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -75,9 +76,9 @@ class Quantity(TargetKind):
     def blind_guess(self, target: Target, truth: Array) -> Array:
         return np.array([[np.median(truth), 0]], np.float32)
 
-    def from_kept_labels(self, target: Target, split: TargetSplit, kept: Array, truth: Array) -> list[Array]:
+    def from_kept_labels(self, target: Target, split: TargetSplit, kept: KeptLabels, truth: Array) -> list[Array]:
         """Ridge regression from the classes."""
-        design = np.hstack([np.eye(column.max() + 1)[column] for column in kept.T])
+        design = kept.design()
         own, (numbers, _) = design[split.learn], self.as_numbers(target, truth[split.learn])
         weights = np.linalg.solve(own.T @ own + np.eye(own.shape[1]), own.T @ numbers)
         return [self.as_guess(target, truth[split.learn], design[np.sort(split.score)] @ weights)]

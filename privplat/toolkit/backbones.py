@@ -23,6 +23,9 @@ BATCH = 32
 FEWEST_STEPS = 40  # Small data gets more epochs.
 SETTLING_BATCHES = 32
 SMALLEST_SIDE = 32
+CLIP = "vit_base_patch32_clip_quickgelu_224.openai"
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
+_FILES = {CLIP: "open_clip_model.safetensors"}  # The file that timm asks for by default is a pickle.
 
 
 def pretrained_config(name: str) -> Any:
@@ -61,12 +64,13 @@ class Backbone(nn.Module):
         self.register_buffer("deviation", torch.tensor(config["std"]).view(3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.network(self.prepared(images)).float()
+
+    def prepared(self, images: Tensor) -> Tensor:
         if images.shape[-1] != self.side:
             images = F.interpolate(images, self.side, mode="bilinear", antialias=True)
         dtype = next(self.network.parameters()).dtype
-        return self.network(
-            ((images - self.mean) / self.deviation).to(dtype, memory_format=torch.channels_last)
-        ).float()
+        return ((images - self.mean) / self.deviation).to(dtype, memory_format=torch.channels_last)
 
     def quick(self, context: Context) -> "Backbone":
         """A frozen copy for steering a search, with batch norm folded and in bf16: too coarse to judge with."""
@@ -92,6 +96,8 @@ class Backbone(nn.Module):
 
 def _created(name: str, outputs: int, side: int, pretrained: bool) -> nn.Module:
     sizing: dict[str, Any] = {"img_size": side} if pretrained_config(name).fixed_input_size else {}
+    if file := _FILES.get(name):
+        sizing["pretrained_cfg_overlay"] = {"hf_hub_filename": file}
     try:
         network = timm.create_model(name, pretrained=pretrained, num_classes=outputs, **sizing)
         return tracked(network) if pretrained else network

@@ -17,7 +17,9 @@ from privplat.core.interface.classes import Attack
 from privplat.core.interface.data import Array, Task
 from privplat.core.interface.memory import taken
 from privplat.toolkit.batches import each
+from privplat.toolkit.draws import MOST_ROWS, with_fresh_draws
 from privplat.toolkit.linear import Scaler, subject_folds
+from privplat.toolkit.principal import EXACT_ROWS
 
 SEARCH_FOLDS = 3
 
@@ -47,6 +49,7 @@ class GridSearched(Attack):
         return lambda rows: rows
 
     def guess(self, task: Task) -> Tensor:
+        task = with_fresh_draws(task, MOST_ROWS if task.victims.kind == "vectors" else EXACT_ROWS)
         own, victims = (features.cpu().numpy() for features in self.features(task))
         labels, classes = task.learn.labels[task.target.name], len(task.target.classes)
         with warnings.catch_warnings():

@@ -1,14 +1,20 @@
-"""A linear head for a frozen backbone's features."""
+"""Linear heads for a frozen backbone's features."""
+
+import warnings
 
 import numpy as np
+import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from torch import Tensor
 
-from privplat.core.interface.data import Array
-from privplat.toolkit.linear import subject_folds
+from privplat.core.interface.data import Array, Rows
+from privplat.toolkit.batches import each
+from privplat.toolkit.linear import Scaler, exact_ridge, subject_folds
 
 STRENGTHS = (0.003, 0.01, 0.03, 0.3)
+PENALTIES = (100, 10, 3, 1, 0.3, 0.1, 0.01, 1e-3, 1e-5)
 
 
 def standardised(features: Tensor) -> tuple[Tensor, Tensor, Array]:
@@ -40,3 +46,29 @@ def logistic_head(features: Array, labels: Array, subjects: Array, seed: int) ->
     model.fit(features, labels)
     head = np.vstack([model.intercept_, model.coef_.T])
     return head if head.shape[1] > 1 else np.hstack([-head, head]) / 2
+
+
+def ridge_head(own: Rows, outputs: Array, subjects: Array, victims: Rows, seed: int) -> tuple[Array, Array]:
+    """Ridge regression's outputs for the attacker's rows, each by a fit that did not see it, and for the victims."""
+    scale, centred = Scaler(own), torch.as_tensor(outputs - outputs.mean(axis=0), device=own.device)
+
+    def predict(weights: Tensor, rows: Rows) -> Array:
+        return each(lambda batch: torch.einsum("nd,pdk->npk", scale(batch), weights), rows).cpu().numpy()
+
+    unseen = np.zeros((len(own), len(PENALTIES), outputs.shape[1]))
+    for held in subject_folds(subjects, 4, seed):
+        rest = centred[torch.as_tensor(~held, device=own.device)]
+        unseen[held] = predict(exact_ridge(own.take(~held), scale, rest, PENALTIES), own.take(held))
+    best = int(np.square(unseen - centred.cpu().numpy()[:, None]).sum(axis=(0, 2)).argmin())
+    return unseen[:, best], predict(exact_ridge(own, scale, centred, [PENALTIES[best]]), victims)[:, 0]
+
+
+def class_chances(unseen: Array, labels: Array, victims: Array, classes: int) -> Array:
+    """[M, classes] from a head's outputs, with every class as likely as any other beforehand."""
+    present, chances = np.unique(labels), np.zeros((len(victims), classes))
+    if 1 < len(present) < len(labels) and unseen.std() > 0:
+        model = LinearDiscriminantAnalysis("lsqr", shrinkage=0.1, priors=np.full(len(present), 1 / len(present)))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Only one sample")  # Of a rare class.
+            chances[:, present] = model.fit(unseen, labels).predict_proba(victims)
+    return chances

@@ -8,8 +8,11 @@ from torch import Tensor
 
 from privplat.core.interface.data import Array
 from privplat.toolkit.batches import Data, batches, blank_tensor, each, fitting, mean_of
+from privplat.toolkit.filters import shrunk
 from privplat.toolkit.principal import EXACT_ROWS, column_gram
 
+COARSE_SIDE = 64
+"""Enough for an attacker that works in the principal components of some thousands of images, which are all coarse."""
 PENALTIES = [10 ** (exponent / 2) for exponent in range(-18, 7)]
 """Relative to the mean eigenvalue of the features. They reach low, since a leak can lie in a faint direction."""
 
@@ -44,12 +47,13 @@ class Scaler:
     """Flattens and centres releases, in float64.
 
     Each coordinate of a vector gets unit variance, so that a defense hides nothing by shrinking one. Pixels share one
-    scale, which keeps the noise of a black border small.
+    scale, which keeps the noise of a black border small. Images that are larger than `side` are shrunk to it.
     """
 
-    def __init__(self, values: Data) -> None:
-        self.mean = mean_of(lambda batch: batch.flatten(1), values)
-        variance = mean_of(lambda batch: (batch.flatten(1) - self.mean).square_(), values)
+    def __init__(self, values: Data, side: int | None = None) -> None:
+        self._side = side
+        self.mean = mean_of(self._flat, values)
+        variance = mean_of(lambda batch: (self._flat(batch) - self.mean).square_(), values)
         if len(values.shape) == 2:
             ends = torch.cat([torch.stack(batch.aminmax(dim=0)) for batch in batches(values, 1024)]).double()
             lowest, highest = ends.aminmax(dim=0)
@@ -61,7 +65,10 @@ class Scaler:
         self.scale = torch.where(variance > 0, variance.sqrt(), 1)
 
     def __call__(self, values: Tensor) -> Tensor:
-        return (values.flatten(1).double().clamp(self.lowest, self.highest) - self.mean) / self.scale
+        return (self._flat(values).double().clamp(self.lowest, self.highest) - self.mean) / self.scale
+
+    def _flat(self, values: Tensor) -> Tensor:
+        return (shrunk(values, self._side) if values.ndim == 4 and self._side else values).flatten(1)
 
 
 class Ridge:

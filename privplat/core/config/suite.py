@@ -1,17 +1,14 @@
 """A suite: the named, versioned list of attacks that run when none is chosen."""
 
-import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from typing import Self
 
 from privplat.core.config.registry import Registry, of_type
 from privplat.core.interface.classes import Attack, ThreatModel
 from privplat.scoring.scores import counts
+from privplat.scoring.suite import STANDARD
 from privplat.targets.base import Target
-
-STANDARD = tomllib.loads((resources.files(__package__) / "suite.toml").read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)

@@ -125,12 +125,14 @@ class ThreatModel:
 
     knows: str
     releases: tuple[str, ...]
+    """The kinds that it fits. Any can be restored, and a view is taken of images."""
     pseudonyms: bool
     released_gallery: bool
 
     @classmethod
     def of(cls, attack: "Attack") -> Self:
-        return cls(attack.knows, tuple(attack.releases), attack.pools, attack.released_gallery())
+        releases = Attack.releases if attack.restored_by else ("images",) if attack.view else tuple(attack.releases)
+        return cls(attack.knows, releases, attack.pools, attack.released_gallery())
 
 
 class Attack(UsesModels, ABC):
@@ -150,11 +152,17 @@ class Attack(UsesModels, ABC):
     """Whether it looks for one rare kind of leak, which a control would not show."""
     pools: ClassVar[bool] = False
     """Whether it is told which of the victims' releases are of one person, as `task.pseudonyms`."""
+    relays: ClassVar[bool] = False
+    """Whether it only combines the guesses that it builds on. Its `view` and `restored_by` then go to those attacks."""
+    fresh_draws: ClassVar[int] = 0
+    """How many more releases of its own images it wants, as `task.fresh`, if the defense is random."""
 
     subjects: Annotated[int, Field(ge=2)] | None = None
     """A parameter of every attack: how many subjects it learns from. By default, all of its role."""
     view: str | None = None
     """A parameter of every attack: a fixed model of images, whose cached outputs it gets in place of the release."""
+    restored_by: str | None = None
+    """A parameter of every attack: an attack on pixels, whose reconstructions it gets in place of the release."""
 
     @abstractmethod
     def guess(self, task: Task) -> Tensor:
@@ -175,6 +183,10 @@ class Attack(UsesModels, ABC):
     def released_gallery(self) -> bool:
         """For `identity`: whether the gallery is of releases, rather than of undefended images."""
         return False
+
+    def view_of_originals(self) -> str | None:
+        """A fixed model whose cached outputs it gets in place of `task.learn.images` and of an undefended gallery."""
+        return None
 
     def builds_on(self) -> Mapping[str, str]:
         """Attacks to run first. Their guesses arrive as `task.earlier[key]`."""

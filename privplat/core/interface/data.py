@@ -64,6 +64,12 @@ class Rows:
         """A copy of some rows, which keeps no reference to the others."""
         return type(self)(memory.taken(self._array, index), self.device)
 
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        first = parts[0]._array
+        whole = memory.blank((sum(map(len, parts)), *first.shape[1:]), first.dtype)
+        return Rows(np.concatenate([part._array for part in parts], out=whole), parts[0].device)
+
     @cached_property
     def _copy(self) -> Tensor:
         kind = np.int32 if self._array.dtype == np.uint16 else None  # CUDA cannot index uint16.
@@ -169,6 +175,10 @@ class Task:
     """Only if the attack `pools`: [N] integers, equal for the victims' releases of one person."""
     suspects: Rows | None = None
     """For `membership`: the original of each release. Whoever asks about a person has their photo."""
+    runnable: bool = True
+    """False if the release was made elsewhere, so that `query` cannot work."""
+    fresh: Sequence[Rows] = ()
+    """Up to `Attack.fresh_draws` more releases like `learn_release`. A defense that is not random gives none."""
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def _build_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
         for base in cls.__mro__
         if base.__module__.startswith("privplat.core.interface.")
         for key in inspect.get_annotations(base)
-    } - {"subjects", "view"}
+    } - {"subjects", "view", "restored_by"}
     fields: dict[str, Any] = {
         key: (hint, getattr(cls, key, ...))
         for key, hint in typing.get_type_hints(cls, include_extras=True).items()

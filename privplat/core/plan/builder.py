@@ -15,17 +15,25 @@ from privplat.core.interface.data import Array
 from privplat.core.interface.fittable import Fittable
 from privplat.core.steps.decode import decode, nothing
 from privplat.core.steps.defense import Role, Stage, apply_model, fail, fit_model
+from privplat.core.steps.views import enlarged
 from privplat.errors import InputError
 from privplat.targets.base import Target
 
 
 class Builder:
-    def __init__(self, seed: int, cohort: Cohort, registry: Registry, hardware: Hardware) -> None:
+    def __init__(
+        self, seed: int, cohort: Cohort, registry: Registry, hardware: Hardware, one_size: bool = False
+    ) -> None:
+        """With `one_size`, no defense sees more of an image than the study's size holds."""
+        self._one_size = one_size
         self.seed, self.cohort, self.registry, self.hardware = seed, cohort, registry, hardware
         self.originals = self.decode(cohort.size)
 
     def decode(self, size: int) -> Step:
         cohort = self.cohort
+        if self._one_size and size > cohort.size > 0:
+            label = f"enlarge {cohort.name} to {size} px"
+            return Step(label, enlarged, {"size": size}, {"images": self.originals}, by_row=True)
         if cohort.images is None:
             return Step(f"list {cohort.name}", nothing, {"count": len(cohort.files)}, by_row=True)
         return Step(
@@ -58,7 +66,9 @@ class Builder:
     def view(self, model: Model, source: Step, fitted: Step | None = None) -> Step:
         """A model's outputs for some images, computed once for all defenses and attacks that ask for them."""
         inputs = {"source": source, "fitted": fitted}
-        return self.step(f"apply {model.label}", apply_model, {"model": model}, inputs, "apply", by_row=True)
+        # By what it reads, a release that changes nothing shares the view of the originals.
+        traits = {"by_row": True, "reads": np.arange(len(self.cohort.files))}
+        return self.step(f"apply {model.label}", apply_model, {"model": model}, inputs, "apply", **traits)
 
     def fit_models(self, models: Mapping[str, Model], role: Role, source: Step) -> dict[str, Step | None]:
         def fit(model: Model) -> Step:

@@ -13,6 +13,7 @@ from privplat.core.interface.classes import Defense
 from privplat.core.interface.data import Array
 from privplat.core.plan.builder import Builder, as_read_by, failing, stage_of
 from privplat.core.plan.evaluation import PlannedChain
+from privplat.core.steps import draws
 from privplat.core.steps.defense import Role, Stage, find_doubts, fit_defense, join, ready_made, release, release_batch
 from privplat.targets import kind_of
 
@@ -28,13 +29,34 @@ def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = 
 def self_checks(build: Builder, defended: PlannedChain, fold: Fold) -> list[Step]:
     """A step for each stage that can tell when it is not run as in real use."""
     role, found = _role(build, fold.hide.learn), []
-    sources = [defended.images, *defended.releases][not defended.runnable :]
-    for stage, state, source in zip(defended.stages, defended.states, sources, strict=False):
+    for stage, state, source in zip(defended.stages, defended.states, defended.sources, strict=False):
         if type(stage.defense).doubts is not Defense.doubts:
             arguments = {"stage": stage, "role": role}
             inputs = {"source": source, "fitted": state["fitted"], "models": state["models"]}
             found.append(build.step(f"check {stage.defense.label}", find_doubts, arguments, inputs, "check"))
     return found
+
+
+def fresh_draws(build: Builder, defended: PlannedChain, rows: Array, count: int) -> list[Step]:
+    """More releases of these rows, which every attacker and target shares."""
+    if not count or not defended.features:
+        return []
+    parts = zip(defended.states, defended.sources, defended.features, strict=True)
+    inputs = {"links": [{"state": state, "source": source, "features": given} for state, source, given in parts]}
+    seeds = [release.seed for release in defended.releases[not defended.runnable :]]
+    arguments = {"stages": defended.stages, "seeds": seeds, "rows": np.sort(rows)}
+    random = build.step(f"look for randomness in {defended.label}", draws.first_random, arguments, inputs, "random")
+    return [
+        build.step(
+            f"draw {defended.label} again",
+            draws.draw,
+            arguments | {"number": number},
+            {"random": random, **inputs},
+            *("draw", number, rows),
+            by_row=True,
+        )
+        for number in range(count)
+    ]
 
 
 def _role(build: Builder, rows: Array) -> Role:
@@ -45,7 +67,7 @@ def _role(build: Builder, rows: Array) -> Role:
 
 def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: bool) -> PlannedChain:
     cohort, role = build.cohort, _role(build, fold.fit)
-    images, stages, states = build.decode(chain.size or cohort.size), [], []
+    images, stages, states, given = build.decode(chain.size or cohort.size), [], [], []
     releases, by_fold = _start(build, chain), False
     for position, defense in enumerate(chain.defenses, len(releases)):
         name, source = Chain.of(chain.links[: position + 1]).label, (releases or [images])[-1]
@@ -69,8 +91,9 @@ def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: 
             _release(build, label, stage, rows, inputs | {"fitted": fitted}, position, by_fold and number + 1)
         )
         stages.append(stage)
+        given.append(features)
         states.append({"fitted": fitted, "models": models, "features": feature_models})
-    return PlannedChain(chain.label, stages, states, images, releases, runnable=not chain.source)
+    return PlannedChain(chain.label, stages, states, images, releases, not chain.source, given)
 
 
 def _start(build: Builder, chain: Chain) -> list[Step]:

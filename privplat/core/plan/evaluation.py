@@ -1,10 +1,12 @@
 """What a plan is made of."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from privplat.core.config.chain import Chain
 from privplat.core.config.suite import cost
+from privplat.core.data.splits import Fold
 from privplat.core.data.stored.contents import Contents
 from privplat.core.engine.graph import Step
 from privplat.core.interface.classes import Attack, Metric
@@ -27,14 +29,21 @@ class PlannedChain:
     """After each link."""
     runnable: bool = True
     """False if it starts from stored vectors, which cannot be made for other images."""
+    features: list[dict[str, Step]] = field(default_factory=list)
+    """Those that each stage is given. The list is empty if `release` is not what the stages make."""
 
     @property
     def release(self) -> Step:
         return self.releases[-1]
 
+    @property
+    def sources(self) -> list[Step]:
+        """What each stage is given."""
+        return [self.images, *self.releases][not self.runnable : -1]
+
     def seen_as(self, view: Step) -> Self:
         """The same chain, for attackers who are given this function of its release."""
-        return replace(self, releases=[view])
+        return replace(self, releases=[view], features=[])
 
     def learns(self, from_labels: bool = False) -> bool:
         parts = [part for stage in self.stages for part in stage.plugins]
@@ -61,6 +70,8 @@ class PlannedAttack:
     guesses: list[Step]
     score: Step
     measurements: list[Measurement]
+    limited: Callable[..., "PlannedAttack"]
+    """Plans it again, with fewer `subjects` to learn from or fewer `photos` of each victim."""
 
     @property
     def plain(self) -> bool:
@@ -90,6 +101,7 @@ class Evaluation:
     tuned_for: str | None
     """The study's targets, if the chain's fitting reads them: with others it would be another defense."""
     role: str
+    folds: Sequence[Fold]
     splits: list[TargetSplit]
     victims: Victims
     scorer: Scorer

@@ -10,7 +10,6 @@ from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data.cohort import Cohort
-from privplat.core.data.splits import Fold
 from privplat.core.engine.graph import Hardware, Step
 from privplat.core.interface.classes import Attack
 from privplat.core.plan import stored
@@ -22,7 +21,6 @@ from privplat.core.plan.selection import ChosenAttack, Selection
 from privplat.core.steps import sanity
 from privplat.core.steps.control import plant
 from privplat.errors import InputError
-from privplat.targets.base import Target
 
 CONTROLS = {
     "images": ("none", "undefended images"),
@@ -34,7 +32,7 @@ class Planner:
     def __init__(
         self, study: Study, cohort: Cohort, registry: Registry, hardware: Hardware, selection: Selection
     ) -> None:
-        self._build, self._cohort = Builder(study.seed, cohort, registry, hardware), cohort
+        self._build, self._cohort = Builder(study.seed, cohort, registry, hardware, bool(study.named)), cohort
         self._selection, self.folds = selection, cohort.folds(study)
         self.decode = self._build.originals
         self.duplicates = Step("look for duplicate images", sanity.duplicates, {}, {"originals": self.decode})
@@ -42,14 +40,14 @@ class Planner:
     def evaluations(self) -> list[Evaluation]:
         cohort = self._cohort
         self._selection.require_fit(cohort.hide + cohort.keep + cohort.unseen)
-        planners = [self._planner(target, "hide", self.folds) for target in cohort.hide]
-        planners += [self._planner(target, "keep", self.folds) for target in cohort.keep + cohort.unseen]
+        planners = [AttackPlanner(self._build, target, "hide", self.folds) for target in cohort.hide]
+        planners += [AttackPlanner(self._build, target, "keep", self.folds) for target in cohort.keep + cohort.unseen]
         return [planned for chain in self._selection.chains for planned in self._of_chain(chain, planners)]
 
     def control(self, planned: Evaluation, release_kind: str, attacks: Iterable[Attack]) -> Control:
         """For an evaluation whose release turned out to be of this kind."""
         build, kind = self._build, planned.kind
-        planner = AttackPlanner(build, planned.victims.target, planned.role, planned.splits)
+        planner = AttackPlanner(build, planned.victims.target, planned.role, planned.folds)
         # Undefended images say nothing of membership, and stored vectors may not have been made from these images.
         if kind.releases_members or (planned.chain.source and not kind.guesses_images):
             name, defended = "a planted signal", []
@@ -65,9 +63,6 @@ class Planner:
         defended = [replace(one, label="the control") for one in defended]
         return Control(name, [planner.plan(ChosenAttack.anywhere(attack), defended) for attack in attacks])
 
-    def _planner(self, target: Target, role: str, folds: list[Fold]) -> AttackPlanner:
-        return AttackPlanner(self._build, target, role, [self._cohort.split(target, role, fold) for fold in folds])
-
     def _of_chain(self, chain: Chain, planners: list[AttackPlanner]) -> list[Evaluation]:
         usual, planned = defend(self._build, chain, self.folds), []
         checks = self_checks(self._build, usual[0], self.folds[0])
@@ -79,7 +74,7 @@ class Planner:
             if whole.file and whole.file.failures.any():
                 with suppress(InputError):  # The rows that did not fail may be too few, or all of one class.
                     folds = [fold.only(whole.file.failures == 0) for fold in self.folds]
-                    others = self._planner(planner.target, planner.role, folds)
+                    others = AttackPlanner(self._build, planner.target, planner.role, folds)
                     everyone = replace(whole, attacks=[]) if planner.role == "hide" else None
                     planned[-1] = replace(self._evaluation(chain, defended, checks, others), everyone=everyone)
         kept = [one for one in planned if chain.made_elsewhere and one.victims.target in self._cohort.keep]
@@ -107,6 +102,7 @@ class Planner:
             defended=defended,
             tuned_for=", ".join(goals) if defended[0].learns(from_labels=True) else None,
             role=role,
+            folds=planner.folds,
             splits=planner.splits,
             victims=planner.victims,
             scorer=planner.scorer,

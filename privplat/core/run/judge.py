@@ -12,6 +12,7 @@ from privplat.core.interface.classes import ThreatModel
 from privplat.core.plan.evaluation import Control, Evaluation
 from privplat.core.plan.planner import Planner
 from privplat.core.run import findings, stored
+from privplat.core.run.growth import Growth, plan_growth
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring import verdicts
 from privplat.scoring.findings import Finding, finding
@@ -43,6 +44,9 @@ class Judge:
             own = self._executor.meta(attack.score)
             numbers = {"score": own["value"], "low": own["low"], "simultaneous_low": together[attack.label].low}
             attempts[attack.label].control = {"name": control.name, **numbers}
+
+    def growth(self, planned: Evaluation) -> Growth | None:
+        return plan_growth(planned, self._executor) if self._has_verdict(planned) else None
 
     def conclude(self, planned: Evaluation, record: schema.Evaluation) -> verdicts.Evidence:
         """From all of the record's attempts."""
@@ -92,6 +96,8 @@ class Judge:
                 name = kept.victims.target.name
                 message = f"the kept target {name} is at its floor, so the join or the pipeline may be broken"
                 yield finding("kept-at-floor", message)
+        if growth := self.growth(planned):
+            yield from growth.findings(executor, self._study.tolerance)
         yield from stored.findings(planned, executor, self._study.tolerance)
         yield from findings.of_release(record, planned, executor.meta(planned.inspection))
         yield from findings.of_data(planned, self._cohort, bool(self._study.hide))

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from privplat.core.config.study import Study
-from privplat.core.config.suite import STANDARD
 from privplat.core.data.cohort import Cohort
 from privplat.core.data.labels import MAX_FRACTIONAL_CLASSES
 from privplat.core.engine.executor import Executor
@@ -21,6 +20,7 @@ from privplat.core.interface.data import Array
 from privplat.core.interface.plugin import Plugin, spec_of
 from privplat.core.plan.evaluation import Evaluation, Measurement, PlannedAttack
 from privplat.errors import some
+from privplat.scoring.suite import STANDARD
 from privplat.storage import schema
 
 

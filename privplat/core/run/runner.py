@@ -51,15 +51,21 @@ def run_study(study: Study, watcher: Watcher) -> Report:
         recorder = Recorder(study, cohort, prepared.hardware, executor)
         judge = Judge(study, cohort, planner, executor, prepared.registry.problems)
 
-        def settle(steps: list[Step]) -> None:
+        def settle(steps: list[Step], needed: bool = True) -> None:
             for step, outcome in executor.run(steps):
-                if outcome.status == "failed" and outcome.error is not None:
+                if outcome.status == "failed" and outcome.error is not None and needed:
                     report.failures.append(outcome.error)
                 if outcome.done and outcome.note:
                     report.warnings.append(f"{step.label}: {outcome.note}")
                     heartbeat.warn(report.warnings[-1])
                 if outcome.status in ("computed", "failed"):
                     heartbeat.log(step, outcome)
+
+        def follow_up(steps: list[Step], ahead: list[set[str]], needed: bool = True) -> None:
+            """Work that only the results so far could call for."""
+            store.use(run_id, more := _keys(steps))
+            heartbeat.planned(len(more.union(executor.outcomes, *ahead)))
+            settle(steps, needed)
 
         settle([planner.decode])
         if report.failures:
@@ -73,10 +79,12 @@ def run_study(study: Study, watcher: Watcher) -> Report:
             planned = headline(planned, executor, study.tolerance)
             record = recorder.evaluation(planned, run_id, command(study, planned.chain, prepared.registry))
             if control := judge.control(planned, record):
-                store.use(run_id, checks := _keys(control.steps))
-                heartbeat.planned(len(checks.union(executor.outcomes, *work[number + 1 :])))
-                settle(control.steps)
+                follow_up(control.steps, work[number + 1 :])
                 judge.note_control(planned, record, control)
+            if growth := judge.growth(planned):
+                # An attacker may be unable to learn from so little. The curve then lacks that point.
+                follow_up(growth.steps, work[number + 1 :], needed=False)
+                record.growth = growth.points(executor) or None
             heartbeat.planned(len(set(executor.outcomes).union(*work[number + 1 :])))  # Less what was skipped.
             judge.conclude(planned, record)
             report.results += queries.result_rows(setting, record)

@@ -40,7 +40,7 @@ def require_kind(context: Context, kinds: Sequence[str], released: Artifact) -> 
     return Artifact({})
 
 
-@versioned("attack", 1)
+@versioned("attack", 2)
 def attack(
     context: Context,
     attacker: Attack,
@@ -56,23 +56,28 @@ def attack(
     originals: Artifact,
     source: Artifact,
     releases: Sequence[Artifact],
-    views: Sequence[Artifact],
+    released: Artifact,
+    lessons: Sequence[Artifact],
+    plain_view: Artifact | None,
+    undefended: Artifact | None,
     defense_states: Sequence[Mapping[str, Any]],
     earlier: Mapping[str, Artifact],
 ) -> Artifact:
-    """With a `view`, `views` are its outputs for the originals and for the release."""
+    """`released` is what it gets of the victims, and `lessons` hold the same of its own images, once for each draw.
+
+    `plain_view` is its `view` of the originals. `undefended` stands for those, if it asked for a view in their place.
+    """
     attacker = attacker.fresh(context)
     attacker.models = restore_models(context, uses, models)
-    released, membership = (views or releases)[-1], kind_of(target).releases_members
-    shape = released.arrays["values"].shape[1:]
-    plain = next(one for one in (*views[:1], originals, *releases) if one.arrays["values"].shape[1:] == shape)
-    learn_release = rows_of(context, released, role.rows)
+    membership, shape = kind_of(target).releases_members, released.arrays["values"].shape[1:]
+    plain = plain_view or next(one for one in (originals, *releases) if one.arrays["values"].shape[1:] == shape)
+    learn_release, *fresh = (rows_of(context, one, role.rows) for one in lessons if len(one.arrays["rows"]))
     # An attacker who puts suspects or a gallery through the encoder must practise on images of that size.
     encodes = membership or (victims[0].gallery is not None and len(shape) == 1)
-    learn = role.examples(context, source if encodes else originals)
-    learn_plain = learn.images if plain is originals else rows_of(context, plain, role.rows)
+    learn = role.examples(context, own := undefended or (source if encodes else originals))
+    learn_plain = learn.images if plain is own else rows_of(context, plain, role.rows)
     access = _access(context, stages, defense_states, [source, *releases][not runnable :], view)
-    gallery_source = released if ThreatModel.of(attacker).released_gallery else source
+    gallery_source = released if ThreatModel.of(attacker).released_gallery else undefended or source
 
     def guess(block: VictimBatch) -> Array:
         gallery = block.gallery
@@ -87,6 +92,8 @@ def attack(
             learn_plain=learn_plain,
             pseudonyms=None if block.pseudonyms is None else block.pseudonyms.copy(),
             suspects=rows_of(context, source, block.rows) if membership else None,
+            runnable=runnable,
+            fresh=fresh,
         )
         values = checks.checked_guess(attacker.guess(task), task, originals.arrays["values"])
         return values if gallery is None else values[:, np.argsort(gallery)]

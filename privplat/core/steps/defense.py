@@ -74,9 +74,16 @@ class LoadedChain:
         self.features = [restore_models(context, stage.features, saved["features"]) for stage, saved in parts]
         self._latest: dict[int, tuple[Tensor, dict[str, Tensor]]] = {}
 
-    def release(self, values: Tensor, draws: np.random.Generator | None = None) -> tuple[Tensor, Array]:
-        """With each image's status. Noise comes from `draws`, or else from the operating system."""
+    def release(
+        self, values: Tensor, draws: np.random.Generator | None = None, features: dict[str, Tensor] | None = None
+    ) -> tuple[Tensor, Array]:
+        """With each image's status. Noise comes from `draws`, or else from the operating system.
+
+        `features` are the first stage's, if they are known already.
+        """
         ok = np.ones(len(values), bool)
+        if features:
+            self._latest[0] = values, features
         for position, defense in enumerate(self.defenses):
             extra = {name: output.clone() for name, output in self._features_of(position, values).items()}
             noise = None if draws is None else draws.integers(2**63, size=(len(values), 2))
@@ -111,9 +118,12 @@ def fit_model(context: Context, model: Model, role: Role, source: Artifact) -> A
 
 @versioned("apply model", 1)
 def apply_model(context: Context, model: Model, source: Artifact, fitted: Artifact | None) -> Artifact:
-    model = state.restore(model, fitted, context)
-    batches = Rows(source.arrays["values"], context.device).batches()
-    values = gather((applied(model, batch).cpu().numpy() for batch in batches), len(source.arrays["rows"]))
+    model, images = state.restore(model, fitted, context), _all_rows(context, source)
+    if not len(images):
+        return source
+    size = memory.fitting(release_batch(context.device))
+    batches = (images[start : start + size] for start in context.track(range(0, len(images), size)))
+    values = gather((applied(model, batch).cpu().numpy() for batch in batches), len(images))
     return Artifact({"rows": source.arrays["rows"], "values": values})
 
 
@@ -202,8 +212,11 @@ def gather(batches: Iterable[Array], count: int) -> Array:
 
 def rows_of(context: Context, artifact: Artifact, rows: Array) -> Rows:
     """A copy of some dataset rows of an artifact, so that a plugin holds no path to the others."""
-    everything = (Absent if artifact.meta.get("absent") else Rows)(artifact.arrays["values"], context.device)
-    return everything.take(np.searchsorted(artifact.arrays["rows"], rows))
+    return _all_rows(context, artifact).take(np.searchsorted(artifact.arrays["rows"], rows))
+
+
+def _all_rows(context: Context, artifact: Artifact) -> Rows:
+    return (Absent if artifact.meta.get("absent") else Rows)(artifact.arrays["values"], context.device)
 
 
 def released_by(

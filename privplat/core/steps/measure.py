@@ -22,6 +22,7 @@ from privplat.scoring.statistics import estimate
 from privplat.storage.artifacts import Artifact
 from privplat.targets import kind_of
 from privplat.targets.base import Target, TargetSplit, Victims
+from privplat.targets.pooling import KeptLabels
 
 
 @versioned("guess blind", 1)
@@ -30,14 +31,20 @@ def blind(context: Context, target: Target, learn: Array, labels: Array | None, 
     return Artifact({"values": kind_of(target).blind_guess(target, truth)})
 
 
-@versioned("guess from kept labels", 1)
+@versioned("guess from kept labels", 2)
 def from_kept(
-    context: Context, target: Target, split: TargetSplit, kept: Array, truth: Array, originals: Artifact
+    context: Context,
+    target: Target,
+    split: TargetSplit,
+    kept: Array,
+    truth: Array,
+    subjects: Array,
+    originals: Artifact,
 ) -> Artifact:
     """The price of being useful. A missing label is a class of its own."""
     kind, rows = kind_of(target), np.sort(split.score if split.lineup is None else split.lineup.probes)
     batches = kind.from_kept_labels(
-        target, split, kept + 1, originals.arrays["values"] if kind.guesses_images else truth
+        target, split, KeptLabels(kept + 1, subjects), originals.arrays["values"] if kind.guesses_images else truth
     )
     return Artifact({"rows": rows, "values": gather(batches, len(rows))})
 

@@ -1,12 +1,14 @@
-"""The steps that hand a file's contents to attackers, each in the form of a release."""
+"""The steps that put images, or a file's contents, into another form that has the same rows."""
 
 import numpy as np
+import torch.nn.functional as F
 
 from privplat.core.data.stored import precision
 from privplat.core.engine.versions import versioned
 from privplat.core.interface import memory
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import Array
+from privplat.core.interface.data import Array, Rows
+from privplat.core.steps.defense import gather
 from privplat.storage.artifacts import Artifact
 
 
@@ -25,6 +27,14 @@ def with_bits(context: Context, released: Artifact) -> Artifact:
 @versioned("reorder", 1)
 def reordered(context: Context, order: Array, released: Artifact) -> Artifact:
     return Artifact(released.arrays | {"values": memory.taken(released.arrays["values"], order)})
+
+
+@versioned("enlarge", 1)
+def enlarged(context: Context, size: int, images: Artifact) -> Artifact:
+    small = images.arrays["values"]
+    batches = (F.interpolate(batch, size, mode="bicubic").clamp(0, 1) for batch in Rows(small).batches())
+    levels = ((batch * np.iinfo(small.dtype).max).round().numpy().astype(small.dtype) for batch in batches)
+    return Artifact(images.arrays | {"values": gather(levels, len(small))})
 
 
 def _widened(released: Artifact, extra: Array) -> Artifact:

@@ -86,6 +86,15 @@ def against_data(evaluation: Row) -> Figure | None:
     )
 
 
+def growth(evaluation: Row) -> list[Figure]:
+    figures = []
+    for name, points in (evaluation["growth"] or {}).items():
+        counts, bounds = [one["count"] for one in points], {"score": "score", "low": "at least", "high": "at most"}
+        curves = {title: (counts, [one[key] for one in points]) for key, title in bounds.items()}
+        figures.append(lines(f"Score by {text.GROWTH[name]}", curves, name, "score", True, dots=True))
+    return figures
+
+
 def training(steps: Sequence[Row]) -> list[Figure]:
     """The folds of one training share a chart."""
     charts: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)

@@ -37,7 +37,7 @@ def show(results: SettingResults) -> None:
     measured = results.reader.results(row["key"])
     widgets.title(f"Attacks on {row['target']}")
     widgets.table(tables.attackers(results, row, measured), "attackers")
-    widgets.charts(list(filter(None, [details.against_data(row)])), "data")
+    widgets.charts([*details.growth(row), *filter(None, [details.against_data(row)])], "data")
     _before_and_after(results, row, [result for result in measured if result["attack"] == attack])
     with results.reader.record(row["key"]) as record:
         curves = record.curves + next((one.curves for one in record.attempts if one.attack == attack), [])

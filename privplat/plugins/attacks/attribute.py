@@ -11,8 +11,9 @@ from torch import Tensor
 from privplat import Attack, Task, hookimpl
 from privplat.toolkit.batches import each
 from privplat.toolkit.classifiers import Grid, GridSearched, Transform
+from privplat.toolkit.draws import DRAWS
 from privplat.toolkit.kernels import GaussianSvm
-from privplat.toolkit.linear import Scaler
+from privplat.toolkit.linear import COARSE_SIDE, Scaler
 from privplat.toolkit.principal import Span
 
 WHITENED = "whitened"
@@ -46,11 +47,12 @@ class Logistic(GridSearched):
     """Logistic regression, on vectors or on pixels."""
 
     variant = "linear"
+    fresh_draws = DRAWS
     releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
     grid: ClassVar[Grid] = {"C": [1, 0.01, 100, 10_000, WHITENED]}
 
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
-        span = Span(task.learn_release, Scaler(task.learn_release))
+        span = Span(task.learn_release, Scaler(task.learn_release, COARSE_SIDE))
         unit = len(span.axes) ** 0.5  # Rows of about unit length, whatever the release's width.
         return span(task.learn_release).div_(unit), span(task.victims).div_(unit)
 

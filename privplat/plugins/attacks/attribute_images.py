@@ -1,7 +1,6 @@
 """The members of the attribute family that read labels from released images with a network."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -9,12 +8,13 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from privplat import Attack, Model, NotApplicable, Target, Task, hookimpl
-from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
+from privplat.plugins.models.finetuned import MOBILENET, RESNET, RESNET_SIDE, Classifier
 from privplat.plugins.models.pretrained import Probe
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.classifiers import Grid, GridSearched, Transform
+from privplat.toolkit.draws import DRAWS, on_releases
 from privplat.toolkit.kernels import GaussianSvm
-from privplat.toolkit.linear import Scaler
+from privplat.toolkit.linear import COARSE_SIDE, Scaler
 from privplat.toolkit.principal import Span
 
 COMPONENTS = 256
@@ -98,25 +98,43 @@ class Informed(OnImages):
     """A classifier trained on the attacker's released images."""
 
     variant = "informed"
+    fresh_draws = DRAWS
 
     backbone: str = RESNET
     epochs: PositiveInt = Classifier.epochs
+    size: PositiveInt | None = RESNET_SIDE
 
     def guess(self, task: Task) -> Tensor:
-        classifier = Classifier(backbone=self.backbone, epochs=self.epochs).fresh(self.context)
-        classifier.fit(replace(task.learn, images=task.learn_release, hide=(task.target,)))
+        examples, epochs = on_releases(task, self.epochs)
+        classifier = Classifier(backbone=self.backbone, epochs=epochs, size=self.size).fresh(self.context)
+        classifier.fit(examples)
         return outputs_of(classifier.apply, task.victims).softmax(1)
+
+
+class FullSize(Informed):
+    """A lighter network on images that `informed` shrinks, for what lies in their finest detail."""
+
+    variant = "full-size"
+
+    backbone: str = MOBILENET
+    size: PositiveInt | None = None
+
+    def guess(self, task: Task) -> Tensor:
+        if task.victims.shape[-1] <= RESNET_SIDE:
+            raise NotApplicable
+        return super().guess(task)
 
 
 class Components(GridSearched):
     """An SVM on the releases' first principal components: it finds what a generator of pictures was given."""
 
     variant = "components"
+    fresh_draws = DRAWS
     releases = ("images",)
     grid: ClassVar[Grid] = {"count": [16, 64, COMPONENTS], "C": [0.3, 3]}
 
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
-        span = Span(task.learn_release, Scaler(task.learn_release), COMPONENTS)
+        span = Span(task.learn_release, Scaler(task.learn_release, COARSE_SIDE), COMPONENTS)
         spread = span.spread.clamp(min=1e-30)
         return span(task.learn_release) / spread, span(task.victims) / spread
 
@@ -129,4 +147,4 @@ class Components(GridSearched):
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [OwnModel, Naive, Recalibrated, Informed, Components]
+    return [OwnModel, Naive, Recalibrated, Informed, FullSize, Components]

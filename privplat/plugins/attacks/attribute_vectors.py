@@ -10,6 +10,7 @@ from sklearn.neural_network import MLPClassifier
 
 from privplat import Attack, hookimpl
 from privplat.toolkit.classifiers import Grid, GridSearched, Transform
+from privplat.toolkit.draws import DRAWS
 
 _ROWS_AT_ONCE = 1024
 
@@ -39,6 +40,7 @@ class Perceptron(GridSearched):
     """A network with one hidden layer."""
 
     variant = "mlp"
+    fresh_draws = DRAWS
     grid: ClassVar[Grid] = {"alpha": [0.01, 3]}
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:

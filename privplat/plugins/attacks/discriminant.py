@@ -1,4 +1,4 @@
-"""For data so large that `attribute:linear` works in a part of the release's directions: this looks in all of them."""
+"""On large data `attribute:linear` works in a part of the release's directions. This looks in all of them."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.toolkit.batches import each, mean_of
-from privplat.toolkit.linear import Scaler, exact_ridge, subject_folds
+from privplat.toolkit.linear import COARSE_SIDE, Scaler, exact_ridge, subject_folds
 from privplat.toolkit.principal import is_exact
 
 PENALTIES = (100, 1, 1e-2, 1e-4, 1e-8)
@@ -28,7 +28,7 @@ class Discriminant(Attack):
 
     def guess(self, task: Task) -> Tensor:
         own, labels = task.learn_release, task.learn.labels[task.target.name]
-        if is_exact(len(own), own[:1].numel()):
+        if is_exact(len(own), own[:1].numel()) and (own.kind == "vectors" or own.shape[-1] <= COARSE_SIDE):
             raise NotApplicable
         held = subject_folds(task.learn.subjects, 8, self.context.seed)[0]
         learn, present = own.take(~held), np.unique(labels[~held])

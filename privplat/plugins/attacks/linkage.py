@@ -1,8 +1,9 @@
 """The matchers that link releases by linear algebra, with their settings chosen on the attacker's held-out subjects."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -10,9 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
-from privplat.toolkit.linear import Scaler, group_means, subject_folds
+from privplat.toolkit.batches import Data
+from privplat.toolkit.linear import COARSE_SIDE, Ridge, Scaler, group_means, subject_folds
 from privplat.toolkit.matching import Matcher
 from privplat.toolkit.principal import Span
+from privplat.toolkit.views import VIEWS, variations
 
 QUERIES = 8
 MOST_AXES = 1024
@@ -40,14 +43,20 @@ class Linkage(Matcher):
 
     def sides(self, task: Task) -> tuple[Rows, Rows]:
         probes, gallery = super().sides(task)
-        return probes, gallery if self.released_gallery() else _queried(task, gallery)
+        return probes, gallery if self.released_gallery() else self.as_released(task, gallery)
+
+    def as_released(self, task: Task, gallery: Rows) -> Rows:
+        """The undefended gallery, passed through the defense. If that is random, several passes average its noise."""
+        passes = 1 if torch.equal(task.query(gallery[:2]), task.query(gallery[:2])) else QUERIES
+        means = [torch.stack([task.query(batch) for _ in range(passes)]).mean(0) for batch in gallery.batches()]
+        return Rows(torch.cat(means).cpu().numpy(), gallery.device)
 
 
-def _queried(task: Task, images: Rows) -> Rows:
-    """Undefended images, passed through the defense. If that is random, several passes average its noise away."""
-    passes = 1 if torch.equal(task.query(images[:2]), task.query(images[:2])) else QUERIES
-    means = [torch.stack([task.query(batch) for _ in range(passes)]).mean(0) for batch in images.batches()]
-    return Rows(torch.cat(means).cpu().numpy(), images.device)
+def learned_map(own: Rows, outputs: Data, subjects: np.ndarray, seed: int) -> Callable[[Rows], Tensor]:
+    """Ridge regression, from images or from features of them."""
+    span = Span(own, Scaler(own, COARSE_SIDE), MOST_AXES)
+    ridge = Ridge(span(own), outputs, subject_folds(subjects, 4, seed))
+    return lambda rows: ridge(span(rows))
 
 
 class Cosine(Linkage):
@@ -66,6 +75,32 @@ class Cosine(Linkage):
         for power in (0, 0.5, 1, None):  # 0 standardises, and 1 whitens fully.
             self._axes = None if power is None else axes / (spread + 1e-3 * spread[0] + 1e-12) ** power
             yield
+
+
+class Mapped(Cosine):
+    """For vectors that the attacker cannot make: the gallery goes through a map that its own pairs have taught it."""
+
+    variant = "mapped"
+    utility = False
+
+    gallery: Literal["original"] = "original"
+    features: str | None = None
+    """The fixed model whose outputs it maps. With none, it maps the pixels."""
+
+    def expand(self) -> Sequence[Self]:
+        return variations(self, [{}, *({"features": one["view"]} for one in VIEWS)])
+
+    def view_of_originals(self) -> str | None:
+        return self.features
+
+    def prepare(self, task: Task) -> None:
+        if task.runnable:
+            raise NotApplicable
+        self._map = learned_map(task.learn.images, task.learn_release, task.learn.subjects, self.context.seed)
+        super().prepare(task)
+
+    def as_released(self, task: Task, gallery: Rows) -> Rows:
+        return Rows(self._map(gallery).cpu().numpy(), gallery.device)
 
 
 class Learned(Linkage):
@@ -87,7 +122,7 @@ class Learned(Linkage):
         return (probes * weights) @ gallery.T - first[:, None] - second
 
     def learn(self, releases: Rows, subjects: np.ndarray) -> Iterator[None]:
-        self._span = Span(releases, Scaler(releases), MOST_AXES)
+        self._span = Span(releases, Scaler(releases, COARSE_SIDE), MOST_AXES)
         vectors, spread = self._span(releases), self._span.spread
         deviations = group_means(vectors, subjects).sub_(vectors)
         within = deviations.T @ deviations / max(1, len(subjects) - len(set(subjects.tolist())))
@@ -103,4 +138,4 @@ class Learned(Linkage):
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [Cosine, Learned]
+    return [Cosine, Mapped, Learned]

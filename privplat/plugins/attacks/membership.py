@@ -16,7 +16,7 @@ from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.batches import each, joined
 from privplat.toolkit.classifiers import Grid, GridSearched, Transform
 from privplat.toolkit.filters import resized
-from privplat.toolkit.linear import Scaler, group_means, subject_folds
+from privplat.toolkit.linear import COARSE_SIDE, Scaler, group_means, subject_folds
 from privplat.toolkit.principal import Span, principal_axes
 
 SIDE = 32
@@ -72,7 +72,8 @@ class Learned(GridSearched):
         """The signals and then the release's principal components, each averaged over a person."""
         assert task.suspects is not None and task.pseudonyms is not None
         count = len(task.learn_release)
-        releases, scaled = _both(Tensor.detach, (task.learn_release, task.victims)), Scaler(task.learn_release)
+        releases = _both(Tensor.detach, (task.learn_release, task.victims))
+        scaled = Scaler(task.learn_release, COARSE_SIDE)
         span = Span(task.learn_release, scaled, MOST_COMPONENTS if releases.ndim == 2 else COMPONENTS)
         components = span(releases)
         signals = [each(lambda batch: _lengths(scaled(batch)), releases), _lengths(components / (span.spread + _TINY))]

@@ -16,6 +16,7 @@ class Plain(Attack):
     releases: ClassVar[tuple[str, ...]] = ("vectors",)
     knows = "naive"
     utility = False
+    fresh_draws = 0
 
 
 def _undefended(task: Task) -> Task:

@@ -1,20 +1,25 @@
 """Attackers who know which releases are of one person, as a pseudonym tells, and pool them to average noise away."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Literal, Self, get_args
+from typing import ClassVar, Literal, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from privplat import Attack, NotApplicable, Rows, Task, hookimpl
+from privplat import Attack, NotApplicable, Rows, Task, hookimpl, unknown
 from privplat.plugins.attacks.inversion.linear import LinearInverse
+from privplat.targets.pooling import agreement, pooled
 from privplat.toolkit.batches import each
 from privplat.toolkit.linear import group_means, means_by_group
+from privplat.toolkit.views import DECODED, RESTORED_VIEWS, VIEWS, variations
 
-Classifiers = Literal["all", "linear", "mlp", "informed", "components"]
-NaiveClassifiers = Literal["all", "plain", "naive", "purified"]
-Matchers = Literal["all", "learned", "informed"]
+Settings = Sequence[Mapping[str, str]]
+Sources = Mapping[str, Settings]
 
+BOTH_GALLERIES: Settings = [{}, {"gallery": "original"}]
+MARGINS = ("svm", "components")
+"""These give margins. The other classifiers give chances."""
 SHARES = (0.5, 1)
 
 
@@ -33,38 +38,43 @@ class Pooling(Attack):
 
 
 class PoolingGuesses(Pooling):
-    """Pools the guesses of another attack: the one that `of` names, or each of `sources`."""
+    """Pools the guesses of the member of its family that `of` names, or of each of `sources`."""
 
-    sources: ClassVar[tuple[str, ...]]
+    relays = True
+    sources: ClassVar[Sources]
+    """For each, the settings with which it is pooled."""
 
-    of: str
+    of: str = "all"
+
+    def check(self) -> None:
+        if self.of not in ("all", *self.sources):
+            raise unknown(f"{self.full_name()} source", self.of, ["all", *self.sources])
 
     def expand(self) -> Sequence[Self]:
-        chosen = self.sources if self.of == "all" else [self.of]
-        return [type(self)(**self.parameters | {"of": source}) for source in chosen]
+        named = {of: type(self)(**self.parameters | {"of": of}) for of in self.sources if self.of in ("all", of)}
+        return [one for of, attack in named.items() for one in variations(attack, self.sources[of])]
+
+    def builds_on(self) -> Mapping[str, str]:
+        return {"alone": f"{self.name}:{self.of}"}
 
 
 class PoolingLabels(PoolingGuesses):
     name = "attribute"
     targets = ("label",)
 
-    def builds_on(self) -> Mapping[str, str]:
-        return {"alone": f"attribute:{self.of}"}
-
     def guess(self, task: Task) -> Tensor:
         groups, scores = self.groups(task), task.earlier["alone"][:]
-        evidence = scores if self.of == "components" else scores.clamp(min=1e-30).log()  # An SVM gives margins.
-        others = group_means(evidence, groups) * evidence.new_tensor(np.bincount(groups)[groups, None]) - evidence
-        pooled = evidence + _agreement(task.learn.labels[task.target.name], task.learn.subjects) * others
-        return pooled.log_softmax(1)
+        evidence = scores if self.of in MARGINS else scores.clamp(min=1e-30).log()
+        share = agreement(task.learn.labels[task.target.name], task.learn.subjects)
+        return torch.from_numpy(pooled(evidence.cpu().numpy(), groups, share)).log_softmax(1)
 
 
 class PooledLabel(PoolingLabels):
     """A classifier's evidence, added up over a person's releases as far as one person's labels agree."""
 
-    sources = get_args(Classifiers)[1:]
-
-    of: Classifiers = "all"
+    sources: ClassVar[Sources] = {of: [{}] for of in ("linear", "mlp", "svm", "informed", "components")} | {
+        "frozen": VIEWS
+    }
 
 
 class PooledNaive(PoolingLabels):
@@ -72,10 +82,9 @@ class PooledNaive(PoolingLabels):
 
     variant = "pooled-naive"
     knows = "naive"
-    releases: ClassVar[tuple[str, ...]] = ("images",)
-    sources = get_args(NaiveClassifiers)[1:]
-
-    of: NaiveClassifiers = "all"
+    sources: ClassVar[Sources] = {of: [{}] for of in ("plain", "naive", "purified")} | {
+        "frozen-naive": [*VIEWS, *RESTORED_VIEWS]
+    }
 
 
 class PooledIdentity(PoolingGuesses):
@@ -83,15 +92,22 @@ class PooledIdentity(PoolingGuesses):
 
     name = "matcher"
     targets = ("identity",)
-    sources = get_args(Matchers)[1:]
+    sources: ClassVar[Sources] = {
+        "learned": BOTH_GALLERIES,
+        "informed": [{}],
+        "correlation": BOTH_GALLERIES,
+        "keypoints": [*BOTH_GALLERIES, DECODED],
+        "frozen": [{**gallery, **view} for gallery in BOTH_GALLERIES for view in VIEWS],
+        "frozen-restored": [{"gallery": "original", **one} for one in RESTORED_VIEWS],
+    }
 
-    of: Matchers = "all"
+    gallery: Literal["released", "original"] = "released"
 
     def builds_on(self) -> Mapping[str, str]:
-        return {"alone": f"matcher:{self.of},gallery=released"}
+        return {"alone": f"matcher:{self.of},gallery={self.gallery}"}
 
     def released_gallery(self) -> bool:
-        return True
+        return self.gallery == "released"
 
     def guess(self, task: Task) -> Tensor:
         return group_means(task.earlier["alone"][:], self.groups(task))
@@ -114,17 +130,8 @@ class PooledPixels(Pooling):
         fits = (
             (one, LinearInverse(blended(one, own, subjects), images, subjects, self.context.seed)) for one in SHARES
         )
-        share, inverse = min(fits, key=lambda fit: fit[1].ridge.error)
+        share, inverse = min(fits, key=lambda fit: fit[1].error)
         return inverse.guess(blended(share, task.victims, groups))
-
-
-def _agreement(labels: np.ndarray, subjects: np.ndarray) -> float:
-    """How often two images of one person share their label: 0 by chance, 1 always, and below 0 for left and right."""
-    counts = np.zeros((subjects.max() + 1, labels.max() + 1))
-    np.add.at(counts, (subjects, labels), 1)
-    sizes = counts.sum(axis=1)
-    pairs, chance = (sizes * (sizes - 1)).sum(), ((counts.sum(axis=0) / len(labels)) ** 2).sum()
-    return float(((counts * (counts - 1)).sum() / pairs - chance) / (1 - chance)) if pairs and chance < 1 else 1.0
 
 
 @hookimpl

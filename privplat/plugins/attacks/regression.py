@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -26,14 +26,16 @@ from privplat import Attack, Examples, Model, Rows, Target, Task, hookimpl
 from privplat.plugins.attacks.attribute_images import Components as LabelComponents
 from privplat.plugins.attacks.attribute_vectors import correlated_pairs
 from privplat.plugins.attacks.plain import Plain
-from privplat.plugins.attacks.pooled import Classifiers, PoolingGuesses
-from privplat.plugins.models.finetuned import MOBILENET, RESNET, Classifier
+from privplat.plugins.attacks.pooled import PoolingGuesses, Sources
+from privplat.plugins.models.finetuned import MOBILENET, RESNET, RESNET_SIDE, Classifier
 from privplat.targets.quantity import PLANTED_GROUPS, Quantity
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.batches import Data, each
 from privplat.toolkit.classifiers import SEARCH_FOLDS, Grid
+from privplat.toolkit.draws import DRAWS, MOST_ROWS, on_releases, with_fresh_draws
 from privplat.toolkit.kernels import LANDMARKS, SEARCH_LANDMARKS
 from privplat.toolkit.linear import Scaler, exact_ridge, group_means, subject_folds
+from privplat.toolkit.views import VIEWS
 
 Array = NDArray[Any]
 Settings = dict[str, Any]
@@ -79,6 +81,7 @@ class Searched(Regression):
             return np.stack([self.estimator(one, x, numbers, final).fit(x, numbers).predict(new) for one in candidates])
 
     def regress(self, task: Task) -> Array:
+        task = with_fresh_draws(task, MOST_ROWS if task.victims.kind == "vectors" else 0)
         (own, victims), numbers = self.features(task), _numbers(task.learn, task.target)
         candidates = list(ParameterGrid(dict(self.grid)))
         errors = np.zeros((len(candidates), 2))
@@ -94,7 +97,8 @@ class Linear(Searched):
     """Ridge regression, on vectors or on pixels."""
 
     variant = "linear"
-    releases = ("images", "vectors")
+    fresh_draws = DRAWS
+    releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
     grid: ClassVar[Grid] = {"penalty": [1e3, 100, 10, 1, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9]}
 
     def features(self, task: Task) -> tuple[Data, Data]:
@@ -178,6 +182,7 @@ class Perceptron(Searched):
     """A network with one hidden layer."""
 
     variant = "mlp"
+    fresh_draws = DRAWS
     grid: ClassVar[Grid] = {"alpha": [0.01, 3]}
 
     def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
@@ -223,13 +228,16 @@ class Informed(Regression):
 
     variant = "informed"
     releases = ("images",)
+    fresh_draws = DRAWS
 
     backbone: str = RESNET
     epochs: PositiveInt = Fifths.epochs
+    size: PositiveInt | None = RESNET_SIDE
 
     def regress(self, task: Task) -> Array:
-        network = Fifths(backbone=self.backbone, epochs=self.epochs).fresh(self.context)
-        network.fit(replace(task.learn, images=task.learn_release, hide=(task.target,)))
+        examples, epochs = on_releases(task, self.epochs)
+        network = Fifths(backbone=self.backbone, epochs=epochs, size=self.size).fresh(self.context)
+        network.fit(examples)
         return _expected(network, task)
 
 
@@ -238,11 +246,13 @@ class Naive(Informed):
 
     variant = "naive"
     knows = "naive"
+    fresh_draws = 0
 
     backbone: str = MOBILENET
+    size: PositiveInt | None = None
 
     def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
-        return {"network": Fifths(backbone=self.backbone, epochs=self.epochs)}
+        return {"network": Fifths(backbone=self.backbone, epochs=self.epochs, size=self.size)}
 
     def regress(self, task: Task) -> Array:
         return _expected(self.models["network"], task)
@@ -253,12 +263,7 @@ class Pooled(PoolingGuesses):
 
     name = "regression"
     targets = ("quantity",)
-    sources = get_args(Classifiers)[1:]
-
-    of: Classifiers = "all"
-
-    def builds_on(self) -> Mapping[str, str]:
-        return {"alone": f"regression:{self.of}"}
+    sources: ClassVar[Sources] = {of: [{}] for of in ("linear", "mlp", "informed", "components")} | {"frozen": VIEWS}
 
     def guess(self, task: Task) -> Tensor:
         alone, numbers = task.earlier["alone"][:].double(), _numbers(task.learn, task.target)

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from privplat import Defense, Examples, InputError, Model, Target, hookimpl
 from privplat.plugins.models.pretrained import Pretrained
+from privplat.toolkit.backbones import DINOV2
 from privplat.toolkit.heads import head_logits, logistic_head, standardised
-
-DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
 
 def one_hot_winner(scores: Tensor) -> Tensor:

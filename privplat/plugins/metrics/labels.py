@@ -1,6 +1,5 @@
 """Metrics of a column: of its classes, or of a quantity."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -84,8 +83,7 @@ class Kappa(LabelMetric):
     name = "kappa"
 
     def suits(self, target: Target) -> bool:
-        numbers = all(re.fullmatch(r"[<>≤≥]?-?\d+(\.\d+)?\+?", name) for name in target.classes)
-        return len(target.classes) > 2 and (target.binned or numbers)
+        return target.ordered
 
     def combine(self, values: Array, weights: Array) -> Array:
         true, guessed = values.astype(np.float64).T

@@ -14,6 +14,8 @@ from privplat.toolkit.filters import another_photo
 
 RESNET = "resnet18.a1_in1k"
 MOBILENET = "mobilenetv3_small_100.lamb_in1k"
+RESNET_SIDE = 96
+"""Training a ResNet at 224 px takes five times as long, and frozen features see that size anyway."""
 EMBEDDING = 128
 MARGIN, SCALE = 0.2, 16
 
@@ -22,6 +24,8 @@ class FineTuned(Model):
     pretrained: ClassVar[bool] = True
 
     backbone: str = RESNET
+    size: PositiveInt | None = None
+    """Larger images are shrunk to it."""
 
     _network: Backbone
 
@@ -31,6 +35,10 @@ class FineTuned(Model):
 
     def apply(self, images: Tensor) -> Tensor:
         return self._network(images)
+
+    def _start(self, outputs: int, data: Examples) -> Backbone:
+        side = data.images.shape[-1]
+        return Backbone(self.backbone, outputs, min(side, self.size or side), self.pretrained)
 
     def state(self) -> dict[str, Any]:
         return self._network.saved()
@@ -58,7 +66,7 @@ class Classifier(FineTuned):
             losses = [F.cross_entropy(z, y[rows], w, ignore_index=-1, reduction="sum") for z, y, w in heads]
             return torch.stack(losses).sum() / len(rows)
 
-        self._network = Backbone(self.backbone, sum(sizes), data.images.shape[-1], self.pretrained)
+        self._network = self._start(sum(sizes), data)
         fine_tune(self._network, data.images, loss, self.epochs, self.context, augment=self.augment)
 
     def augment(self, images: Tensor) -> Tensor:
@@ -96,7 +104,7 @@ class Embedder(FineTuned):
             cosines = F.normalize(embeddings) @ F.normalize(centres).T
             return F.cross_entropy(SCALE * (cosines - MARGIN * F.one_hot(labels[rows], len(centres))), labels[rows])
 
-        self._network = Backbone(self.backbone, EMBEDDING, data.images.shape[-1], self.pretrained)
+        self._network = self._start(EMBEDDING, data)
         fine_tune(self._network, data.images, loss, self.epochs, self.context, (centres,), another_photo)
 
 

@@ -1,15 +1,19 @@
 import functools
-from typing import Any
+import math
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from privplat import Examples, Model, hookimpl
-from privplat.toolkit.backbones import Backbone, outputs_of, pretrained_config
+from privplat.toolkit.backbones import CLIP, DINOV2, Backbone, outputs_of, pretrained_config
 from privplat.toolkit.heads import head_logits, logistic_head, standardised
 
 UNSEEN_LOGIT = -100
+LAYERS = [8, 11]
+SMALLEST_VIEW, LARGEST_VIEW, ENLARGEMENT = 112, 224, 1.75
 
 
 class Pretrained(Model):
@@ -62,6 +66,49 @@ class Probe(Pretrained):
         return head_logits(super().apply(images), self.centre, self.spread, self.head)
 
 
+class Foundation(Model):
+    """The class token and the mean patch of two layers. The last has dropped some of the texture that grades a scan."""
+
+    name = "pretrained"
+    backbone: ClassVar[str]
+    patch: ClassVar[int]
+
+    def apply(self, images: Tensor) -> Tensor:
+        # Small images are enlarged, so that they still fill some patches.
+        side = min(max(SMALLEST_VIEW, ENLARGEMENT * images.shape[-1]), LARGEST_VIEW)
+        if (side := self.patch * math.ceil(side / self.patch)) not in self._networks:
+            self._networks[side] = Backbone(self.backbone, 0, side, True).frozen(self.context.device)
+        network = self._networks[side]
+        with self.context.autocast():
+            layers = network.network.forward_intermediates(
+                network.prepared(images),
+                LAYERS,
+                return_prefix_tokens=True,
+                norm=True,
+                output_fmt="NLC",
+                intermediates_only=True,
+            )
+        return torch.cat([part.float() for patches, tokens in layers for part in (tokens[:, 0], patches.mean(1))], 1)
+
+    @functools.cached_property
+    def _networks(self) -> dict[int, Backbone]:
+        return {}
+
+
+class Clip(Foundation):
+    """Features of CLIP ViT-B/32 (Radford et al. 2021), as a view for attackers."""
+
+    variant = "clip"
+    backbone, patch = CLIP, 32
+
+
+class Dinov2(Foundation):
+    """Features of DINOv2 ViT-S/14 (Oquab et al. 2023), as a view for attackers."""
+
+    variant = "dinov2"
+    backbone, patch = DINOV2, 14
+
+
 @hookimpl
 def privplat_models() -> list[type[Model]]:
-    return [Pretrained, Probe]
+    return [Pretrained, Probe, Clip, Dinov2]

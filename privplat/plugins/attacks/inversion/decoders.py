@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
@@ -12,7 +13,9 @@ from torch import Tensor
 from privplat import Attack, Context, Task
 from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.batches import Data, each, mean_of
-from privplat.toolkit.linear import Scaler, subject_folds
+from privplat.toolkit.draws import DRAWS, with_fresh_draws
+from privplat.toolkit.filters import shrunk, with_coarse
+from privplat.toolkit.linear import COARSE_SIDE, Scaler, subject_folds
 from privplat.toolkit.networks import Decoder, Restorer, from_patches, to_patches
 from privplat.toolkit.training import Trainer
 
@@ -26,14 +29,15 @@ NEGLIGIBLE = 1e-9  # Far below the error of rounding to 8 bits.
 
 
 class NetworkInverse:
-    """A decoder for vectors, or a U-Net for images. It learns what its starting point leaves out."""
+    """A decoder for vectors, or a U-Net for images. It learns what its starting point leaves out, up to a side."""
 
-    def __init__(self, release: Data, images: Data, context: Context) -> None:
-        self.size, self.scale, self.start = images.shape[-1], Scaler(release), _starting_point(release, images)
+    def __init__(self, release: Data, images: Data, context: Context, side: int) -> None:
+        self.size, self.start = min(side, images.shape[-1]), _starting_point(release, images)
+        self.scale = Scaler(release, self.size)
         self.network = Decoder(self.size, release.shape[1]) if len(release.shape) == 2 else Restorer()
 
         def missed(given: Tensor, true: Tensor) -> Tensor:
-            return true - self.start(given)
+            return shrunk(true - self.start(given), self.size)
 
         self.unit = mean_of(lambda *pair: missed(*pair).square(), release, images).mean().sqrt().clamp(min=1e-8).float()
         inputs = each(lambda batch: self._prepare(batch).to(context.dtype), release)
@@ -42,11 +46,28 @@ class NetworkInverse:
 
     def _prepare(self, release: Tensor) -> Tensor:
         scaled = self.scale(release).float()
-        return scaled if release.ndim == 2 else to_patches(scaled.view_as(release))
+        return scaled if release.ndim == 2 else to_patches(scaled.view(-1, 3, self.size, self.size))
+
+    def checker(self, release: Tensor, images: Tensor) -> Callable[[], float]:
+        """Gives the present error on these rows, at the network's own size."""
+        inputs, start, truth = (
+            each(self._prepare, release),
+            each(self._coarse_start, release),
+            shrunk(images, self.size),
+        )
+        return lambda: _error(lambda given, base: base + self._change(given), truth, inputs, start)
+
+    def __call__(self, release: Tensor, detail: Tensor | None = None) -> Tensor:
+        """What is too fine for the network comes from the images `detail`, or else from the starting point."""
+        coarse = self._coarse_start(release) + self._change(self._prepare(release))
+        return with_coarse(self.start(release) if detail is None else detail, coarse)
+
+    def _coarse_start(self, release: Tensor) -> Tensor:
+        return shrunk(self.start(release), self.size)
 
     @torch.no_grad()
-    def __call__(self, release: Tensor) -> Tensor:
-        return self.start(release) + from_patches(self.network(self._prepare(release)), self.size) * self.unit
+    def _change(self, prepared: Tensor) -> Tensor:
+        return from_patches(self.network(prepared), self.size) * self.unit
 
 
 def _starting_point(release: Data, images: Data) -> Callable[[Tensor], Tensor]:
@@ -69,9 +90,11 @@ class PaperDecoder(Attack):
 
     epochs: PositiveInt = 50
     batch: PositiveInt = 64
+    size: PositiveInt = COARSE_SIDE
+    """The largest side at which the network works."""
 
     def guess(self, task: Task) -> Tensor:
-        decoder = NetworkInverse(task.learn_release, task.learn.images, self.context)
+        decoder = NetworkInverse(task.learn_release, task.learn.images, self.context, self.size)
         decoder.trainer(self.batch, RATES[0]).train(self.epochs)
         return each(lambda batch: decoder(batch).clamp(0, 1), task.victims)
 
@@ -82,7 +105,9 @@ class Strong(Attack):
     name = "inversion"
     variant = "strong"
     targets = ("pixels",)
+    fresh_draws = DRAWS
 
+    size: PositiveInt = PaperDecoder.size
     patience: PositiveInt = 3
     """Checks without progress before the learning rate is cut. After the last cut, training stops."""
 
@@ -96,15 +121,19 @@ class Strong(Attack):
         held, rest = masks[0], (release.take(~masks[0]), images.take(~masks[0]))
         held_release, held_images = (each(Tensor.detach, rows.take(held)) for rows in (release, images))
         held_linear = each(LinearInverse(*rest, subjects[~held], self.context.seed), held_release)
-        decoder = NetworkInverse(*rest, self.context)
-        self._converge(decoder, lambda: _error(decoder, held_images, held_release))
+        more = with_fresh_draws(task)
+        others = np.resize(~held, len(more.learn_release))
+        decoder = NetworkInverse(
+            more.learn_release.take(others), more.learn.images.take(others), self.context, self.size
+        )
+        self._converge(decoder, decoder.checker(held_release, held_images))
         # A share of 0 is among the choices, so the blend is never worse than `linear` on these subjects.
-        held_decoded = each(decoder, held_release)
+        held_decoded = each(decoder, held_release, held_linear)
         errors = [_error(partial(torch.lerp, weight=share), held_images, held_linear, held_decoded) for share in SHARES]
         for error in errors:
             self.context.record("held-out mse by the decoder's share", error)
         share = SHARES[errors.index(min(errors))]
-        return each(lambda batch: linear(batch).lerp(decoder(batch), share).clamp(0, 1), task.victims)
+        return each(lambda batch: (first := linear(batch)).lerp(decoder(batch, first), share).clamp(0, 1), task.victims)
 
     def _converge(self, decoder: NetworkInverse, held_out_error: Callable[[], float]) -> None:
         """Train, and leave the decoder as it was at its best check."""

@@ -1,3 +1,7 @@
+import math
+from collections.abc import Callable
+from itertools import islice
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -5,11 +9,17 @@ from torch import Tensor
 
 from privplat import Attack, Task
 from privplat.toolkit.batches import Data, batches, each, mean_of, on_host
-from privplat.toolkit.linear import Ridge, Scaler, subject_folds
+from privplat.toolkit.draws import DRAWS, MOST_ROWS, with_fresh_draws
+from privplat.toolkit.filters import shrunk, with_coarse
+from privplat.toolkit.linear import COARSE_SIDE, Ridge, Scaler, subject_folds
 from privplat.toolkit.principal import Span
 
 SEARCH_FOLDS = 5
+RIDGE_SIDE = 112
+"""Mixing other people's images gives no finer detail than this."""
 FILTER_SIDE = 5
+FILTER_PIXELS = 2**22
+"""Plenty for its few weights."""
 
 
 class LocalFilter:
@@ -19,7 +29,8 @@ class LocalFilter:
         self.mean, image_mean = (mean_of(Tensor.detach, data).float() for data in (release, images))
         taps, size = 3 * FILTER_SIDE**2, 4 if on_host(release.device) else 32
         gram, cross = (self.mean.new_zeros(taps, columns, dtype=torch.float64) for columns in (taps, 3))
-        for inputs, outputs in zip(batches(release, size), batches(images, size), strict=True):
+        enough = math.ceil(FILTER_PIXELS / images.shape[-1] ** 2 / size)
+        for inputs, outputs in islice(zip(batches(release, size), batches(images, size), strict=True), enough):
             windows = F.unfold(inputs - self.mean, FILTER_SIDE, padding=FILTER_SIDE // 2).double()
             gram += (windows @ windows.mT).sum(0)
             cross += (windows @ (outputs - image_mean).flatten(2).mT.double()).sum(0)
@@ -38,21 +49,26 @@ class LinearInverse:
     """
 
     def __init__(self, release: Data, images: Data, subjects: np.ndarray, seed: int) -> None:
-        self.shape = images.shape[1:]
-        self.span = Span(release, Scaler(release))
-        features = self.span(release)
-        held_out = subject_folds(subjects, SEARCH_FOLDS, seed)
-        self.filter: LocalFilter | None = None
-        self.ridge = Ridge(features, images, held_out)
+        self.span = Span(release, Scaler(release, COARSE_SIDE))
+        features, held_out = self.span(release), subject_folds(subjects, SEARCH_FOLDS, seed)
+        mean = mean_of(Tensor.detach, images).float()
+        starts: list[Callable[[Tensor], Tensor]] = [lambda batch: mean.expand(len(batch), *mean.shape)]
         if len(release.shape) == 4:
             local = LocalFilter(release, images)
-            ridge = Ridge(features, each(lambda given, true: true - local(given), release, images), held_out)
-            if ridge.error <= self.ridge.error:
-                self.filter, self.ridge = local, ridge
+            starts.insert(0, lambda batch: mean + local(batch))
+
+        def fitted(start: Callable[[Tensor], Tensor]) -> tuple[float, Callable[[Tensor], Tensor], Ridge]:
+            coarse = each(lambda given, true: shrunk(true - start(given), RIDGE_SIDE), release, images)
+            whole = mean_of(lambda given, true: (true - start(given)).square(), release, images).mean()
+            ridge, fine = Ridge(features, coarse, held_out), whole - mean_of(Tensor.square, coarse).mean()
+            return ridge.error + fine.item(), start, ridge
+
+        self.error, self.start, self.ridge = min(map(fitted, starts), key=lambda fit: fit[0])
 
     def __call__(self, release: Tensor) -> Tensor:
-        images = self.ridge(self.span(release)).view(-1, *self.shape)
-        return images if self.filter is None else images + self.filter(release)
+        start = self.start(release)
+        coarse = shrunk(start, RIDGE_SIDE)
+        return with_coarse(start, coarse + self.ridge(self.span(release)).view_as(coarse))
 
     def guess(self, release: Data) -> Tensor:
         return each(lambda batch: self(batch).clamp(0, 1), release)
@@ -64,7 +80,9 @@ class Linear(Attack):
     name = "inversion"
     variant = "linear"
     targets = ("pixels",)
+    fresh_draws = DRAWS
 
     def guess(self, task: Task) -> Tensor:
+        task = with_fresh_draws(task, MOST_ROWS if task.victims.kind == "vectors" else 0)
         inverse = LinearInverse(task.learn_release, task.learn.images, task.learn.subjects, self.context.seed)
         return inverse.guess(task.victims)

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from privplat import Attack, Task
 from privplat.toolkit.batches import each
-from privplat.toolkit.linear import Scaler
+from privplat.toolkit.linear import COARSE_SIDE, Scaler
 from privplat.toolkit.principal import EXACT_ROWS, Span
 
 
@@ -17,7 +17,7 @@ class Nearest(Attack):
     specialist = True
 
     def guess(self, task: Task) -> Tensor:
-        reduce: Callable[[Tensor], Tensor] = Scaler(task.learn_release)
+        reduce: Callable[[Tensor], Tensor] = Scaler(task.learn_release, COARSE_SIDE)
         if task.victims.kind == "images" and len(task.learn_release) > EXACT_ROWS:
             reduce = Span(task.learn_release, reduce)
         own = each(reduce, task.learn_release)

@@ -1,0 +1,86 @@
+"""How a hidden target's score grows with the photos of each person, and with the attacker's own data."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from privplat.core.engine.executor import Executor
+from privplat.core.engine.graph import Step
+from privplat.core.interface.classes import ThreatModel
+from privplat.core.plan.evaluation import Evaluation, PlannedAttack
+from privplat.core.run.findings import NOTICEABLE
+from privplat.core.run.results import strongest, values_of
+from privplat.scoring.findings import Finding, finding
+from privplat.text import GROWTH
+
+PHOTOS = (2, 5, 10)
+SHARES_OF_DATA = (1 / 4, 1 / 2)
+FEWEST_SUBJECTS = 8
+_RISES = {"photos": "rises-with-photos", "subjects": "rises-with-data"}
+
+
+@dataclass(frozen=True)
+class Growth:
+    """For `photos` and for `subjects`: the attackers who have each count of them. The strongest gives the point."""
+
+    planned: Evaluation
+    curves: dict[str, dict[int, list[PlannedAttack]]]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [one.score for curve in self.curves.values() for attacks in curve.values() for one in attacks]
+
+    def points(self, executor: Executor) -> dict[str, list[dict[str, Any]]]:
+        return {
+            name: [{"count": count, **asdict(self.planned.scorer.strongest(values))} for count, values in curve.items()]
+            for name, curve in self._values(executor).items()
+        }
+
+    def findings(self, executor: Executor, tolerance: float) -> Iterator[Finding]:
+        """A rise bars `none-found` if one more like it could pass the tolerance."""
+        best = strongest(self.planned, executor)
+        # The luckiest of many attackers who found nothing falls back when it is repeated, which would look like a rise.
+        for name, curve in self._values(executor).items() if best.low else ():
+            (fewer, before), (more, after) = list(curve.items())[-2:]
+            gain = self.planned.scorer.difference([*after.values()], [*before.values()])
+            if gain.low > NOTICEABLE:
+                message = f"the score is still rising, by {gain.value:.3f} from {fewer} to {more} {GROWTH[name]}"
+                yield finding(_RISES[name], message, blocks=(best.high or 0) + gain.value >= tolerance)
+
+    def _values(self, executor: Executor) -> dict[str, dict[int, dict[str, Any]]]:
+        """Of the curves that have two points or more."""
+        curves = {
+            name: {count: values for count, attacks in curve.items() if (values := values_of(attacks, executor))}
+            for name, curve in self.curves.items()
+        }
+        return {name: curve for name, curve in curves.items() if len(curve) > 1}
+
+
+def plan_growth(planned: Evaluation, executor: Executor) -> Growth:
+    """Once the attacks are done. Only the strongest is repeated, and not if the user asked for just that attack."""
+    done = [one for one in planned.attacks if executor.done(one.score)]
+    done.sort(key=lambda one: executor.meta(one.score)["value"], reverse=True)
+    curves = {}
+    if done and not done[0].named:
+        counts = [count for share in SHARES_OF_DATA if (count := int(share * done[0].subjects)) >= FEWEST_SUBJECTS]
+        curves["subjects"] = {count: [done[0].limited(subjects=count)] for count in counts} | {
+            done[0].subjects: done[:1]
+        }
+        curves["photos"] = _by_photos(planned, done)
+    return Growth(planned, curves)
+
+
+def _by_photos(planned: Evaluation, done: list[PlannedAttack]) -> dict[int, list[PlannedAttack]]:
+    """An attacker who pools another's guesses needs no new fitting for a smaller set of photos."""
+    alone = [one for one in done if not ThreatModel.of(one.plugin).pseudonyms]
+    pooling = [one for one in done if ThreatModel.of(one.plugin).pseudonyms]
+    # An identity's first photo is in the gallery.
+    photos = np.unique(planned.victims.subjects, return_counts=True)[1] - bool(planned.victims.lineups)
+    if not pooling or not alone or photos.max() < 2:
+        return {}
+    # The last step must be one that many victims can take, or it would hide a rise.
+    usual = np.quantile(photos[photos > 0], 0.75)
+    between = {count: [*alone, pooling[0].limited(photos=count)] for count in PHOTOS if count < usual}
+    return {1: alone} | between | {int(photos.max()): done}

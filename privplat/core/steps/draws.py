@@ -1,0 +1,67 @@
+"""The steps that run a random defense again on an attacker's own images, so that it can learn from fresh noise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from privplat.core.engine.versions import versioned
+from privplat.core.interface import memory
+from privplat.core.interface.context import Context
+from privplat.core.interface.data import Array
+from privplat.core.steps import defense
+from privplat.core.steps.defense import LoadedChain, Stage, gather, rows_of
+from privplat.storage.artifacts import Artifact
+
+Links = Sequence[Mapping[str, Any]]
+"""For each stage: its saved `state`, its `source`, and the `features` of that."""
+
+
+@versioned("find randomness", 1)
+def first_random(
+    context: Context, stages: Sequence[Stage], seeds: Sequence[int], rows: Array, links: Links
+) -> Artifact:
+    """The place of the first stage that answers the same rows differently, or None. What precedes it is not rerun."""
+    for place, stage in enumerate(stages):
+        again = _Rerun(context, [stage], seeds[place:], [links[place]])
+        few = rows[: defense.SLOW_TRIAL_ROWS if stage.defense.slow else defense.TRIAL_ROWS]
+        if not torch.equal(again(few), again(few)):
+            return Artifact({}, {"place": place})
+    return Artifact({}, {"place": None})
+
+
+@versioned("draw again", 1)
+def draw(
+    context: Context,
+    stages: Sequence[Stage],
+    seeds: Sequence[int],
+    rows: Array,
+    number: int,
+    random: Artifact,
+    links: Links,
+) -> Artifact:
+    """It has no rows if nothing is random. A slow defense is drawn once more only."""
+    first = random.meta["place"]
+    if first is None or (number > 0 and any(stage.defense.slow for stage in stages[first:])):
+        return Artifact({"rows": rows[:0], "values": np.zeros(0)})
+    again = _Rerun(context, stages[first:], seeds[first:], links[first:])
+    size = memory.fitting(defense.release_batch(context.device))
+    batches = (again(rows[start : start + size]) for start in context.track(range(0, len(rows), size)))
+    stored = ((one * 255).round().byte() if one.ndim == 4 else one for one in batches)
+    return Artifact({"rows": rows, "values": gather((one.cpu().numpy() for one in stored), len(rows))})
+
+
+class _Rerun:
+    def __init__(self, context: Context, stages: Sequence[Stage], seeds: Sequence[int], links: Links) -> None:
+        self._context, self._start, self._noise = context, links[0], np.random.default_rng(context.seed)
+        self._chain = LoadedChain(context, stages, [link["state"] for link in links])
+        # A defense may take a fixed key from its seed. Draws under another key would teach the wrong thing.
+        for one, seed in zip(self._chain.defenses, seeds, strict=False):
+            one.context = replace(context, seed=seed, progress=lambda share: None, curves={})
+
+    def __call__(self, rows: Array) -> Tensor:
+        features = {name: rows_of(self._context, one, rows)[:] for name, one in self._start["features"].items()}
+        return self._chain.release(rows_of(self._context, self._start["source"], rows)[:], self._noise, features)[0]
