@@ -42,7 +42,7 @@ class Bench:
         device = choose_device("auto")
         self.context = Context(device=device, precision=choose_precision("auto", device))
         study = Study(dataset=options.dataset, hide=options.hide, limit=options.limit, size=options.size, folds=1)
-        cohort = load_cohort(study, Registry())
+        cohort = load_cohort(study, Registry(), audit=False)
         (fold,) = cohort.folds(study)
 
         def images(rows):

@@ -7,6 +7,7 @@ import numpy as np
 
 from privplat import api
 from privplat.core.run.runner import Report
+from privplat.papers.datasets import describe
 from privplat.papers.folds import paired_difference
 from privplat.papers.published import COLORSPACE_COLUMNS, COLORSPACE_TABLE_1
 from privplat.papers.sections import Reproduction, Section
@@ -29,8 +30,8 @@ def reproduce(
         "metric": ["mse", "ssim", "macro-f1"],
         "folds": FOLDS if folds is None else folds,
     }
-    dataset = api.describe_dataset(**{name: study.get(name) for name in ("dataset", "limit", "seed", "plugins_dir")})
-    study |= {"hide": "pixels", "keep": keep or dataset["keep"][:1]}
+    dataset = describe(**{name: study.get(name) for name in ("dataset", "size", "limit", "seed", "plugins_dir")})
+    study |= {"hide": "pixels", "keep": keep or dataset["keep"][:1], "size": dataset["size"]}
     reproduction = Reproduction()
     reports = [reproduction.add(api.evaluate(split="cv-images", **study))]
     if reports[0].summary[0]["subjects"] is not None:

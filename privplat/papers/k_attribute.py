@@ -7,6 +7,7 @@ from typing import Any
 from privplat import api
 from privplat.errors import InputError
 from privplat.papers import k_attribute_tables as tables
+from privplat.papers.datasets import describe
 from privplat.papers.published import K_ATTRIBUTE_CONFUSIONS
 from privplat.papers.sections import Reproduction, Section
 
@@ -39,10 +40,11 @@ EXPERIMENTS = {
 
 def reproduce(*, matcher: Sequence[str] = MATCHERS, epochs: int | None = None, **options: Any) -> Reproduction:
     """Run the dataset's part of the paper. `options` are those of `privplat.run`."""
-    dataset = api.describe_dataset(**options)
+    dataset = describe(**options)
     if dataset["kind"] not in EXPERIMENTS:
         raise InputError("the paper's experiments are on CelebA, MUCT and LFW: give the folder of one as --dataset")
     study: dict[str, Any] = {"folds": 1, "split": "pairs" if dataset["pairs"] else "roles"} | options
+    study["size"] = dataset["size"]
     items = [] if epochs is None else [f"epochs={epochs}"]
     reproduction = Reproduction()
     for experiment in EXPERIMENTS[dataset["kind"]]:

@@ -171,7 +171,7 @@ def _learns(stages: Sequence[Stage]) -> bool:
 
 
 def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
-    cohort = load_cohort(study, registry, [chain])
+    cohort = load_cohort(study, registry, [chain], audit=False)
     nobody = TargetSplit(np.arange(0), np.arange(0))
     fold = Fold(np.arange(len(cohort.files)), nobody, nobody)
     (defended,) = defend(Builder(study.seed, cohort, registry, hardware), chain, [fold])

@@ -50,6 +50,7 @@ CAUTIONS = {
     "constant-release": "Check the kept targets' scores",
     "defense-failed": "Withhold those images",
     "few-subjects": "Use more data or folds",
+    "reduced-size": "Give a larger --size, or release the images at no more than the audited size",
     "ranges": "Declare the column as classes or as a quantity, with --kind",
     "unlabelled": "Label them, if they differ from the others",
     "rare-class": "Use more data, or merge classes",

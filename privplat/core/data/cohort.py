@@ -10,7 +10,7 @@ import numpy as np
 from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
-from privplat.core.data import labels, roster, splits
+from privplat.core.data import labels, resolution, roster, splits
 from privplat.core.data.listings import display_name, load_listing
 from privplat.core.data.stored import join
 from privplat.core.data.stored.contents import Contents, contents_of
@@ -39,6 +39,8 @@ class Cohort:
     subject_names: list[str] | None
     subjects: Array
     size: int
+    own_size: int
+    """The side of the largest images, as they are cropped. 0 where that does not matter."""
     demo: bool
     faces: bool
     notes: list[str]
@@ -79,7 +81,8 @@ class Cohort:
         return splits.held_out(subjects, stratify_by[0], study.folds, study.seed)
 
 
-def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) -> Cohort:
+def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = (), audit: bool = True) -> Cohort:
+    """Without `audit`, it only serves to train a defense for real use."""
     dataset, listing = load_listing(study, registry)
     if listing.images is None and (needy := [chain.links[0].label for chain in chains if not chain.source]):
         raise InputError(
@@ -112,6 +115,8 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
     subjects = np.unique(people, return_inverse=True)[1]
     pictures = files if images is None else _contents(dataset, files, images)
     images_key = digest(pictures, listing.crop and listing.crop.__name__)
+    own_size = resolution.own_size(listing) if audit else 0
+    usual_size = resolution.audit_size(listing, own_size) if audit else resolution.training_size(listing)
     cohort = Cohort(
         name=display_name(dataset),
         files=files,
@@ -121,7 +126,8 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = ()) 
         fingerprint=digest(images_key, people, {name.casefold(): column for name, column in columns.items()}),
         subject_names=None if listing.subjects is None else people,
         subjects=subjects,
-        size=0 if images is None else study.size or listing.size,
+        size=0 if images is None else study.size or usual_size,
+        own_size=own_size,
         demo=listing.demo,
         faces=listing.faces,
         notes=notes_on(listing, int((~complete).sum())),

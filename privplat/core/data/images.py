@@ -70,6 +70,25 @@ def load(source: ImageSource) -> Picture:
     return picture
 
 
+def longer_side(source: ImageSource) -> int:
+    """Of a file, from its header alone."""
+    if not isinstance(source, Path):
+        return max((source() if callable(source) else source).shape[:2])
+    with _named_errors(source):
+        if dicom.is_dicom(source):
+            header = dicom.header(source)
+            return int(max(header.Rows, header.Columns))
+        if pages := frames.tiff_pages(source):
+            return int(max(pages[0][ExifTags.Base.ImageLength], pages[0][ExifTags.Base.ImageWidth]))
+        with Image.open(source, formats=FORMATS) as image:
+            return max(image.size)
+
+
+def viewed(source: ImageSource) -> Array:
+    """uint8 [H, W, 3], scaled as a dataset of that one image would be."""
+    return eight_bits(read_image(source) if isinstance(source, Path) else shown(load(source)))
+
+
 def shown(picture: Picture, scale: Scale | None = None) -> Array:
     """uint8 or uint16 [H, W, 3], by this scale or else by the range of its format."""
     pixels = picture.values

@@ -9,7 +9,7 @@ import numpy as np
 
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
-from privplat.core.data import contrast, images, labels, splits
+from privplat.core.data import contrast, images, labels, resolution, splits
 from privplat.core.data.cohort import default_targets, notes_on
 from privplat.core.data.listings import display_name, load_listing
 from privplat.core.interface.data import Listing
@@ -29,6 +29,8 @@ def survey(study: Study, every_image: bool) -> dict[str, Any]:
         splits.roles(people, study.folds, study.seed)
     except InputError as error:
         problems.append(str(error))
+    own_size = resolution.own_size(listing)
+    size = None if listing.images is None else study.size or resolution.audit_size(listing, own_size)
     return {
         "dataset": display_name(dataset),
         "layout": dataset.name,
@@ -37,12 +39,21 @@ def survey(study: Study, every_image: bool) -> dict[str, Any]:
         "images_per_subject": None if listing.subjects is None else _range(np.bincount(people)),
         "checked": sizes.total() + len(unreadable),
         "sizes": dict(sizes.most_common()),
+        "own_size": own_size or None,
+        "audit_size": size,
         "hide": list(default_targets(listing, people, study.folds)),
         "keep": list(listing.keep),
         "columns": {name: _column(name, column, kinds.get(name.casefold())) for name, column in listing.labels.items()},
-        "notes": notes_on(listing) + scaling.notes,
+        "notes": notes_on(listing) + scaling.notes + _size_notes(size, own_size),
         "problems": problems,
     }
+
+
+def _size_notes(size: int | None, own_size: int) -> list[str]:
+    if size is None:
+        return []
+    smaller = f", although its images have up to {own_size} px" if size < own_size else ""
+    return [f"It would be audited at {size} px{smaller}. --size changes that."]
 
 
 def _range(counts: Any) -> list[int]:

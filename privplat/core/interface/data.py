@@ -195,8 +195,8 @@ class Listing:
     hide: Sequence[str] | None = None
     """By default `pixels`, and `identity` too if enough subjects have several images."""
     keep: Sequence[str] = ()
-    size: int = 64
-    """The side in pixels to work at, unless the user chooses another."""
+    size: int | None = None
+    """The side in pixels to work at, unless the user chooses another. By default the images' own, up to 224."""
     demo: bool = False
     """Whether these are made-up images, which every result must then say."""
     notes: Sequence[str] = ()
@@ -209,3 +209,5 @@ class Listing:
     """Fixed pairs of files for `identity`, the probe first. The split `pairs` uses them."""
     problems: Sequence[str] = ()
     """Why it cannot be run as it stands. Unlike an exception, they leave `privplat inspect` the rest to show."""
+    training_size: int = 64
+    """The side at which `protect` and `reproduce` train a defense, where neither `size` nor the user sets one."""

@@ -76,6 +76,11 @@ def of_data(planned: Evaluation, cohort: Cohort, targets_named: bool) -> Iterato
         message = f"too few subjects: the result rests on about {count:.0f}, so the interval is unreliable"
         yield finding("few-subjects", message)
     yield from (finding(*one) for one in planned.kind.cautions(target, planned.splits, cohort).items())
+    # Stored vectors, and an encoder with a size of its own, do not depend on the study's. What is rebuilt does.
+    sized = planned.kind.guesses_images or not (planned.chain.source or planned.chain.size)
+    if planned.role == "hide" and sized and cohort.size < cohort.own_size:
+        message = f"audited at {cohort.size} px, but the images have up to {cohort.own_size} px, and may leak more"
+        yield finding("reduced-size", message)
     if planned.role == "hide" and cohort.images is None and not targets_named:
         yield finding("no-images", "no image was found, so pixels are not audited")
     if cohort.draws(target) and (planned.chain.made_elsewhere or not planned.defended[0].learns()):

@@ -49,8 +49,9 @@ class CelebA(Dataset):
         }
         files, paths = [images[stem].name for stem in stems], [images[stem] for stem in stems]
         subjects = self._subjects(stems)
+        hide, keep = ["Male"], ["Smiling"]
         return Listing(
-            files, paths, subjects, labels, ["Male"], ["Smiling"], 96, notes=notes, faces=True, crop=aligned_face
+            files, paths, subjects, labels, hide, keep, notes=notes, faces=True, crop=aligned_face, training_size=96
         )
 
     def _attributes(self) -> tuple[list[str], dict[str, list[str]]]:

@@ -35,7 +35,8 @@ class FairFace(Dataset):
             files += names
             for name, column in labels.items():
                 column += table[name]
-        return Listing(files, [self.path / name for name in files], None, labels, ["gender"], ["age"], 96, faces=True)
+        images = [self.path / name for name in files]
+        return Listing(files, images, None, labels, ["gender"], ["age"], faces=True, training_size=96)
 
 
 @hookimpl

@@ -48,7 +48,17 @@ class Lfw(Dataset):
         hide, keep = (["gender"], ["identity"]) if labels else (None, [])
         subjects = [image.parent.name for image in images]
         return Listing(
-            files, images, subjects, labels, hide, keep, 96, notes=notes, faces=True, crop=crop_face, pairs=pairs
+            files,
+            images,
+            subjects,
+            labels,
+            hide,
+            keep,
+            notes=notes,
+            faces=True,
+            crop=crop_face,
+            pairs=pairs,
+            training_size=96,
         )
 
 

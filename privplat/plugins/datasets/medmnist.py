@@ -54,8 +54,8 @@ def _listing(path: Path) -> Listing:
     columns = np.concatenate(rows).T.astype(str).tolist()
     single = "grade" if path.name.lower().startswith("retinamnist") else "label"
     names = [single] if len(columns) == 1 else [f"label_{number}" for number in range(len(columns))]
-    size = max(arrays["train_images"].shape[1:3])
-    return Listing(files, images, None, dict(zip(names, columns, strict=True)), keep=names, size=max(16, min(size, 64)))
+    size = max(16, min(max(arrays["train_images"].shape[1:3]), 64))
+    return Listing(files, images, None, dict(zip(names, columns, strict=True)), keep=names, training_size=size)
 
 
 class MedMnist(Dataset):

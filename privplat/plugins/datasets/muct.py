@@ -38,8 +38,9 @@ class Muct(Dataset):
         files, subjects = [photo.name for photo in photos], [name["subject"] for name in names]
         others = len(pictures(next(iter(photos)).parent)) - len(photos)
         notes = [f"{others} images are not named as MUCT's are, and were left out."] if others else []
+        hide, keep = ["gender"], ["identity"]
         return Listing(
-            files, list(photos), subjects, labels, ["gender"], ["identity"], 96, notes=notes, faces=True, crop=crop_face
+            files, list(photos), subjects, labels, hide, keep, notes=notes, faces=True, crop=crop_face, training_size=96
         )
 
 

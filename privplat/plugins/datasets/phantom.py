@@ -95,6 +95,7 @@ class Phantom(Dataset):
                 "eye": [EYES[photo % 2] for _, photo in shots],
             },
             keep=["grade"],
+            size=64,
             demo=True,
         )
 
