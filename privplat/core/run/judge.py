@@ -34,6 +34,7 @@ class Judge:
         doubted = {one.attack for one in record.attempts if one.low is not None and not (leaks and one.low > 0)}
         attacks = [one.plugin for one in planned.attacks if one.plain and one.label in doubted]
         attacks = [one for one in attacks if ThreatModel.of(one).knows != "own-model" and not one.specialist]
+        attacks = [one for one in attacks if not one.restored_by]  # Their restorers and recognisers meet it apart.
         return self._planner.control(planned, self._release_kind(planned), attacks) if attacks else None
 
     def note_control(self, planned: Evaluation, record: schema.Evaluation, control: Control) -> None:
