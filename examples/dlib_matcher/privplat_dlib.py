@@ -22,6 +22,7 @@ class Dlib(Matcher):
     """dlib's face matcher, for cropped faces. `weights` is a folder with its two model files."""
 
     variant = "dlib"
+    recognises_faces = True
 
     weights: Path
 

@@ -106,8 +106,9 @@ def matching(runs: BeforeAndAfter, title: str) -> Section:
         columns, what = [f"rank {rank}" for rank in RANKS], f"CMC, in a gallery of {identity['gallery']} people"
     else:
         columns, what = [f"TAR at {rate:.1%}" for rate in FALSE_ACCEPT_RATES], "ROC, on the dataset's own pairs"
+    absent = [one["message"] for one in identity["findings"] if one["code"] == "attack-lacked-input"]
     note = "The paper plots its curves with no figures, and finds little change. Nothing is filtered here."
-    return Section(f"{title}: {what}", ["matcher", "", *columns, "AUC (95%)"], rows, [note])
+    return Section(f"{title}: {what}", ["matcher", "", *columns, "AUC (95%)"], rows, [note, *absent])
 
 
 def attackers(runs: BeforeAndAfter, targets: Sequence[str]) -> Section:

@@ -35,13 +35,14 @@ BLOCKING = {
     "uncertain-join": "Give the vectors and the dataset the same folders",
     "not-audited": "Save the file without it",
     "part-tells": "Save the file without it",
+    "no-face-recogniser": "Run with a network, or save an ArcFace-style ONNX file as $PRIVPLAT_DOWNLOADS/arcface.onnx",
     "rises-with-photos": "Release fewer images of each person, or do not let them be linked",
     "rises-with-data": "Audit with more subjects, until the score levels off",
 }
 CAUTIONS = {
     "attack-failed": "Fix it, and run again",
     "attack-unfit": "Leave out --attack",
-    "attack-lacked-input": "Give the images, or the encoder as a torch.export file",
+    "attack-lacked-input": "Give the images or weights that it lacked, or the encoder as a torch.export file",
     "worse-than-chance": "Run an informed attacker",
     "attacker-silent": "Use more data, or a larger --size",
     "informed-below-naive": "Use more data, or train the informed attacker longer",

@@ -1,27 +1,18 @@
-"""Finds and crops faces with MTCNN, whose weights ship inside facenet-pytorch."""
+"""Finds and crops faces with MTCNN."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from privplat.core.data.faces import SMALLEST_FACE, detector, prominence
 from privplat.core.interface.data import Array
 
 SEARCH_SIDE, LARGEST_SEARCH = 256, 4096
-SMALLEST_FACE = 20
 MARGIN = 0.1
 """Around the detected box, as a share of its longer side."""
-
-
-@functools.cache
-def _detector(smallest: int) -> Any:
-    from facenet_pytorch import MTCNN  # Here, so that datasets that need no detector load without it.
-
-    return MTCNN(min_face_size=smallest)
 
 
 def crop_face(pixels: Array) -> Array | None:
@@ -30,11 +21,11 @@ def crop_face(pixels: Array) -> Array | None:
     small.thumbnail((SEARCH_SIDE, SEARCH_SIDE))
     # Looking for large faces first is several times faster, and mostly enough.
     for smallest in (size for size in (60, SMALLEST_FACE) if size <= min(small.size)):
-        boxes, _ = _detector(smallest).detect(small)
+        boxes, _ = detector(smallest).detect(small)
         if boxes is not None:
             corners = boxes.astype(float).reshape(-1, 2, 2) * (pixels.shape[1] / small.width)
             centres, sides = corners.mean(axis=1), np.ptp(corners, axis=1).max(axis=1)
-            main = (sides - np.linalg.norm(centres - np.array(pixels.shape[1::-1]) / 2, axis=1)).argmax()
+            main = prominence(corners, pixels.shape[1], pixels.shape[0]).argmax()
             x, y = centres[main]
             return square(pixels, x, y, (1 + 2 * MARGIN) * sides[main])
     return None
@@ -44,7 +35,7 @@ def find_faces(pixels: Array) -> list["Box"]:
     """The square around every upright face of an 8-bit image, down to 20 px once it is shrunk to LARGEST_SEARCH."""
     small = Image.fromarray(pixels)
     small.thumbnail((LARGEST_SEARCH, LARGEST_SEARCH))
-    boxes = _detector(SMALLEST_FACE).detect(small)[0] if min(small.size) >= SMALLEST_FACE else None
+    boxes = detector(SMALLEST_FACE).detect(small)[0] if min(small.size) >= SMALLEST_FACE else None
     edges = () if boxes is None else boxes.astype(float) * (pixels.shape[1] / small.width)
     return [
         Box.about((x0 + x1) / 2, (y0 + y1) / 2, (1 + 2 * MARGIN) * max(x1 - x0, y1 - y0)) for x0, y0, x1, y1 in edges

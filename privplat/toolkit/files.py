@@ -2,14 +2,26 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import pooch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from torch import nn
 
 from privplat.core.data import dicom, images
+from privplat.core.engine import weights
 from privplat.errors import InputError
+
+RETRY_SECONDS = 600
+_failures: dict[object, tuple[float, str]] = {}
+
+
+class Unavailable(InputError):
+    """A file could not be downloaded."""
 
 
 def find(root: Path, name: str, depth: int) -> list[Path]:
@@ -68,12 +80,46 @@ def is_photo(path: Path) -> bool:
     return path.suffix.lower() in images.SUFFIXES or (unnamed and path.is_file() and dicom.is_dicom(path))
 
 
-def download(url: str, checksum: str, name: str) -> Path:
+def downloads() -> Path:
+    return Path(os.environ.get("PRIVPLAT_DOWNLOADS") or pooch.os_cache("privplat"))
+
+
+def download(url: str, checksum: str, name: str, retry: bool = True) -> Path:
     """The file at `url`, fetched once into the user's cache folder or PRIVPLAT_DOWNLOADS.
 
-    `checksum` is such as `sha256:9f86...`. A file that does not match it is never kept.
+    `checksum` is such as `sha256:9f86...`. A file that does not match it is never kept. Without `retry`, a failure
+    stands for some minutes, so that the many steps that need one file do not each wait for it.
     """
-    folder = Path(os.environ.get("PRIVPLAT_DOWNLOADS") or pooch.os_cache("privplat"))
+    folder = downloads()
+    with nullcontext() if retry or (folder / name).exists() else _not_again_soon(url, checksum):
+        return _retrieve(url, checksum, name, folder)
+
+
+def from_hub(repository: str, file: str) -> Path:
+    """Weights from the Hugging Face Hub, or this machine's copy. The step that asks is repeated if they change."""
+    if not isinstance(path := try_to_load_from_cache(repository, file), str):
+        with _not_again_soon(repository, file):
+            print(f"downloading {file} of {repository} from the Hugging Face Hub", file=sys.stderr)
+            try:
+                path = hf_hub_download(repository, file)
+            except Exception as error:  # Each of its transports has errors of its own.
+                raise Unavailable(f"cannot download {file} of {repository} ({type(error).__name__})") from None
+    weights.loaded(nn.Module(), f"{repository}:{file}")
+    return Path(path)
+
+
+@contextmanager
+def _not_again_soon(*what: str) -> Iterator[None]:
+    if (key := (downloads(), *what)) in _failures and time.monotonic() < _failures[key][0]:
+        raise Unavailable(_failures[key][1])
+    try:
+        yield
+    except Unavailable as error:
+        _failures[key] = time.monotonic() + RETRY_SECONDS, str(error)
+        raise
+
+
+def _retrieve(url: str, checksum: str, name: str, folder: Path) -> Path:
     if not (folder / name).exists():
         print(f"downloading {url}", file=sys.stderr)
     pooch.get_logger().setLevel("WARNING")
@@ -83,7 +129,7 @@ def download(url: str, checksum: str, name: str) -> Path:
         problem = "what arrived does not match its checksum"
     except OSError as error:
         problem = type(error).__name__
-    raise InputError(f"cannot download {url} ({problem}). Fetch it another way, and save it as {folder / name}")
+    raise Unavailable(f"cannot download {url} ({problem}). Fetch it another way, and save it as {folder / name}")
 
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
-from privplat.core.data import labels, resolution, roster, splits
+from privplat.core.data import faces, labels, resolution, roster, splits
 from privplat.core.data.listings import display_name, load_listing
 from privplat.core.data.stored import join
 from privplat.core.data.stored.contents import Contents, contents_of
@@ -138,8 +138,11 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = (), 
     hide, keep, kinds = study.hide, study.keep, labels.declared_kinds(study.kind, columns)
     if not hide and not keep:
         hide, keep = list(default_targets(listing, cohort.subjects, study.folds)), list(listing.keep)
+    linked = "identity" in {name.strip().casefold() for name in (*hide, *keep, *study.unseen)}
+    # Only the target is told: how the images are cropped, and what `protect` looks for, stay the dataset's choice.
+    told = replace(listing, faces=faces.shows_faces(listing)) if audit and linked else listing
     cohort.hide, cohort.keep, cohort.unseen = (
-        _targets(names, listing, columns, kinds, cohort.labels) for names in (hide, keep, study.unseen)
+        _targets(names, told, columns, kinds, cohort.labels) for names in (hide, keep, study.unseen)
     )
     for name in {one.name.casefold() for one in cohort.hide + cohort.keep} & {t.name.casefold() for t in cohort.unseen}:
         raise InputError(f"{name} is hidden or kept, so it cannot be --unseen too")

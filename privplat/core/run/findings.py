@@ -8,6 +8,7 @@ import numpy as np
 
 from privplat.core.data.cohort import Cohort
 from privplat.core.data.splits import Fold
+from privplat.core.interface.classes import Attack
 from privplat.core.interface.data import Array
 from privplat.core.plan.evaluation import Evaluation
 from privplat.errors import some
@@ -16,6 +17,11 @@ from privplat.scoring.verdicts import FEW_SUBJECTS, Evidence
 from privplat.storage import schema
 
 NOTICEABLE = 0.01
+
+
+def without_weights(record: schema.Evaluation, planned: Evaluation) -> set[str]:
+    """The face recognisers that could not be downloaded. A verdict waits for one recogniser, and not for each."""
+    return {one.label for one in _recognisers(planned) if record.unfit.get(one.label)}
 
 
 def of_attacks(record: schema.Evaluation, named: Sequence[str], problems: Sequence[str]) -> Iterator[Finding]:
@@ -28,7 +34,7 @@ def of_attacks(record: schema.Evaluation, named: Sequence[str], problems: Sequen
         yield finding("attack-unfit", f"none of the chosen attacks fits this target and this release{advice}")
     by_reason = defaultdict(list)
     for label, reason in record.unfit.items():
-        if reason:
+        if reason and all(one.attack != label for one in record.attempts):  # Another run may have had what it lacked.
             by_reason[reason].append(label)
     for reason, labels in by_reason.items():
         yield finding("attack-lacked-input", f"{some(labels, 3)} did not run: {reason}")
@@ -56,6 +62,7 @@ def of_scores(record: schema.Evaluation, evidence: Evidence) -> Iterator[Finding
 
 
 def of_release(record: schema.Evaluation, planned: Evaluation, inspection: Mapping[str, Any]) -> Iterator[Finding]:
+    yield from _of_faces(record, planned)
     if inspection.get("constant"):
         message = "the release is constant: every victim gets the same one, as from a broken pipeline"
         yield finding("constant-release", message)
@@ -68,6 +75,20 @@ def of_release(record: schema.Evaluation, planned: Evaluation, inspection: Mappi
         yield finding("check-failed", "the release could not be inspected")
     elif record.role == "hide" and inspection["unchanged"] and not planned.kind.releases_members:
         yield finding("released-unchanged", f"{inspection['unchanged']} victims' images are released unchanged")
+
+
+def _of_faces(record: schema.Evaluation, planned: Evaluation) -> Iterator[Finding]:
+    """Recognisers that were only left out by --attack are for `partial-suite` to name."""
+    known = {(one.name, one.variant) for one in _recognisers(planned)}
+    ran = any(one.error is None and (one.spec["name"], one.spec["variant"]) in known for one in record.attempts)
+    if record.role == "hide" and planned.victims.target.faces and without_weights(record, planned) and not ran:
+        message = "these are faces, but no face recogniser attacked them, since no weights could be downloaded"
+        yield finding("no-face-recogniser", message)
+
+
+def _recognisers(planned: Evaluation) -> list[Attack]:
+    attacks = [*planned.owed, *(one.plugin for one in planned.attacks)]
+    return [one for one in attacks if getattr(one, "recognises_faces", False)]
 
 
 def of_data(planned: Evaluation, cohort: Cohort, targets_named: bool) -> Iterator[Finding]:

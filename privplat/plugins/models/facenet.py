@@ -51,7 +51,7 @@ class FaceNet(Model):
 
     def _path(self) -> Path:
         if self.folder is None:
-            return download(self._url(), f"sha256:{SHA256[self.weights]}", FILES[self.weights])
+            return download(self._url(), f"sha256:{SHA256[self.weights]}", FILES[self.weights], retry=False)
         found = sorted(self.folder.glob(f"[!.]*{self.weights}.pt*"))
         if len(found) != 1:
             raise InputError(

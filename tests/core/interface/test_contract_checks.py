@@ -9,6 +9,7 @@ REGISTRY = Registry()
 # These need weights or a defense with a classifier, or are slow to train. They have tests of their own.
 ELSEWHERE = ("facenet", "k-attribute", "own-model", "naive", "recalibrated", "informed", "trained")
 ELSEWHERE += (
+    "arcface",
     "purified",
     "purified-own-model",
     "restored",
