@@ -186,17 +186,6 @@ def export(out: str | Path, *, progress: bool = True, **options: Any) -> Path:
     return Path(out)
 
 
-def describe_dataset(**options: Any) -> dict[str, Any]:
-    """What kind of dataset a study with these options reads, and its default targets."""
-    from privplat.core.config.registry import Registry
-    from privplat.core.config.study import make_study
-    from privplat.core.data.listings import load_listing
-
-    study = make_study(None, options | {"defense": "none"})
-    dataset, listing = load_listing(study, Registry(study.plugins_dir))
-    return {"kind": dataset.name, "keep": list(listing.keep), "pairs": len(listing.pairs)}
-
-
 def list_plugins(folders: Iterable[Path] = ()) -> dict[str, Any]:
     """Each kind's plugins with their parameters, and under `problems` those that could not be loaded."""
     import pydantic_core

@@ -31,7 +31,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test touches the user's store, and data and FaceNet come from a test's own server or not at all."""
+    """No test touches the user's store, and data and face recognisers come from a test's own server or not at all."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PRIVPLAT_STORE", raising=False)
     monkeypatch.setenv("PRIVPLAT_DOWNLOADS", str(tmp_path / "downloads"))
@@ -42,7 +42,12 @@ def isolated(tmp_path, monkeypatch):
         assert url.startswith("http://127.0.0.1:"), f"a test tried to download {url}"
         return retrieve(url, *arguments)
 
+    def offline(*arguments):
+        raise ConnectionError
+
     monkeypatch.setattr(pooch, "retrieve", from_loopback)
+    monkeypatch.setattr("privplat.toolkit.files.hf_hub_download", offline)
+    monkeypatch.setattr("privplat.toolkit.files.try_to_load_from_cache", lambda *arguments: None)
 
 
 @pytest.fixture(autouse=True)

@@ -30,7 +30,7 @@ class Target:
     kind: str
     classes: tuple[str, ...] = ()
     faces: bool = False
-    """For `identity`: whether the dataset says that its images are cropped faces."""
+    """For `identity`: whether the images show faces, cropped or not."""
     binned: bool = False
     """Whether its classes are ranges of a quantity."""
 

@@ -53,6 +53,7 @@ class Judge:
         """From all of the record's attempts."""
         # Whoever has an encoder can make up for what an attack lacked here. Stored vectors come without one.
         excused = {label for label, lack in record.unfit.items() if planned.chain.source or not lack}
+        excused |= findings.without_weights(record, planned)
         kind, subjects = self._release_kind(planned), len(np.unique(self._cohort.subjects))
         owed = [one.label for one in planned.owed if kind in ThreatModel.of(one).releases and one.label not in excused]
         evidence = conclusion.evidence_of(record, planned.scorer, subjects, owed, self._findings(planned, record))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch.nn.functional as F
@@ -18,6 +18,7 @@ from privplat.toolkit.alignment import Landmarks, aligned
 from privplat.toolkit.batches import each
 from privplat.toolkit.files import Unavailable
 from privplat.toolkit.matching import Matcher
+from privplat.toolkit.views import DECODED, variations
 
 FRAMINGS = ("found", "usual", "whole")
 """Where the face is taken to be: where MTCNN finds it, where it lies in most originals, or all over the picture."""
@@ -43,6 +44,13 @@ class Recogniser(Matcher):
 
     def suits(self, target: Target) -> bool:
         return target.faces
+
+    def expand(self) -> Sequence[Self]:
+        galleries = super().expand()
+        decoded = [
+            variations(one, [DECODED])[0] for one in galleries if not (one.released_gallery() or one.restored_by)
+        ]
+        return [*galleries, *decoded]
 
     def prepare(self, task: Task) -> None:
         try:

@@ -1,0 +1,1 @@
+"""A benchmark of broken defenses, whose true leak is known."""
