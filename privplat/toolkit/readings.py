@@ -8,10 +8,11 @@ from privplat.core.interface.data import Array, Rows
 from privplat.errors import NotApplicable
 from privplat.toolkit.evidence import Evidence, Numbers
 from privplat.toolkit.lattices import Lattice, rough_step
-from privplat.toolkit.periods import Found, Source, searched_periods, spread_over, tried_periods
+from privplat.toolkit.periods import Found, Reading, Source, searched_periods, spread_over, tried_periods
 from privplat.toolkit.recodings import paired_bits, unkeyed, unordered, untabled
 
-MOST_READINGS, MOST_FEATURES = 64, 9000
+MOST_READINGS, MOST_BLOCKS, MOST_FEATURES = 64, 4, 5000
+_NARROW = 3
 _MOST_ROWS, _MOST_VALUES = 2000, 2**25
 _MULTIPLES = np.array([2, 3, 4, 5, 7, 8, 10, 16, 32, 64, 100, 128, 256, 1000])[:, None]
 """Of a lattice's step."""
@@ -31,11 +32,21 @@ class Readings:
         if len(sample) < 8:
             raise NotApplicable
         search = _of_vectors(sample, evidence) if release.kind == "vectors" else _of_pixels(sample, evidence)
-        found = sorted((one for one in search if one[0] > 0), key=lambda one: -one[0])[:MOST_READINGS]
+        found = sorted((one for one in search if one[0] > 0), key=lambda one: -one[0])
         if not found:
             raise NotApplicable
-        widths = np.cumsum([read(sample[:1]).shape[1] for _, read in found])
-        self._chosen = [read for (_, read), width in zip(found, widths, strict=True) if width <= MOST_FEATURES]
+        self._chosen: list[Reading] = []
+        self.blocks: list[Array] = []
+        """The features of each of the best readings that give many."""
+        count = 0
+        for _, read in found:
+            columns = count + np.arange(read(sample[:1]).shape[1])
+            wide = len(columns) > _NARROW
+            room = len(self.blocks) < MOST_BLOCKS and count < MOST_FEATURES
+            if room if wide else len(self._chosen) < MOST_READINGS:
+                self._chosen.append(read)
+                self.blocks += [columns] * wide
+                count += len(columns)
 
     def __call__(self, release: Rows) -> Array:
         batches = (batch.flatten(1).cpu().numpy() for batch in release.batches())

@@ -9,7 +9,7 @@ from privplat.toolkit.evidence import FFT_CONTRASTS, Evidence, Numbers, histogra
 from privplat.toolkit.lattices import Lattice
 from privplat.toolkit.periods import Found, Reading, spread_over
 
-MOST_LEVELS, MOST_BITS = 1024, 1024
+MOST_LEVELS, MOST_BITS = 1024, 2048
 _KEY_BITS, _QUANTILES, _REFINED_COLUMNS = 8, 64, 256
 
 

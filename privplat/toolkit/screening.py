@@ -1,6 +1,6 @@
 """A head for many features, of which only one may tell."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -23,11 +23,14 @@ class ScreenedHead:
     """From features [N, D] to numbers [N, K], by a forest on the most telling few or by ridge regression.
 
     Each number gets the model with the least error on held-out subjects, who had no say in which features it sees.
+    `blocks` are columns that belong together, and get a ridge regression of their own.
     """
 
-    def __init__(self, features: Array, numbers: Array, weights: Array, subjects: Array, seed: int) -> None:
-        self._data, self._seed = (features, numbers, weights, subjects), seed
-        errors = np.zeros((len(FORESTS) + len(RIDGES) * len(PENALTIES), numbers.shape[1]))
+    def __init__(
+        self, features: Array, numbers: Array, weights: Array, subjects: Array, seed: int, blocks: Sequence[Array] = ()
+    ) -> None:
+        self._data, self._seed, self._blocks = (features, numbers, weights, subjects), seed, blocks
+        errors = np.zeros((len(FORESTS) + (len(RIDGES) + len(blocks)) * len(PENALTIES), numbers.shape[1]))
         for held in subject_folds(subjects, SEARCH_FOLDS, seed):
             unseen = features[held]
             guessed = np.concatenate([model(unseen) for model in self._models(~held, trees=10)])
@@ -47,8 +50,8 @@ class ScreenedHead:
         for count, leaf in FORESTS:
             forest = RandomForestRegressor(trees, min_samples_leaf=leaf, max_features=0.5, random_state=self._seed)
             yield _forest(forest, ranked[:count], features, numbers, weights)
-        for most in RIDGES:
-            yield _ridge(ranked[:most], features, numbers, weights / weights.sum())
+        for columns in (*(ranked[:most] for most in RIDGES), *self._blocks):
+            yield _ridge(columns, features, numbers, weights / weights.sum())
 
 
 def _scaling(features: Array, columns: Array) -> Callable[[Array], Array]:

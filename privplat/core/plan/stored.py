@@ -30,8 +30,14 @@ def wider_attacks(
 ) -> Iterator[PlannedAttack]:
     """The informed attacks again, on the vectors with their bits, and on those with the other columns.
 
-    They are apart from the plain attacks, which the extra coordinates would weaken.
+    They are apart from the plain attacks, which the extra coordinates would weaken. The readers of digits also get
+    those that float32 rounds away.
     """
+    if file.remainders.size and not defended[0].stages:
+        step = Step("read the low digits", ready_made, {"values": file.remainders}, by_row=True)
+        for one in (one for one in chosen if one.plugin.variant == "digits" and "vectors" in one.kinds):
+            seen = [chain.seen_as(step) for chain in defended]
+            yield planner.plan(replace(one, named=False), seen, metrics, f"{one.plugin.label} with the low digits")
     width, extras = file.values.shape[1], {"the bits": file.bits}
     # A kept label that stands in the file says nothing of the vectors' use.
     if file.columns and planner.role == "hide":

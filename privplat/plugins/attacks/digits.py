@@ -37,7 +37,8 @@ class LabelDigits(Digits):
         subjects = task.learn.subjects[rows]
         readings = Readings(task.learn_release, rows, Numbers(numbers[rows], subjects))
         own = readings(task.learn_release.take(rows))
-        head = ScreenedHead(own, numbers[rows], kind.as_numbers(task.target, labels[rows])[1], subjects, seed)
+        weights = kind.as_numbers(task.target, labels[rows])[1]
+        head = ScreenedHead(own, numbers[rows], weights, subjects, seed, readings.blocks)
         parts = np.array_split(np.arange(len(task.victims)), 1 + len(task.victims) // MOST_ROWS)
         guessed = np.vstack([head(readings(task.victims.take(part))) for part in parts])
         return torch.from_numpy(kind.as_guess(task.target, labels, guessed))

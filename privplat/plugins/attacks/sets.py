@@ -27,7 +27,6 @@ class LabelSets(Pooling):
 
     name = "attribute"
     variant = "sets"
-    specialist = True
     targets: ClassVar[tuple[str, ...]] = ("label",)
 
     def guess(self, task: Task) -> Tensor:

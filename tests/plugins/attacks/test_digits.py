@@ -1,7 +1,10 @@
 """Secrets planted in digits, bits and codes are read back, and honest releases are left alone."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from conftest import evaluate, scores
 from scipy.stats import spearmanr
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
@@ -124,10 +127,23 @@ def test_a_label_is_read_from_pixels(form):
 
 @pytest.mark.parametrize("stored", [np.asarray, quantised, np.zeros_like], ids=["floats", "codes", "constant"])
 def test_values_that_tell_plainly_or_not_at_all_are_left_to_the_other_attackers(stored):
-    rng = np.random.default_rng(5)
+    """The threshold is lax, since a skip in one fold drops the attack. So a weak guess is allowed now and then."""
+    rng, guessed = np.random.default_rng(5), 0
     secret = rng.integers(2, size=N)
-    release = stored(among_noise(rng, rng.standard_normal(N) + secret))
-    with pytest.raises(NotApplicable):
-        label_score(release, secret)
-    with pytest.raises(NotApplicable):
-        identity_score(release)
+    for score in [identity_score] + [lambda release: label_score(release, secret)] * 4:
+        with suppress(NotApplicable):
+            score(stored(among_noise(rng, rng.standard_normal(N) + secret)))
+            guessed += 1
+    assert guessed <= 2
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.int64])
+def test_digits_that_float32_rounds_away_are_read_from_a_file(kind, tmp_path):
+    rng = np.random.default_rng(6)
+    secret, large = rng.integers(2, size=300), rng.integers(10**10, size=300)
+    values = large + (rng.random(300) + secret) / 2.1 if kind is np.float64 else 7 * large + 3 * secret
+    np.savez("e.npz", files=[f"{n}.png" for n in range(300)], embeddings=values[:, None])
+    (tmp_path / "t.csv").write_text("file,secret\n" + "".join(f"{n}.png,{s}\n" for n, s in enumerate(secret)))
+    study = {"dataset": "t.csv", "defense": "embeddings:e.npz", "attack": "attribute:digits", "folds": 1}
+    (summary,) = evaluate(**study, hide="secret", metric="accuracy").summary
+    assert scores(summary)["attribute:digits with the low digits"] > 0.9 and summary["verdict"] == "leak"

@@ -30,6 +30,7 @@ class Contents:
     bits: Array
     """Of their whole numbers."""
     low_bits: Array
+    remainders: Array
     columns: Mapping[str, Array]
     """The features of the file's other columns, by name."""
     names: Array | None
@@ -81,6 +82,7 @@ def contents_of(joined: Joined, rows: Sequence[int], files: Sequence[str], subje
         values=precision.as_float32(exact),
         bits=bits[:, :MOST_BITS],
         low_bits=precision.low_bits(exact, codes),
+        remainders=precision.remainders(exact),
         columns=_grouped(others),
         names=None if "names" in vectors.private else columns.features(names),
         order=None if "order" in vectors.private else source[:, None].astype(np.float32),

@@ -66,6 +66,26 @@ def low_bits(values: Array, integers: Array) -> Array:
     return np.hstack(parts, dtype=np.float32)
 
 
+def remainders(values: Array) -> Array:
+    """The digits that a float32 rounds away, as remainders that it can hold. It has no columns if there are none.
+
+    Each divisor is a multiple of the usual small periods, so a digit, a fractional part or a residue survives.
+    """
+    parts = [np.zeros((len(values), 0), np.float32)]
+    for numbers in () if np.can_cast(values.dtype, np.float32) else values.T:
+        size = max(float(numbers.max()), -float(numbers.min()))
+        if not 1e-30 < size < 1e30 or (size < 2**53 and (numbers == numbers.astype(np.float32)).all()):
+            continue
+        digits = int(np.ceil(np.log10(size)))
+        if values.dtype.kind == "f":
+            rests = [numbers % (21 * 10.0 ** (digits - lost)) for lost in (5, 10)]
+            rests += [numbers % 840] if digits > 4 else []
+        else:
+            rests = [numbers % 720_720, *(numbers // 10**place % 10**7 for place in range(0, digits - 5, 5))]
+        parts.append(np.column_stack(rests).astype(np.float32))
+    return np.hstack(parts)
+
+
 def _whole(values: Array) -> Array:
     return ((values == values.round()) & (np.abs(values) < np.float64(2**63))).all(axis=0)
 
