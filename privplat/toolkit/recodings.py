@@ -1,4 +1,4 @@
-"""Readings of integer codes: with a key or a table undone, as pairs of bits, and counted whatever their place."""
+"""Readings of integer codes: with a key or a table undone, as parities of bits, and counted whatever their place."""
 
 from collections.abc import Iterator
 
@@ -66,7 +66,7 @@ def untabled(sample: Array, evidence: Evidence) -> Iterator[Found]:
 
 
 def paired_bits(sample: Array, lattice: Lattice, evidence: Numbers) -> Iterator[Found]:
-    """The XOR of two bits, out of all pairs of the lowest ones. A column with no lattice gives its mantissa's."""
+    """The XOR of any two of the lowest bits, or an exact one of more. A column with no lattice gives its mantissa's."""
 
     def integers(rows: Array, columns: Array) -> Array:
         own = lattice.at(columns)
@@ -91,6 +91,22 @@ def paired_bits(sample: Array, lattice: Lattice, evidence: Numbers) -> Iterator[
         for pair in telling_pairs(standardised(bits), evidence):
             gain = evidence.of(product(pair)(sample))[0] - alone[pair].sum() - 2 * np.log(len(columns))
             yield float(gain), product(pair)
+        held = len(sample) // 3
+        unknowns = bits[held:, : max(1, len(sample) - held - 16)] < 0
+        if len(some := _parity(unknowns, evidence.contrasts(len(sample))[held:, 0] > 0)) > 2:
+            yield float(evidence.of(product(some)(sample[:held]))[0] - alone[some].max() - 5), product(some)
+
+
+def _parity(bits: Array, wanted: Array) -> Array:
+    """The columns whose XOR is `wanted` or its opposite, by Gaussian elimination. It is empty if there are none."""
+    basis: dict[int, tuple[int, int]] = {}
+    for place, column in enumerate([*bits.T, wanted]):
+        rest, used = int.from_bytes(np.packbits(column ^ column[0]).tobytes()), 1 << place
+        while known := basis.get(rest.bit_length()):
+            rest, used = rest ^ known[0], used ^ known[1]
+        if rest:
+            basis[rest.bit_length()] = rest, used
+    return np.flatnonzero([not rest and used >> place & 1 for place in range(bits.shape[1])])
 
 
 def telling_pairs(features: Array, evidence: Numbers, count: int = 8) -> Array:

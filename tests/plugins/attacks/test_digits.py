@@ -52,9 +52,9 @@ def quantised(embedding):
     return (embedding / embedding.std() * 30 + 128).round().clip(0, 255).astype(int)
 
 
-def shared_bit(rng, secret):
-    mask = rng.integers(2, size=N)
-    return [(2 * rng.integers(128, size=N) + bit) / 255 for bit in (mask, mask ^ secret)]
+def shared_bit(rng, secret, others=1):
+    masks = rng.integers(2, size=(others, N))
+    return [(2 * rng.integers(128, size=N) + bit) / 255 for bit in (*masks, (masks.sum(0) + secret) % 2)]
 
 
 COLUMNS = {
@@ -68,6 +68,7 @@ COLUMNS = {
     "float16": lambda r, s: [last_bit(r.standard_normal(N).astype(np.float16), s, np.int16)],
     "dequantised": lambda r, s: [0.0173 * ((r.integers(256, size=N) & ~4 | 4 * s) - 117)],
     "two bits": shared_bit,
+    "five bits": lambda r, s: shared_bit(r, s, others=4),
     "table": lambda r, s: [r.standard_normal(100)[2 * r.integers(50, size=N) + s]],
 }
 
