@@ -1,5 +1,6 @@
 """The verbs. Heavy imports wait until a verb needs them, so that --help and `results` never load torch."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
@@ -230,6 +231,8 @@ app.add_typer(upkeep.app, name="store")
 
 
 def main() -> None:
+    # Batches of large images otherwise spend a third of their time in page faults. torch reads this as it starts.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     with streams.guarded():
         interrupt.watch()
         app(prog_name="privplat")

@@ -82,7 +82,7 @@ def judge(evidence: Evidence, tolerance: float) -> Judgement:
 
 def subjects_to_settle(subjects: int, margin: float, gap: float) -> int | None:
     """About how many subjects would shrink an interval's `margin` to `gap`, to two digits. None if no number would."""
-    if gap <= 0:
+    if gap < 1e-6:  # A rounding error would ask for more people than a database can count.
         return None
     needed = max(subjects + 1, subjects * (margin / gap) ** 2)
     unit = 10 ** max(0, int(math.log10(needed)) - 1)

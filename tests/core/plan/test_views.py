@@ -38,8 +38,8 @@ def test_an_attack_on_a_view_scores_as_on_a_release_of_it(attack, hide, study):
 
 
 def test_attacks_share_a_view_and_a_naive_one_learns_from_that_of_the_originals(study):
-    attacks = ["attribute:plain,view=means", "attribute:svm,view=means"]
-    listed = api.dry_run(defense="blur", attack=attacks, hide="eye", **study)
+    attacks = ["attribute:plain,view=means", "attribute:linear,view=means"]
+    listed = api.dry_run(defense="blur", attack=[attacks[0], "attribute:svm,view=means"], hide="eye", **study)
     assert (listed["compute"] + listed["if_it_fits"]).count("apply means") == 2
     (summary,) = evaluate(defense=lambda images: 1 - images, attack=attacks, hide="eye", **study).summary
     naive, informed = (one["score"] for one in summary["attackers"])

@@ -53,7 +53,7 @@ def test_a_rise_with_data_bars_none_found_only_if_one_more_could_pass_the_tolera
     counts, found = zip(*((point["count"], point["score"]) for point in summary["growth"]["subjects"]), strict=True)
     assert counts == (400, 800, 1600) and sorted(found) == list(found) and "photos" not in summary["growth"]
     assert codes(summary) == {"rises-with-data": False}
-    (near,) = evaluate(**study, max_leak=summary["high"] + 0.01, store="other").summary
+    (near,) = evaluate(**study, max_leak=summary["high"] + 0.01).summary
     assert codes(near) == {"rises-with-data": True} and near["verdict"] == "inconclusive"
 
 

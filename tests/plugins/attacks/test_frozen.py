@@ -89,16 +89,24 @@ def test_grades_are_read_better_as_an_order_than_as_classes():
 
 
 def test_a_gallery_is_mapped_to_noisy_vectors_that_the_attacker_cannot_make():
+    rng, people = np.random.default_rng(0), np.arange(300).repeat(2)
+    colours, files = rng.integers(0, 256, (300, 2, 2, 3), np.uint8)[people], [f"{n:03}" for n in range(600)]
+
+    class Quarters(Dataset):
+        name = "quarters"
+
+        def load(self):
+            return Listing(files, list(colours.repeat(8, 1).repeat(8, 2)), [*map(str, people)])
+
     class Noisy(Stored):
         name = "noisy"
 
         def read(self):
-            listing, rng = People().load(), np.random.default_rng(0)
-            clean = scale(np.reshape(listing.images, (len(listing.files), -1)) @ rng.normal(size=(768, 8)))
-            return Vectors(listing.files, clean + rng.normal(size=clean.shape), private=("names", "order"))
+            noise = 1.5 * np.random.default_rng(1).normal(size=(600, 12))
+            return Vectors(files, scale(colours.reshape(600, -1).astype(float)) + noise, private=("names", "order"))
 
     attacks = ["matcher:mapped", "matcher:cosine,gallery=released"]
-    study = {"dataset": People(), "attack": attacks, "hide": "identity", "metric": "auc"}
+    study = {"dataset": Quarters(), "attack": attacks, "hide": "identity", "metric": "auc", "folds": 1}
     found = scores(evaluate(defense=Noisy(), **study).summary[0])
     assert found["matcher:mapped"] > found["matcher:cosine,gallery=released"] + 0.05
 
