@@ -1,6 +1,7 @@
 """Attacks that rebuild a victim's image from its release, whether that is a vector or an image."""
 
 from privplat import Attack, hookimpl
+from privplat.plugins.attacks.inversion.decoded import Decoded
 from privplat.plugins.attacks.inversion.decoders import PaperDecoder, Strong
 from privplat.plugins.attacks.inversion.linear import Linear
 from privplat.plugins.attacks.inversion.nearest import Nearest
@@ -9,4 +10,4 @@ from privplat.plugins.attacks.inversion.optimise import Optimise
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [PaperDecoder, Linear, Nearest, Strong, Optimise]
+    return [PaperDecoder, Linear, Nearest, Strong, Optimise, Decoded]

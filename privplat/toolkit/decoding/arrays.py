@@ -1,0 +1,59 @@
+"""Small operations that the stages share."""
+
+from collections.abc import Callable
+from typing import cast
+
+import cv2
+import numpy as np
+
+from privplat.core.interface.data import Array
+
+Stage = Callable[[Array], Array]
+"""A step on the way from releases to pictures, for any rows."""
+
+
+def flat(rows: Array) -> Array:
+    return rows.reshape(len(rows), -1)
+
+
+def sample(count: int, most: int) -> Array:
+    """Some indices, the same each time. They are not evenly spaced, which could follow a picture's edge."""
+    return np.random.default_rng(0).choice(count, min(count, most), replace=False)
+
+
+def unit(values: Array, axis: int = 0) -> Array:
+    """Centred and of length 1 along an axis, so that products are correlations. What is constant becomes 0."""
+    centred = values.astype(np.float32) - np.take(values, [0], axis).astype(np.float32)
+    centred -= centred.mean(axis, keepdims=True)
+    centred /= np.maximum(np.abs(centred).max(axis, keepdims=True), 1e-30)
+    return centred / np.maximum(np.linalg.norm(centred, axis=axis, keepdims=True), 1)
+
+
+def squared_error(guess: Array, truth: Array) -> float:
+    return float(np.square(np.subtract(guess, truth, dtype=np.float32)).mean())
+
+
+def per_channel(function: Callable[[Array], Array], picture: Array) -> Array:
+    """Runs a function of OpenCV, which wants the channels last."""
+    return function(np.ascontiguousarray(picture.transpose(1, 2, 0), np.float32)).transpose(2, 0, 1)
+
+
+def shrunk(picture: Array, side: int) -> Array:
+    if picture.shape[-1] <= side:
+        return picture.astype(np.float32)
+    return per_channel(lambda one: cv2.resize(one, (side, side), interpolation=cv2.INTER_AREA), picture)
+
+
+def filled(picture: Array, mean: Array) -> Array:
+    """Each NaN becomes the mean picture, moved by as much as the nearest known pixels differ from it."""
+    if not (missing := np.isnan(picture)).any():
+        return picture
+
+    def spread(values: Array) -> Array:
+        def blurred(sigma: float) -> Array:
+            return per_channel(lambda one: cv2.GaussianBlur(one, (0, 0), sigma), values)
+
+        near = blurred(0.7) + 0.01 * blurred(max(2, picture.shape[-1] / 16))
+        return cast(Array, near + 0.02 * near.sum(0))
+
+    return np.where(missing, mean + spread(np.nan_to_num(picture - mean)) / (spread(~missing) + 1e-4), picture)
