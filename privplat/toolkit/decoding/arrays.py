@@ -1,7 +1,7 @@
 """Small operations that the stages share."""
 
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -10,6 +10,10 @@ from privplat.core.interface.data import Array
 
 Stage = Callable[[Array], Array]
 """A step on the way from releases to pictures, for any rows."""
+
+
+def chained(*stages: Stage) -> Stage:
+    return lambda release: reduce(lambda rows, stage: stage(rows), stages, release)
 
 
 def flat(rows: Array) -> Array:
@@ -44,6 +48,11 @@ def shrunk(picture: Array, side: int) -> Array:
     return per_channel(lambda one: cv2.resize(one, (side, side), interpolation=cv2.INTER_AREA), picture)
 
 
+def known_mean(pictures: Sequence[Array] | Array) -> Array:
+    """The mean picture without NaNs. A pixel that is never known is 0."""
+    return (sum(map(np.nan_to_num, pictures)) / np.maximum(sum(~np.isnan(one) for one in pictures), 1)).astype("f4")
+
+
 def filled(picture: Array, mean: Array) -> Array:
     """Each NaN becomes the mean picture, moved by as much as the nearest known pixels differ from it."""
     if not (missing := np.isnan(picture)).any():
@@ -54,6 +63,6 @@ def filled(picture: Array, mean: Array) -> Array:
             return per_channel(lambda one: cv2.GaussianBlur(one, (0, 0), sigma), values)
 
         near = blurred(0.7) + 0.01 * blurred(max(2, picture.shape[-1] / 16))
-        return cast(Array, near + 0.02 * near.sum(0))
+        return near + 0.02 * near.sum(0)
 
     return np.where(missing, mean + spread(np.nan_to_num(picture - mean)) / (spread(~missing) + 1e-4), picture)

@@ -15,6 +15,8 @@ TRIAL_PIXELS = 384
 EXACT = 0.002
 """An error below this share of the mean picture's ends the search."""
 BINARY_IMAGES = 64
+MAPS: dict[Callable[[Array, Array], Stage], float] = {shared_table: 1, keyed: 1.3, affine: 1.5, own_tables: 1.5}
+"""Each with a factor on its error. One that treats all pixels alike leaves more for a later filter to gain."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Pairs:
     release: Array
     pictures: Array
     held: int
+    chosen: int = 0
+    """How many of the first rows are the `chosen_images`."""
 
     def learn(self, rows: Array) -> Array:
         return rows[: -self.held]
@@ -31,8 +35,11 @@ class Pairs:
     def error(self, guess: Array) -> float:
         return squared_error(flat(guess), flat(self.pictures[-self.held :]))
 
+    def floor(self) -> float:
+        return self.error(self.mean()[None])
+
     def mean(self) -> Array:
-        return self.learn(self.pictures).mean(0, dtype=np.float32)
+        return self.learn(self.pictures)[self.chosen :].mean(0, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -40,33 +47,28 @@ class Plan:
     """A way to decode, with the error that a trial predicts. Fitting it to all pixels may cost far more."""
 
     error: float
-    fit: Callable[[], list[Stage]]
+    fit: Callable[[], Stage]
 
 
-def best_code(pairs: Pairs, chosen: bool = False) -> Plan:
-    """Tries readings, pairings and maps of values on some pixels. `chosen` says that `chosen_images` come first."""
-    # Sorted and as many from each channel, as `shared_table` expects.
+def best_code(pairs: Pairs) -> Plan:
+    """Tries readings, pairings and maps of values on some pixels."""
+    # As many from each channel in turn, as `shared_table` expects.
     area = pairs.pictures[0, 0].size
     some = (sample(area, TRIAL_PIXELS // 3) + area * np.arange(3)[:, None]).ravel()
     pixels = flat(pairs.pictures)[:, some]
     own, true, mean = pairs.learn(pixels), pixels[-pairs.held :], pairs.mean()
-    floor, trials = squared_error(mean.ravel()[some], true), []
-    for reading, pairing in _pairings(pairs, some, chosen):
+    blind, trials = mean.ravel()[some], []
+    floor = squared_error(blind, true)
+    for reading, pairing in _pairings(pairs, some):
         values = reading(pairs.release[:, pairing(some)])
-        for fit in (affine, shared_table, keyed, own_tables):
-            guess = fit(pairs.learn(values), own)(values[-pairs.held :])
-            # Neighbours will make up for much of what a table has not seen.
-            guess = np.where(
-                np.isnan(guess),
-                (mean.ravel()[some] + true) / 2 if np.isnan(guess).mean() < 0.8 else mean.ravel()[some],
-                guess,
-            )
-            trials.append((squared_error(guess, true) * (1 + 0.002 * len(trials)), reading, pairing, fit))
-        if min(trial[0] for trial in trials) <= EXACT * floor:
+        for fit, handicap in MAPS.items():
+            error = _trial_error(fit(pairs.learn(values), own)(values[-pairs.held :]), true, blind)
+            trials.append((error * handicap * (1 + 0.002 * len(trials)), error, reading, pairing, fit))
+        if min(trial[1] for trial in trials) <= EXACT * floor:
             break
-    error, reading, pairing, fit = min(trials, key=lambda trial: trial[0])
+    _, error, reading, pairing, fit = min(trials, key=lambda trial: trial[0])
 
-    def fit_all() -> list[Stage]:
+    def fit_all() -> Stage:
         sources = pairing(np.arange(mean.size))
         decode = fit(reading(pairs.learn(pairs.release).take(sources, 1)), flat(pairs.learn(pairs.pictures)))
 
@@ -75,14 +77,21 @@ def best_code(pairs: Pairs, chosen: bool = False) -> Plan:
                 [filled(row.reshape(mean.shape), mean) for row in decode(reading(release.take(sources, 1)))]
             )
 
-        return [stage]
+        return stage
 
     # The sample's error is scaled to the whole picture's.
-    return Plan(error * pairs.error(mean[None]) / max(floor, 1e-9), fit_all)
+    return Plan(error * pairs.floor() / max(floor, 1e-9), fit_all)
 
 
-def _pairings(pairs: Pairs, some: Array, chosen: bool) -> Iterator[tuple[Stage, Stage]]:
+def _trial_error(guess: Array, true: Array, blind: Array) -> float:
+    """Where a table has no entry, neighbours will make up for some of the error, if enough of them are known."""
+    unknown = np.isnan(guess)
+    return squared_error(np.where(unknown, true + (blind - true) * unknown.mean() ** 0.5, guess), true)
+
+
+def _pairings(pairs: Pairs, some: Array) -> Iterator[tuple[Stage, Stage]]:
     """Likely readings, each with a pairing, the cheapest first."""
+    chosen = pairs.chosen > 0
     rows = BINARY_IMAGES if chosen else ROWS
     release, pictures = pairs.learn(pairs.release)[:rows], pairs.learn(pairs.pictures)[:rows]
     every = readings(pairs.release)

@@ -1,107 +1,121 @@
 """Finding each image's pose where a fixed code hides the picture, and where the pose hides the code."""
 
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice, product
 
 import numpy as np
+from scipy import fft
 
 from privplat.core.interface.data import Array
-from privplat.toolkit.decoding.arrays import Stage, flat, sample
-from privplat.toolkit.decoding.poses import ORDERS, TURNS, Aligner, Pose, by_shift, by_turn
-from privplat.toolkit.decoding.readings import LEVELS, Levels, readings
-from privplat.toolkit.decoding.values import key_families
+from privplat.toolkit.decoding.arrays import Stage, flat, sample, unit
+from privplat.toolkit.decoding.poses import ORDERS, TURNS, Aligner, Pose, by_shift, by_turn, misfit
 
 GROUP = [turn._replace(order=order, negated=(sign,) * 3) for order, sign, turn in product(ORDERS, (False, True), TURNS)]
 REFERENCES = 8
 
 
-def previews(release: Array, pictures: Array) -> Iterator[Stage]:
-    """Ways to see a picture in a release of as many numbers, none of which needs to know the pose."""
-    shape = pictures.shape[1:]
-    layouts: list[Stage] = [lambda rows: rows.reshape(-1, *shape)]
+def poses_before_code(release: Array, pictures: Array) -> list[Pose] | None:
+    """The originals' poses, relative to one of them, under an exact code that may lie in low bits."""
     if release.dtype != np.uint8:
-        layouts.append(lambda rows: rows.reshape(-1, *shape[1:], 3).transpose(0, 3, 1, 2))
-    levels = Levels(release)
-    given, counts = levels(release[:64]), _histograms(pictures[:64])
-    decoders = [_stretched(reading, release) for reading in readings(release)]
-    decoders += [lambda rows, undo=undo: undo(levels(rows)) for undo in (*_table(given, counts), *_key(given, counts))]
-    for decode, layout in product(decoders, layouts):
-        yield lambda rows, decode=decode, layout=layout: layout(decode(rows))
+        return _by_counts(release.__getitem__, pictures)
+    for bits in range(8, 0, -1):
+        if poses := _by_counts(partial(_low_bits, release, bits), pictures, 8 - bits):
+            return poses
+    return _by_products(release, pictures)
 
 
-def _stretched(reading: Stage, release: Array) -> Stage:
-    seen = reading(release[:64, sample(release.shape[1], 4096)])
-    low, high = (0.0, 2.0 ** int(seen.max()).bit_length() - 1) if seen.dtype == np.uint8 else (seen.min(), seen.max())
-    scale = 255 / max(float(high) - float(low), 1e-30)
-    return lambda rows: (reading(rows).astype(np.float32).clip(low, high) - np.float32(low)) * np.float32(scale)
+def poses_after_code(shown: Array, pictures: Array) -> list[Pose] | None:
+    """The poses that bring each release of an exact code into the same one."""
+    return _by_counts(pictures.__getitem__, shown)
 
 
-def _histograms(rows: Array) -> Array:
-    return np.stack([np.bincount(row, minlength=LEVELS) for row in flat(rows)])
+def _low_bits(release: Array, bits: int, row: int) -> Array:
+    return release[row] & (2**bits - 1)
 
 
-def _table(levels: Array, counts: Array) -> Iterator[Stage]:
-    """A shared table: a level stands for the value that is as frequent as it is in each image."""
-    seen, known = np.sqrt(_histograms(levels)), np.sqrt(counts)
-    table = (np.square(known).sum(0) - 2 * seen.T @ known).argmin(1).astype(np.uint8)
-    yield table.__getitem__
+def _by_counts(fixed: Callable[[int], Array], moving: Array, dropped_bits: int = 0) -> list[Pose] | None:
+    """No key, table or permutation changes in how many places two images are equal.
 
-
-def _key(levels: Array, counts: Array) -> Iterator[Stage]:
-    """A key: that under which a column's values are likeliest, by the histogram of each image."""
-    chances = np.log(counts / counts.sum(1, keepdims=True) + 0.1 / LEVELS).astype(np.float32)
-
-    def scores(family: Array, columns: Array) -> Iterator[Array]:
-        tables = chances[:, family.T]
-        for part in np.array_split(columns, -(-len(columns) // 512)):
-            yield sum(table[row] for table, row in zip(tables, levels[:, part], strict=True))
-
-    some = sample(levels.shape[1], 256)
-    families = [family.astype(np.uint8) for family in key_families(LEVELS)[:2]]
-    family, trial = max(((one, next(scores(one, some))) for one in families), key=lambda pair: pair[1].max(1).sum())
-    if np.bincount(trial.argmax(1)).max() < len(some) / 4:
-        keys = np.concatenate([part.argmax(1) for part in scores(family, np.arange(levels.shape[1]))])
-        yield lambda rows: family[keys, rows]
-
-
-def poses_by_counts(release: Array, pictures: Array) -> list[Pose] | None:
-    """Poses that came before an exact code, relative to the first image's.
-
-    No key, table or permutation changes in how many places two images are equal. So the right poses are those under
-    which the originals are equal as often as their releases are.
+    So the right poses are those under which the `moving` rows equal a few others as often as the `fixed` rows do.
     """
 
-    def differences(row: int, posed: list[Array]) -> Array:
-        """[pose, reference]"""
-        wanted = [np.count_nonzero(release[row] == other) for other in release[: len(posed)]]
-        options = (np.ascontiguousarray(pose.apply(pictures[row])) for pose in GROUP)
-        return np.abs(np.array([[np.count_nonzero(one == other) for other in posed] for one in options]) - wanted)
+    def posed(row: int, pose: Pose) -> Array:
+        return np.ascontiguousarray(pose.apply(moving[row])) >> dropped_bits
 
-    beams = [[pictures[0]]]
-    for row in range(1, min(REFERENCES, len(pictures))):
-        fitting = [(posed, place) for posed in beams for place in np.flatnonzero(~differences(row, posed).any(1))]
-        beams = [[*posed, np.ascontiguousarray(GROUP[place].apply(pictures[row]))] for posed, place in fitting[:24]]
-        if not beams:
+    def fitting(row: int, references: list[Array], poses: list[Pose]) -> Iterator[Pose]:
+        wanted = [np.count_nonzero(fixed(row) == fixed(other)) for other in anchors[: len(references)]]
+        for pose in poses:
+            one = posed(row, pose)
+            if all(np.count_nonzero(one == other) == count for other, count in zip(references, wanted, strict=True)):
+                yield pose
+
+    anchors = sample(len(moving), REFERENCES).tolist()
+    beams = [[posed(anchors[0], Pose())]]
+    for row in anchors[1:]:
+        longer = ([*beam, posed(row, pose)] for beam in beams for pose in fitting(row, beam, GROUP))
+        if not (beams := list(islice(longer, 24))):
             return None
-    return [GROUP[differences(row, beams[0]).sum(1).argmin()] for row in range(len(pictures))]
+    found: list[Pose] = []
+    for row in range(len(moving)):
+        found.append(next(fitting(row, beams[0], [*dict.fromkeys(found), *GROUP]), Pose()))
+    return found
 
 
-def registration(shown: Array) -> Stage | None:
-    """Undoes poses that came after a code, whose own pattern shows in the mean release. All end in the same pose."""
-
-    def onto(template: Array, align: Aligner, rows: Array) -> Array:
-        return np.stack([align(one, template).undo(one) for one in rows])
-
-    def spread(rows: Array) -> float:
-        return float(flat(rows).var(0, dtype=np.float32).mean())
-
-    few, best, found = shown[:12], 0.9 * spread(shown[:12]), None
-    for align in (by_turn, by_shift):
-        if (now := spread(onto(few[0], align, few))) < best:
-            best, found = 0.9 * now, align
-    if found is None:
+def _by_products(release: Array, pictures: Array) -> list[Pose] | None:
+    """For cyclic shifts under a permutation, which keeps the product of two images. The FFT gives it for all shifts."""
+    if not np.array_equal(np.sort(release[0]), np.sort(pictures[0], None)):
         return None
-    template = shown[0]
-    for _ in range(2):
-        template = onto(template, found, shown[:32]).mean(0, dtype=np.float32)
-    return lambda rows: flat(onto(template, found, rows.reshape(-1, *template.shape)))
+    known = [fft.rfft2(pictures[0].astype(float))]
+    found = [Pose()]
+    for row in range(1, len(pictures)):
+        own = fft.rfft2(pictures[row].astype(float))
+        wanted = release[: len(known)].astype(float) @ release[row].astype(float)
+        misses = np.abs(fft.irfft2((np.array(known) * own.conj()).sum(1), pictures.shape[2:]).T - wanted).sum(2).T
+        if misses.min() > 0.5:
+            return None
+        found.append(Pose(divmod(int(misses.argmin()), pictures.shape[3])))
+        if len(known) < REFERENCES / 2:
+            known.append(fft.rfft2(found[-1].apply(pictures[row]).astype(float)))
+    return found
+
+
+def smoothest(decode: Stage, poses: Sequence[Pose], mean: Array) -> Stage:
+    """Decodes a release in each of the poses. The wrong ones give noise, or else colours unlike the mean picture's."""
+    moves = dict.fromkeys(Pose(mirror=pose.mirror, angle=pose.angle) for pose in poses)
+    colours = dict.fromkeys((pose.order, pose.negated) for pose in poses)
+    options = [move._replace(order=order, negated=negated) for move in moves for order, negated in colours]
+
+    def best(shown: Array) -> Array:
+        pictures = decode(flat(np.stack([pose.apply(shown.reshape(mean.shape)) for pose in options])))
+        roughness = sum(flat(np.abs(np.diff(pictures, axis=axis))).mean(1) for axis in (2, 3))
+        likeness = unit(flat(pictures), 1) @ unit(mean.ravel())
+        return pictures[np.where(roughness <= 1.02 * np.min(roughness), likeness, -1).argmax()]
+
+    return lambda release: np.stack([best(row) for row in release])
+
+
+def registrations(shown: Array) -> Iterator[Stage]:
+    """Undoes poses that came after any code whose own pattern shows in the mean release. All end in the same pose.
+
+    Under a key, a dark picture is much like a light one's negative, so colours are undone once and left alone once.
+    """
+    own, others = shown[: len(shown) * 2 // 3], shown[-8:]
+    least, found = np.mean([misfit(Pose(), one, own[:32].mean(0)) for one in others]), None
+    for align in (by_turn, by_shift):
+        template = own[0].astype(np.float32)
+        for count in (4, 8, 16, 32):
+            template = _onto(template, align, True, own[:count]).mean(0).reshape(template.shape)
+        if (error := np.mean([misfit(align(one, template), one, template) for one in others])) < least - 0.03:
+            least, found = error, (template, align)
+    if found:
+        template, align = found
+        template = _onto(template, align, True, own[:128]).mean(0).reshape(template.shape)
+        yield from (partial(_onto, template, align, colours) for colours in (False, True))
+
+
+def _onto(template: Array, align: Aligner, colours: bool, release: Array) -> Array:
+    shown = release.reshape(-1, *template.shape)
+    poses = [align(one, template) for one in shown]
+    poses = poses if colours else [Pose(pose.shift, pose.mirror, pose.angle) for pose in poses]
+    return flat(np.stack([pose.undo(one) for pose, one in zip(poses, shown, strict=True)]))

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
 from privplat.core.interface.data import Array
 from privplat.errors import NotApplicable
-from privplat.toolkit.decoding.arrays import Stage, flat, shrunk, unit
+from privplat.toolkit.decoding.arrays import Stage, chained, flat, sample, shrunk, unit
 from privplat.toolkit.decoding.codes import EXACT, Pairs, Plan, best_code, chosen_images, is_pointwise
-from privplat.toolkit.decoding.hidden_poses import poses_by_counts, previews, registration
+from privplat.toolkit.decoding.hidden_poses import poses_after_code, poses_before_code, registrations, smoothest
 from privplat.toolkit.decoding.poses import Aligner, Pose, by_angle, by_shift, by_turn, misfit
+from privplat.toolkit.decoding.previews import previews
 from privplat.toolkit.decoding.readings import unpacked
 from privplat.toolkit.decoding.upright import Upright
 from privplat.toolkit.decoding.values import affine
@@ -23,72 +23,139 @@ TRIAL_ROWS = 8
 
 def decoder(pairs: Pairs, query: Stage, to_beat: float) -> Stage | None:
     """The stages with the lowest error on the held-out rows, if that is below `to_beat`."""
-    exact, plans = EXACT * pairs.error(pairs.mean()[None]), []
-    for plan in _plans(pairs, query, to_beat):
-        plans.append(plan)
-        if plan.error <= exact:
-            break
+    enough = EXACT * pairs.floor()
+    plans = _until(enough, _exact_plans(pairs))
+    has_poses = len(plans) > 1
+    if plans[-1].error > enough:
+        plans += _until(enough, _inexact_plans(pairs))
+    least = min(plan.error for plan in plans)
+    if least > enough and (more := _with_queries(pairs, query, to_beat, has_poses or least < 0.6 * to_beat)):
+        plans += _until(enough, _exact_plans(more))
+    decode, error = _best(plans, pairs, to_beat)
+    if decode is None or error <= 10 * enough or pairs.pictures.shape[-1] < SMALLEST_SIDE:
+        return decode
+    # A pose that commutes with the code may be left in the decoded pictures.
+    rounded = chained(decode, lambda pictures: flat(pictures).clip(0, 255).round().astype(np.uint8))
+    decoded = np.concatenate([rounded(part) for part in np.array_split(pairs.release, len(pairs.release) // 8)])
+    upright, _ = _best(list(_visible_poses(replace(pairs, release=decoded))), pairs, 0.7 * error, rounded)
+    return upright or decode
+
+
+def _best(plans: list[Plan], pairs: Pairs, to_beat: float, *first: Stage) -> tuple[Stage | None, float]:
+    """Fits the plans that promise most, and judges them on the held-out rows."""
     best = None
     for plan in sorted(plans, key=lambda plan: plan.error)[:3]:
-        if plan.error >= to_beat * (1 if best is None else 0.8):
+        if plan.error >= to_beat * (1 if best is None else 0.7):
             break
-        decode = _chained(plan.fit())
+        decode = chained(*first, plan.fit())
         if (error := pairs.error(decode(pairs.release[-pairs.held :]))) < to_beat:
             best, to_beat = decode, error
-    return best
+    return best, to_beat
 
 
-def _plans(pairs: Pairs, query: Stage, to_beat: float) -> Iterator[Plan]:
+def _until(enough: float, plans: Iterator[Plan]) -> list[Plan]:
+    found = []
+    for plan in plans:
+        found.append(plan)
+        if plan.error <= enough:
+            break
+    return found
+
+
+def _inexact_plans(pairs: Pairs) -> Iterator[Plan]:
+    """Those that need natural pictures, but put up with noise."""
     release, shape = pairs.release, pairs.pictures.shape[1:]
-    yield (code := best_code(pairs))
     if release.dtype != np.uint8 and np.abs(release[:16]).max() > 256 and not (release[:16] % 1).any():
-        yield _after(unpacked, pairs)
+        yield _stage_then_code(unpacked, pairs)
     if shape[-1] >= SMALLEST_SIDE and release.shape[1] == pairs.pictures[0].size:
         yield from _visible_poses(pairs)
-        if (poses := poses_by_counts(release, pairs.pictures)) and len(set(poses)) > 1:
-            yield _before_code(pairs, poses)
-        if release.dtype == np.uint8 and (register := registration(release.reshape(-1, *shape))):
-            yield _after(register, pairs)
-    try:
-        if code.error < to_beat or is_pointwise(query, shape):
-            images = chosen_images(shape)
-            more = np.concatenate([query(images), release]), np.concatenate([images, pairs.pictures])
-            yield best_code(Pairs(*more, pairs.held), chosen=True)
-    except NotApplicable:  # The defense cannot be run.
+        if release.dtype == np.uint8 and _smoothness(shown := release.reshape(-1, *shape)) < 0.5:
+            yield from (_stage_then_code(register, pairs) for register in registrations(shown))
+
+
+def _exact_plans(pairs: Pairs) -> Iterator[Plan]:
+    """A code alone, and then with poses that can be told exactly. These work on pictures of noise too."""
+    yield best_code(pairs)
+    if pairs.pictures.shape[-1] < SMALLEST_SIDE:
         return
+    if _vary(poses := poses_before_code(pairs.release, pairs.pictures)):
+        yield _code_then_poses(pairs, poses or [])
+    if pairs.release.dtype == np.uint8:
+        shown = pairs.release.reshape(pairs.pictures.shape)
+        if _vary(poses := poses_after_code(shown, pairs.pictures)):
+            yield _poses_then_code(pairs, shown, poses or [])
 
 
-def _after(first: Stage, pairs: Pairs) -> Plan:
+def _vary(poses: Sequence[Pose] | None) -> bool:
+    return len(set(poses or ())) > 1
+
+
+def _with_queries(pairs: Pairs, query: Stage, to_beat: float, promising: bool) -> Pairs | None:
+    """Chosen images are simply more pairs. They are asked for only if the defense seems to be a code."""
+    try:
+        hidden = to_beat > 0.4 * pairs.floor()  # A release that shows the picture is not worth even a few queries.
+        if not (promising or (hidden and is_pointwise(query, pairs.pictures.shape[1:]))):
+            return None
+        images = chosen_images(pairs.pictures.shape[1:])
+        release = np.concatenate([query(images), pairs.release])
+    except NotApplicable:  # The defense cannot be run.
+        return None
+    return Pairs(release, np.concatenate([images, pairs.pictures]), pairs.held, len(images))
+
+
+def _stage_then_code(first: Stage, pairs: Pairs) -> Plan:
     code = best_code(replace(pairs, release=first(pairs.release)))
-    return Plan(code.error, lambda: [first, *code.fit()])
+    return Plan(code.error, lambda: chained(first, code.fit()))
+
+
+def _poses_then_code(pairs: Pairs, shown: Array, poses: Sequence[Pose]) -> Plan:
+    """Learns the code from releases in one pose. A victim's pose is that in which it decodes to a picture."""
+    code = best_code(replace(pairs, release=flat(_posed(shown, poses))))
+    return Plan(code.error, lambda: smoothest(code.fit(), poses, pairs.mean()))
+
+
+def _code_then_poses(pairs: Pairs, poses: Sequence[Pose]) -> Plan:
+    """Learns the code from the originals in their poses, and then to undo the poses."""
+    code, own = best_code(replace(pairs, pictures=_posed(pairs.pictures, poses))), slice(pairs.chosen, -pairs.held)
+
+    def fit() -> Stage:
+        decode = code.fit()
+        return chained(decode, Upright(decode(pairs.release[own]), poses[own]))
+
+    return Plan(code.error, fit)
+
+
+def _posed(pictures: Array, poses: Sequence[Pose]) -> Array:
+    return np.stack([pose.apply(one).round().astype(np.uint8) for pose, one in zip(poses, pictures, strict=True)])
 
 
 def _visible_poses(pairs: Pairs) -> Iterator[Plan]:
-    """Aligns previews with their originals. A preview is then set upright as it is, or gives way to a learned code."""
-    few = pairs.release[:TRIAL_ROWS]
-    seen = [(preview, shown) for preview in previews(pairs.release, pairs.pictures) if _smooth(shown := preview(few))]
-    if not seen:
+    """Aligns a preview with the originals. It is then set upright as it is, or gives way to a learned code."""
+    few, least, best = pairs.release[:TRIAL_ROWS], 0.8, None
+    for preview in previews(pairs.release, pairs.pictures):
+        if _smoothness(shown := preview(few)) > 0.1 and (fit := _best_aligner(shown, pairs.pictures, 32))[0] < least:
+            least, best = fit[0], preview
+    if best is None or (align := _best_aligner(best(few), pairs.pictures, 112)[1]) is None:
         return
-    preview, shown = min(seen, key=lambda one: _best_aligner(one[1], pairs.pictures, 32)[0])
-    error, align = _best_aligner(shown, pairs.pictures, 64)
-    if align is None or error > 0.8:
-        return
-    shown = preview(pairs.release)
+    shown = best(pairs.release)
     poses = [align(one, original) for one, original in zip(shown, pairs.pictures, strict=True)]
-    yield _before_code(pairs, poses)
+    # A map for each pixel also learns where poses tend to put things, which does not survive undoing them.
+    coded = _code_then_poses(pairs, poses)
+    yield replace(coded, error=1.3 * coded.error)
 
-    def fit() -> list[Stage]:
-        upright = Upright(pairs.learn(shown), poses[: -pairs.held])
-        known = [pose.undo(one.astype(np.float32)) for pose, one in zip(poses[:64], pairs.learn(shown), strict=False)]
-        known = np.where(np.isnan(known), upright.mean, known)
-        line = affine(known.reshape(-1, 1)[::97], pairs.pictures[: len(known)].reshape(-1, 1)[::97])
-        return [preview, upright, lambda rows: line(flat(rows)).reshape(rows.shape)]
+    def upright() -> Stage:
+        undone = np.stack([pose.undo(one.astype(np.float32)) for pose, one in zip(poses, shown[:32], strict=False)])
+        some = (known := np.flatnonzero(~np.isnan(undone)))[sample(len(known), 4096), None]
+        line = affine(undone.ravel()[some], pairs.pictures.ravel()[some])
+        undo = Upright(pairs.learn(shown), poses[: -pairs.held])
+        return chained(best, undo, lambda rows: line(flat(rows)).reshape(rows.shape))
 
-    yield Plan(error * float(flat(pairs.pictures[:TRIAL_ROWS]).var(1).mean()), fit)
+    yield Plan(least * float(flat(pairs.pictures[:TRIAL_ROWS]).var(1).mean()), upright)
 
 
-def _smooth(shown: Array) -> bool:
-    return all(float(unit(one[..., 1:, :].ravel()) @ unit(one[..., :-1, :].ravel())) > 0.1 for one in [shown[:2]])
+def _smoothness(shown: Array) -> float:
+    """The correlation of each pixel with the one below it."""
+    return float(unit(shown[:2, :, 1:].ravel()) @ unit(shown[:2, :, :-1].ravel()))
 
 
 def _best_aligner(shown: Array, pictures: Array, side: int) -> tuple[float, Aligner | None]:
@@ -99,21 +166,3 @@ def _best_aligner(shown: Array, pictures: Array, side: int) -> tuple[float, Alig
         if (error := float(np.mean([misfit(align(*pair), *pair) for pair in small]))) < 0.85 * best[0] - 1e-4:
             best = error, align
     return best
-
-
-def _before_code(pairs: Pairs, poses: Sequence[Pose]) -> Plan:
-    """Learns the code from the originals in their poses, and then to undo the poses."""
-    posed = np.stack(
-        [np.rint(pose.apply(one)).astype(np.uint8) for pose, one in zip(poses, pairs.pictures, strict=True)]
-    )
-    code = best_code(replace(pairs, pictures=posed))
-
-    def fit() -> list[Stage]:
-        decode = _chained(code.fit())
-        return [decode, Upright(decode(pairs.learn(pairs.release)), poses[: -pairs.held])]
-
-    return Plan(code.error, fit)
-
-
-def _chained(stages: Sequence[Stage]) -> Stage:
-    return lambda release: reduce(lambda rows, stage: stage(rows), stages, release)

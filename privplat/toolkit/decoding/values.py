@@ -66,13 +66,14 @@ def key_families(count: int) -> list[Array]:
 
 
 def _families_with_a_table(levels: Array, pixels: Array) -> Iterator[Array]:
-    """For a key that follows one unknown table, or comes before it."""
+    """For a key that follows one unknown table, or comes before it. They hold NaN where the table is unknown."""
     level, key = np.arange(LEVELS, dtype=np.uint8), np.arange(LEVELS, dtype=np.uint8)[:, None]
     for apply, undo in OPERATIONS:
-        table = _commonest(*_without_key(pixels, levels, undo)[::-1])
-        yield table[undo(level, key)].astype(np.float32)
-        table = _commonest(*_without_key(levels, pixels, undo))
-        yield apply(table, key).astype(np.float32)
+        plain, unkeyed = _without_key(pixels, levels, undo)
+        table, seen = _commonest(unkeyed, plain)
+        yield np.where(seen, table, np.float32("nan"))[undo(level, key)]
+        table, seen = _commonest(*_without_key(levels, pixels, undo))
+        yield np.where(seen, apply(table, key), np.float32("nan"))
 
 
 def _without_key(plain: Array, keyed: Array, undo: Operation) -> tuple[Array, Array]:
@@ -83,9 +84,11 @@ def _without_key(plain: Array, keyed: Array, undo: Operation) -> tuple[Array, Ar
     return plain[:, columns], undo(keyed[:, columns], keyed[anchors.argmax(0)[columns], columns])
 
 
-def _commonest(inputs: Array, outputs: Array) -> Array:
-    counts = np.bincount((inputs.astype(np.int64) * LEVELS + outputs).ravel(), minlength=LEVELS**2)
-    return counts.reshape(LEVELS, LEVELS).argmax(1).astype(np.uint8)
+def _commonest(inputs: Array, outputs: Array) -> tuple[Array, Array]:
+    """For each byte, its commonest output, and whether it has any."""
+    cells = (inputs.astype(np.int64) * LEVELS + outputs).ravel()
+    counts = np.bincount(cells, minlength=LEVELS**2).reshape(LEVELS, LEVELS)
+    return counts.argmax(1).astype(np.uint8), counts.any(1)
 
 
 def _means(levels: Array, pixels: Array) -> Array:
@@ -105,4 +108,5 @@ def _tallies(levels: Array, pixels: Array) -> Iterator[tuple[Array, Array]]:
 
 def _costs(family: Array, counts: Array, sums: Array) -> Array:
     """The squared error [column, key], less a constant for each column."""
+    family = np.nan_to_num(family, nan=LEVELS / 2)
     return counts @ np.square(family.T) - 2 * (sums @ family.T)

@@ -36,7 +36,7 @@ class Decoded(Attack):
         pairs = Pairs(
             _read(task.learn_release, rows), _read(images, rows).reshape(-1, *images.shape[1:]), len(rows) // 5
         )
-        floor = pairs.error(pairs.mean()[None])
+        floor = pairs.floor()
         to_beat = _error_to_beat(pairs, floor, kind)
 
         def query(pictures: NDArray[np.uint8]) -> NDArray[np.generic]:
