@@ -25,6 +25,12 @@ def sample(count: int, most: int) -> Array:
     return np.random.default_rng(0).choice(count, min(count, most), replace=False)
 
 
+def of_each_channel(pictures: Array, most: int) -> Array:
+    """The indices of some pixels, as many from each channel in turn."""
+    area = pictures[0, 0].size
+    return (sample(area, most) + area * np.arange(3)[:, None]).ravel()
+
+
 def unit(values: Array, axis: int = 0) -> Array:
     """Centred and of length 1 along an axis, so that products are correlations. What is constant becomes 0."""
     centred = values.astype(np.float32) - np.take(values, [0], axis).astype(np.float32)

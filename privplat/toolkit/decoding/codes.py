@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from privplat.core.interface.data import Array
-from privplat.toolkit.decoding.arrays import Stage, filled, flat, sample, squared_error, unit
+from privplat.toolkit.decoding.arrays import Stage, filled, flat, of_each_channel, sample, squared_error, unit
 from privplat.toolkit.decoding.pairing import ROWS, by_pattern, layouts
 from privplat.toolkit.decoding.readings import LEVELS, readings
 from privplat.toolkit.decoding.values import affine, keyed, own_tables, shared_table
 
-TRIAL_PIXELS = 384
+TRIAL_PIXELS = 128
 EXACT = 0.002
 """An error below this share of the mean picture's ends the search."""
 BINARY_IMAGES = 64
@@ -52,12 +52,11 @@ class Plan:
 
 def best_code(pairs: Pairs) -> Plan:
     """Tries readings, pairings and maps of values on some pixels."""
-    # As many from each channel in turn, as `shared_table` expects.
-    area = pairs.pictures[0, 0].size
-    some = (sample(area, TRIAL_PIXELS // 3) + area * np.arange(3)[:, None]).ravel()
+    some = of_each_channel(pairs.pictures, TRIAL_PIXELS)
     pixels = flat(pairs.pictures)[:, some]
     own, true, mean = pairs.learn(pixels), pixels[-pairs.held :], pairs.mean()
-    blind, trials = mean.ravel()[some], []
+    trials: list[tuple[float, float, Stage, Stage, Callable[[Array, Array], Stage]]] = []
+    blind = mean.ravel()[some]
     floor = squared_error(blind, true)
     for reading, pairing in _pairings(pairs, some):
         values = reading(pairs.release[:, pairing(some)])

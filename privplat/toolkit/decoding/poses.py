@@ -82,7 +82,7 @@ def misfit(pose: Pose, shown: Array, original: Array) -> float:
     """The share of the original's variance that `shown` does not explain, once the pose is undone."""
     upright = pose.undo(shown.astype(np.float32))
     known = ~np.isnan(upright)
-    return 1 - float(unit(upright[known]) @ unit(original[known])) ** 2
+    return 1 - max(0, float(unit(upright[known]) @ unit(original[known]))) ** 2
 
 
 def _likeness(shown: Array, original: Array) -> Callable[[Pose], float]:

@@ -139,6 +139,8 @@ def _visible_poses(pairs: Pairs) -> Iterator[Plan]:
         return
     shown = best(pairs.release)
     poses = [align(one, original) for one, original in zip(shown, pairs.pictures, strict=True)]
+    if not _vary(poses):
+        return
     # A map for each pixel also learns where poses tend to put things, which does not survive undoing them.
     coded = _code_then_poses(pairs, poses)
     yield replace(coded, error=1.3 * coded.error)

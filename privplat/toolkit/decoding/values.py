@@ -77,7 +77,7 @@ def _families_with_a_table(levels: Array, pixels: Array) -> Iterator[Array]:
 
 
 def _without_key(plain: Array, keyed: Array, undo: Operation) -> tuple[Array, Array]:
-    """Where `plain` takes its commonest value, `keyed` shows its column's key, but for a constant. That is taken off."""
+    """Where `plain` has its commonest value, `keyed` shows its column's key but for a constant. Takes that off."""
     lively = (spread := np.ptp(plain, axis=0)) >= np.median(spread)
     anchors = plain == np.bincount(plain[:, lively].ravel()).argmax()
     columns = np.flatnonzero(anchors.any(0))
@@ -88,7 +88,7 @@ def _commonest(inputs: Array, outputs: Array) -> tuple[Array, Array]:
     """For each byte, its commonest output, and whether it has any."""
     cells = (inputs.astype(np.int64) * LEVELS + outputs).ravel()
     counts = np.bincount(cells, minlength=LEVELS**2).reshape(LEVELS, LEVELS)
-    return counts.argmax(1).astype(np.uint8), counts.any(1)
+    return counts.argmax(1).astype(np.uint8), counts.sum(1) > 0
 
 
 def _means(levels: Array, pixels: Array) -> Array:

@@ -12,6 +12,8 @@ from privplat.toolkit.decoding.arrays import Stage, flat, sample, squared_error
 from privplat.toolkit.decoding.codes import Pairs
 from privplat.toolkit.decoding.search import decoder
 from privplat.toolkit.decoding.values import affine
+from privplat.toolkit.linear import Ridge, Scaler, subject_folds
+from privplat.toolkit.principal import Span
 
 FEWEST_ROWS, MOST_ROWS, MOST_NUMBERS = 10, 1024, 2**25
 """How much it learns from. A simple encoding shows in few rows."""
@@ -101,5 +103,6 @@ def _error_to_beat(pairs: Pairs, floor: float, kind: str) -> float:
 
 def _ridge(release: NDArray[np.generic], pixels: NDArray[np.generic]) -> Stage:
     given, true = (torch.from_numpy(one).float() for one in (release, pixels))
-    linear = LinearInverse(given, true, np.arange(len(given)) * 10 // len(given), 0)
-    return lambda rows: linear(torch.from_numpy(rows)).numpy()
+    span = Span(given, Scaler(given))
+    ridge = Ridge(span(given), true, subject_folds(np.arange(len(given)) * 5 // len(given), 5, 0))
+    return lambda rows: ridge(span(torch.from_numpy(rows))).numpy()
