@@ -33,6 +33,8 @@ def of_each_channel(pictures: Array, most: int) -> Array:
 
 def unit(values: Array, axis: int = 0) -> Array:
     """Centred and of length 1 along an axis, so that products are correlations. What is constant becomes 0."""
+    if values.dtype.kind == "f" and np.abs(values).max(initial=0) > 1e30:  # Their sums would overflow.
+        values = values / 2**32
     centred = values.astype(np.float32) - np.take(values, [0], axis).astype(np.float32)
     centred -= centred.mean(axis, keepdims=True)
     centred /= np.maximum(np.abs(centred).max(axis, keepdims=True), 1e-30)

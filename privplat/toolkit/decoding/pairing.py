@@ -38,14 +38,15 @@ def by_correlation(values: Array, pictures: Array) -> Stage:
 def by_pattern(values: Array, pictures: Array) -> Stage:
     """Each pixel takes the column that is equal in the same rows as it is, which no key or table changes.
 
-    Pixels that have no such column, or share their pattern with others, are paired by correlation.
+    Pixels that have no such column, or several that could be so by chance, are paired by correlation.
     """
-    columns, pixels = _patterns(values[:ROWS]), _patterns(flat(pictures[:ROWS]))
+    own = flat(pictures[:ROWS])
+    columns, pixels = _patterns(values[:ROWS]), _patterns(own)
     order = np.argsort(columns)
     first, last = (np.searchsorted(columns[order], pixels, side) for side in ("left", "right"))
-    sources = order[np.minimum(first, len(order) - 1)]
-    # Pixels that never change need no column, and there may be very many of them.
-    unsure = (last - first != 1) & (np.ptp(flat(pictures[:ROWS]), axis=0) > 0)
+    sources, ties = order[np.minimum(first, len(order) - 1)], (np.diff(np.sort(own, 0), axis=0) == 0).sum(0)
+    # A pixel that never changes needs no column, and there may be very many of them.
+    unsure = ((last == first) & (ties < len(own) - 1)) | ((last > first + 1) & (ties < 5))
     free = np.setdiff1d(order, sources[last - first == 1])
 
     def pair(wanted: Array) -> Array:

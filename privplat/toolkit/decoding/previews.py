@@ -45,6 +45,8 @@ def _table(levels: Array, pictures: Array) -> Stage:
 
 def _key(levels: Array, pictures: Array) -> Iterator[Stage]:
     """A key: that under which a column's values are likeliest, by each image's histogram of that channel."""
+    if np.abs(np.diff(levels[:4].astype(np.int16))).mean() < 3:  # A key would leave it rough.
+        return
     shares = np.stack([_histograms(pictures[:, channel]) for channel in range(3)]) / pictures[0, 0].size
     # The channels may have changed places.
     chances = np.log(0.8 * shares + 0.2 * shares.mean(0) + 0.1 / LEVELS).astype(np.float32)
