@@ -14,7 +14,11 @@ from privplat.core.config.registry import Registry
 from privplat.core.config.study import make_study
 from privplat.core.data import splits
 from privplat.core.data.cohort import load_cohort
+from privplat.core.engine.graph import Hardware
+from privplat.core.plan.builder import Builder
 from privplat.core.plan.selection import Selection
+from privplat.core.steps.decode import decode
+from privplat.core.steps.views import enlarged
 from privplat.storage.reader import Reader
 
 
@@ -61,6 +65,7 @@ def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repe
     def quick(name, given):
         options = options_of(name, given)
         options["named"].suite = ["inversion:linear", "matcher:plain", "attribute:nearest"]
+        options["size"] = 32
         return options
 
     monkeypatch.setattr(named, "options_of", quick)
@@ -80,6 +85,16 @@ def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repe
 
     (command,) = Reader(None).evaluations(summary.setting.iloc[0])[0]["commands"]
     assert command.startswith("privplat run retina") and "0 computed" in cli(*shlex.split(command)[1:]).stderr
+
+
+def test_in_a_named_study_a_defense_that_takes_larger_images_sees_no_more_than_the_others():
+    study, registry = make_study(None, {"defense": "none", "dataset": "phantom:subjects=9", "size": 16}), Registry()
+    cohort, hardware = load_cohort(study, registry), Hardware.chosen("cpu", "fp32")
+    fair, own = (Builder(0, cohort, registry, hardware, one_size) for one_size in (True, False))
+    assert fair.decode(48).needs == [fair.originals] and not own.decode(48).needs
+    small = decode(privplat.Context(), cohort.images, 16)
+    large = enlarged(privplat.Context(), 48, small).arrays["values"]
+    assert large.shape[2:] == (48, 48) and np.array_equal(large[:, :, 1::3, 1::3], small.arrays["values"])
 
 
 def test_other_labels_are_not_the_studys_data(real_data):

@@ -23,6 +23,8 @@ from privplat.core.engine.keys import digest
 from privplat.core.engine.source_code import Code
 from privplat.core.engine.versions import STEPS
 from privplat.core.interface.plugin import Plugin
+from privplat.core.plan import planner
+from privplat.core.plan.builder import Builder
 from privplat.targets import KINDS
 
 PINS = SAVED / "steps.json"
@@ -110,6 +112,8 @@ def observe(chosen, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Executor, "_settled", watch)
+        # As in a named study.
+        patch.setattr(planner, "Builder", lambda *arguments: Builder(*arguments[:-1], one_size=True))
         for study in chosen:
             kinds |= {row["kind"] for row in evaluate(plugins_dir=Path(studies.__file__).parent, **study).summary}
     return calls, kinds
@@ -148,7 +152,7 @@ def test_no_step_changes_its_output_and_keeps_its_version(monkeypatch):
 
 
 def test_a_changed_output_cannot_be_pinned_until_its_version_is_raised(monkeypatch, tmp_path):
-    study, file = studies.STUDIES[4] | {"defense": studies.Converted}, tmp_path / "pins.json"
+    study, file = studies.STUDIES[5] | {"defense": studies.Converted}, tmp_path / "pins.json"
     file.write_text("[]")
     compare(observe([study], monkeypatch)[0], file, refresh=True)
     before = file.read_text()

@@ -153,6 +153,21 @@ class Follower(Reader):
         return True
 
 
+class Drawer(Reader):
+    name = "drawer"
+    fresh_draws = 2
+
+    def guess(self, task):
+        return super().guess(task) + sum(one[:].mean() for one in task.fresh)
+
+
+class Large(Converted):
+    name = "large"
+
+    def input_size(self):
+        return 24
+
+
 class Guesser(Attack):
     """It finds nothing, so it is given a control."""
 
@@ -230,6 +245,7 @@ STUDIES = [
     {"dataset": People(), "defense": Noisy, "attack": Guesser, "hide": "membership"},
     {"dataset": People(), "defense": Noisy, "attack": Reader, "hide": "identity", "split": "pairs"},
     {"dataset": People(), "defense": Noisy, "attack": Reader(view="shrunk"), "hide": "identity"},
+    {"dataset": People(), "defense": [(Large, Noisy)], "attack": Drawer, "hide": "tone"},
     {"dataset": Files(), "defense": [Noisy, Converted], "attack": Reader, "hide": "pixels"},
     {"dataset": Many(), "defense": Noisy, "attack": Reader, "hide": "pixels"},
     STORED | {"defense": Codes, "hide": "tone", "metric": Extremes},
