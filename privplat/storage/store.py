@@ -162,10 +162,12 @@ class Store:
             session.add(stored)
             for name in ("run_id", "target", "kept_alone", "artifacts", "suite"):
                 setattr(stored, name, getattr(new, name))
-            stored.growth = new.growth or stored.growth
+            stored.growth = _higher_curves(stored.growth or {}, new.growth or {}) or None
             stored.commands = list(dict.fromkeys([*stored.commands, *new.commands]))
             stored.tolerance = min(stored.tolerance, new.tolerance)
             stored.unfit, stored.metrics = stored.unfit | new.unfit, stored.metrics | new.metrics
+            # An attack that once failed, and is now known not to fit, is no longer waited for.
+            stored.attempts = [one for one in stored.attempts if one.error is None or one.attack not in new.unfit]
             for attempt in new.attempts:
                 _merge(session, stored, attempt)
             conclude(stored)
@@ -250,6 +252,13 @@ def _higher(earlier: schema.Evaluation | None, now: schema.Evaluation, what: str
         return []
     message = f"in an earlier run on {what}, {earlier.attack} scored higher: {earlier.score:.3f}"
     return [finding("earlier-higher", message)]
+
+
+def _higher_curves(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The growth of a weaker attacker must not replace that of a stronger one."""
+    return new | {
+        name: curve for name, curve in old.items() if name not in new or curve[-1]["score"] > new[name][-1]["score"]
+    }
 
 
 def _merge(session: Session, stored: schema.Evaluation, new: schema.Attempt) -> None:

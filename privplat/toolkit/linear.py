@@ -1,5 +1,6 @@
 """Linear tools for attackers: scaling a release, and ridge regression that chooses its own penalty."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -47,11 +48,15 @@ class Scaler:
     """Flattens and centres releases, in float64.
 
     Each coordinate of a vector gets unit variance, so that a defense hides nothing by shrinking one. Pixels share one
-    scale, which keeps the noise of a black border small. Images that are larger than `side` are shrunk to it.
+    scale, which keeps the noise of a black border small. Images that are larger than `side` are shrunk to it, or
+    `sampled` at as many pixels.
     """
 
-    def __init__(self, values: Data, side: int | None = None) -> None:
-        self._side = side
+    def __init__(self, values: Data, side: int | None = None, sampled: bool = False) -> None:
+        self._side, self._places = side, None
+        if sampled and side:
+            places = np.random.default_rng(0).permutation(math.prod(values.shape[2:]))[: side**2]
+            self._places = torch.as_tensor(np.sort(places), device=values.device)
         self.mean = mean_of(self._flat, values)
         variance = mean_of(lambda batch: (self._flat(batch) - self.mean).square_(), values)
         if len(values.shape) == 2:
@@ -68,7 +73,15 @@ class Scaler:
         return (self._flat(values).double().clamp(self.lowest, self.highest) - self.mean) / self.scale
 
     def _flat(self, values: Tensor) -> Tensor:
+        if self._places is not None:
+            return values.flatten(2)[:, :, self._places].flatten(1)
         return (shrunk(values, self._side) if values.ndim == 4 and self._side else values).flatten(1)
+
+
+def coarse_scalers(values: Data) -> list[Scaler]:
+    """The ways to try. Shrinking averages noise away, but also a picture that rides on a fine pattern."""
+    large = len(values.shape) == 4 and values.shape[-1] > COARSE_SIDE
+    return [Scaler(values, COARSE_SIDE, sampled) for sampled in (False, True)[: 1 + large]]
 
 
 class Ridge:

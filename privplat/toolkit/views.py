@@ -11,7 +11,8 @@ A = TypeVar("A", bound=Attack)
 VIEWS = [{"view": "pretrained:clip"}, {"view": "pretrained:dinov2"}]
 DECODED = {"restored_by": "inversion:decoded"}
 """It applies only where it finds a code to undo, so what builds on it costs nothing elsewhere."""
-RESTORED_VIEWS = [restorer | view for restorer in ({"restored_by": "inversion:strong"}, DECODED) for view in VIEWS]
+RESTORERS = [{"restored_by": "inversion:strong"}, DECODED]
+RESTORED_VIEWS = [restorer | view for restorer in RESTORERS for view in VIEWS]
 
 
 def variations(attack: A, settings: Iterable[Mapping[str, Any]]) -> list[A]:

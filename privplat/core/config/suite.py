@@ -37,4 +37,6 @@ def wanted(attack: Attack, target: Target, role: str) -> bool:
 
 
 def members(attacks: Iterable[Attack], target: Target) -> list[Attack]:
-    return [one for attack in attacks if target.kind in attack.targets for one in attack.expand()]
+    """What they stand for. One that does not suit the target was named, and so runs whole."""
+    fitting = [attack for attack in attacks if target.kind in attack.targets]
+    return [one for attack in fitting for one in attack.expand() if one.suits(target) or not attack.suits(target)]

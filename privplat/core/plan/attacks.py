@@ -45,7 +45,7 @@ class AttackPlanner:
         """`subjects` limits the attacker's data, and `photos` how many releases of a person it can join."""
         plugin, name, label = chosen.plugin, self.target.name, label or chosen.plugin.label
         folds = [
-            GuessPlanner(self._build, chain, n, self.target, split, roles, photos).with_subjects(
+            GuessPlanner(self._build, chain, n, self.target, split, roles, roles.learn, photos).with_subjects(
                 subjects or plugin.subjects
             )
             for n, (chain, split, roles) in enumerate(zip(defended, self.splits, self._roles, strict=True))

@@ -17,6 +17,9 @@ from privplat.core.steps import draws
 from privplat.core.steps.defense import Role, Stage, find_doubts, fit_defense, join, ready_made, release, release_batch
 from privplat.targets import kind_of
 
+MOST_DRAWN_ROWS = 20_000
+"""In one fold. An attacker who has many images gains little from more draws of them."""
+
 
 def defend(build: Builder, chain: Chain, folds: list[Fold], members_too: bool = False) -> list[PlannedChain]:
     """For each fold. The defender's own images are released only if `members_too`, since nothing else attacks them."""
@@ -39,7 +42,7 @@ def self_checks(build: Builder, defended: PlannedChain, fold: Fold) -> list[Step
 
 def fresh_draws(build: Builder, defended: PlannedChain, rows: Array, count: int) -> list[Step]:
     """More releases of these rows, which every attacker and target shares."""
-    if not count or not defended.features:
+    if not (count := min(count, MOST_DRAWN_ROWS // len(rows))) or not defended.features:
         return []
     parts = zip(defended.states, defended.sources, defended.features, strict=True)
     inputs = {"links": [{"state": state, "source": source, "features": given} for state, source, given in parts]}

@@ -30,6 +30,8 @@ class GuessPlanner:
     split: TargetSplit
     roles: TargetSplit
     """The fold's, before they were narrowed to this target. Work that is done on these is shared by all targets."""
+    drawn: Array
+    """The rows of which fresh draws are made: all of the attacker's, so that one with fewer subjects shares them."""
     photos: int | None = None
     """The most victims' releases that one pseudonym joins."""
     depth: int = 0
@@ -43,7 +45,7 @@ class GuessPlanner:
         chain, split = seen.chain, seen.split
         naive_on_restored = restores and ThreatModel.of(plugin).knows != "informed"
         lessons = [build.originals if naive_on_restored else chain.release]
-        lessons += fresh_draws(build, chain, self.roles.learn, plugin.fresh_draws)
+        lessons += fresh_draws(build, chain, self.drawn, plugin.fresh_draws)
         released, gates = chain.release, [self._gate(chosen.kinds, self.chain.release)]
         if view := build.view_model(None if plugin.relays else plugin.view):
             released, *lessons = (build.view(view, one) for one in (released, *lessons))

@@ -11,6 +11,7 @@ from privplat.core.data.splits import Fold
 from privplat.core.interface.classes import Attack
 from privplat.core.interface.data import Array
 from privplat.core.plan.evaluation import Evaluation
+from privplat.core.steps.views import enlarged
 from privplat.errors import some
 from privplat.scoring.findings import Finding, finding
 from privplat.scoring.verdicts import FEW_SUBJECTS, Evidence
@@ -79,7 +80,7 @@ def of_release(record: schema.Evaluation, planned: Evaluation, inspection: Mappi
 
 def _of_faces(record: schema.Evaluation, planned: Evaluation) -> Iterator[Finding]:
     """Recognisers that were only left out by --attack are for `partial-suite` to name."""
-    known = {(one.name, one.variant) for one in _recognisers(planned)}
+    known = {(one.name, one.variant) for one in _recognisers(planned) if not one.relays}
     ran = any(one.error is None and (one.spec["name"], one.spec["variant"]) in known for one in record.attempts)
     if record.role == "hide" and planned.victims.target.faces and without_weights(record, planned) and not ran:
         message = "these are faces, but no face recogniser attacked them, since no weights could be downloaded"
@@ -98,7 +99,8 @@ def of_data(planned: Evaluation, cohort: Cohort, targets_named: bool) -> Iterato
         yield finding("few-subjects", message)
     yield from (finding(*one) for one in planned.kind.cautions(target, planned.splits, cohort).items())
     # Stored vectors, and an encoder with a size of its own, do not depend on the study's. What is rebuilt does.
-    sized = planned.kind.guesses_images or not (planned.chain.source or planned.chain.size)
+    own_size = planned.chain.size and planned.defended[0].images.function is not enlarged
+    sized = planned.kind.guesses_images or not (planned.chain.source or own_size)
     if planned.role == "hide" and sized and cohort.size < cohort.own_size:
         message = f"audited at {cohort.size} px, but the images have up to {cohort.own_size} px, and may leak more"
         yield finding("reduced-size", message)

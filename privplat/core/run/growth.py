@@ -13,6 +13,7 @@ from privplat.core.plan.evaluation import Evaluation, PlannedAttack
 from privplat.core.run.findings import NOTICEABLE
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring.findings import Finding, finding
+from privplat.storage import schema
 from privplat.text import GROWTH
 
 PHOTOS = (2, 5, 10)
@@ -33,21 +34,15 @@ class Growth:
         return [one.score for curve in self.curves.values() for attacks in curve.values() for one in attacks]
 
     def points(self, executor: Executor) -> dict[str, list[dict[str, Any]]]:
-        return {
-            name: [{"count": count, **asdict(self.planned.scorer.strongest(values))} for count, values in curve.items()]
-            for name, curve in self._values(executor).items()
-        }
-
-    def findings(self, executor: Executor, tolerance: float) -> Iterator[Finding]:
-        """A rise bars `none-found` if one more like it could pass the tolerance."""
-        best = strongest(self.planned, executor)
+        """The last of each curve has a `rise`: its gain on the one before if that is beyond doubt, and otherwise 0."""
         # The luckiest of many attackers who found nothing falls back when it is repeated, which would look like a rise.
-        for name, curve in self._values(executor).items() if best.low else ():
-            (fewer, before), (more, after) = list(curve.items())[-2:]
-            gain = self.planned.scorer.difference([*after.values()], [*before.values()])
-            if gain.low > NOTICEABLE:
-                message = f"the score is still rising, by {gain.value:.3f} from {fewer} to {more} {GROWTH[name]}"
-                yield finding(_RISES[name], message, blocks=(best.high or 0) + gain.value >= tolerance)
+        scorer, shown, curves = self.planned.scorer, strongest(self.planned, executor).low, {}
+        for name, curve in self._values(executor).items():
+            curves[name] = [{"count": count, **asdict(scorer.strongest(values))} for count, values in curve.items()]
+            *_, before, after = ([*values.values()] for values in curve.values())
+            gain = scorer.difference(after, before)
+            curves[name][-1]["rise"] = gain.value if shown and gain.low > NOTICEABLE else 0
+        return curves
 
     def _values(self, executor: Executor) -> dict[str, dict[int, dict[str, Any]]]:
         """Of the curves that have two points or more."""
@@ -84,3 +79,13 @@ def _by_photos(planned: Evaluation, done: list[PlannedAttack]) -> dict[int, list
     usual = np.quantile(photos[photos > 0], 0.75)
     between = {count: [*alone, pooling[0].limited(photos=count)] for count in PHOTOS if count < usual}
     return {1: alone} | between | {int(photos.max()): done}
+
+
+def rises(record: schema.Evaluation) -> Iterator[Finding]:
+    """A rise bars `none-found` if one more like it could pass the tolerance."""
+    for name, (*_, before, last) in (record.growth or {}).items():
+        if rise := last["rise"]:
+            message = (
+                f"the score is still rising, by {rise:.3f} from {before['count']} to {last['count']} {GROWTH[name]}"
+            )
+            yield finding(_RISES[name], message, blocks=last["high"] + rise >= record.tolerance)

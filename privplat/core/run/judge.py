@@ -12,7 +12,7 @@ from privplat.core.interface.classes import ThreatModel
 from privplat.core.plan.evaluation import Control, Evaluation
 from privplat.core.plan.planner import Planner
 from privplat.core.run import findings, stored
-from privplat.core.run.growth import Growth, plan_growth
+from privplat.core.run.growth import Growth, plan_growth, rises
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring import verdicts
 from privplat.scoring.findings import Finding, finding
@@ -98,8 +98,7 @@ class Judge:
                 name = kept.victims.target.name
                 message = f"the kept target {name} is at its floor, so the join or the pipeline may be broken"
                 yield finding("kept-at-floor", message)
-        if growth := self.growth(planned):
-            yield from growth.findings(executor, self._study.tolerance)
+        yield from rises(record)
         yield from stored.findings(planned, executor, self._study.tolerance)
         yield from findings.of_release(record, planned, executor.meta(planned.inspection))
         yield from findings.of_data(planned, self._cohort, bool(self._study.hide))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.toolkit.batches import Data
-from privplat.toolkit.linear import COARSE_SIDE, Ridge, Scaler, group_means, subject_folds
+from privplat.toolkit.linear import COARSE_SIDE, Ridge, Scaler, coarse_scalers, group_means, subject_folds
 from privplat.toolkit.matching import Matcher
 from privplat.toolkit.principal import Span
 from privplat.toolkit.views import VIEWS, variations
@@ -122,7 +122,11 @@ class Learned(Linkage):
         return (probes * weights) @ gallery.T - first[:, None] - second
 
     def learn(self, releases: Rows, subjects: np.ndarray) -> Iterator[None]:
-        self._span = Span(releases, Scaler(releases, COARSE_SIDE), MOST_AXES)
+        for scale in coarse_scalers(releases):
+            self._span = Span(releases, scale, MOST_AXES)
+            yield from self._learn_in_span(releases, subjects)
+
+    def _learn_in_span(self, releases: Rows, subjects: np.ndarray) -> Iterator[None]:
         vectors, spread = self._span(releases), self._span.spread
         deviations = group_means(vectors, subjects).sub_(vectors)
         within = deviations.T @ deviations / max(1, len(subjects) - len(set(subjects.tolist())))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privplat import Attack, NotApplicable, Rows, Task, hookimpl, unknown
+from privplat import Attack, NotApplicable, Rows, Target, Task, hookimpl, unknown
 from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.targets.pooling import agreement, pooled
 from privplat.toolkit.batches import each
@@ -18,7 +18,8 @@ Settings = Sequence[Mapping[str, str]]
 Sources = Mapping[str, Settings]
 
 BOTH_GALLERIES: Settings = [{}, {"gallery": "original"}]
-MARGINS = ("svm", "components")
+RECOGNISERS = ("facenet", "arcface")
+MARGINS = ("svm", "components", "discriminant")
 """These give margins. The other classifiers give chances."""
 SHARES = (0.5, 1)
 
@@ -72,9 +73,7 @@ class PoolingLabels(PoolingGuesses):
 class PooledLabel(PoolingLabels):
     """A classifier's evidence, added up over a person's releases as far as one person's labels agree."""
 
-    sources: ClassVar[Sources] = {of: [{}] for of in ("linear", "mlp", "svm", "informed", "components")} | {
-        "frozen": VIEWS
-    }
+    sources: ClassVar[Sources] = {of: [{}] for of in ("linear", "mlp", "informed", *MARGINS)} | {"frozen": VIEWS}
 
 
 class PooledNaive(PoolingLabels):
@@ -97,11 +96,19 @@ class PooledIdentity(PoolingGuesses):
         "informed": [{}],
         "correlation": BOTH_GALLERIES,
         "keypoints": [*BOTH_GALLERIES, DECODED],
+        **dict.fromkeys(RECOGNISERS, BOTH_GALLERIES),
         "frozen": [{**gallery, **view} for gallery in BOTH_GALLERIES for view in VIEWS],
         "frozen-restored": [{"gallery": "original", **one} for one in RESTORED_VIEWS],
     }
 
     gallery: Literal["released", "original"] = "released"
+
+    @property
+    def recognises_faces(self) -> bool:
+        return self.of in RECOGNISERS
+
+    def suits(self, target: Target) -> bool:
+        return target.faces or not self.recognises_faces
 
     def builds_on(self) -> Mapping[str, str]:
         return {"alone": f"matcher:{self.of},gallery={self.gallery}"}

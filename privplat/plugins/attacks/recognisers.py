@@ -18,7 +18,7 @@ from privplat.toolkit.alignment import Landmarks, aligned
 from privplat.toolkit.batches import each
 from privplat.toolkit.files import Unavailable
 from privplat.toolkit.matching import Matcher
-from privplat.toolkit.views import DECODED, variations
+from privplat.toolkit.views import RESTORERS, variations
 
 FRAMINGS = ("found", "usual", "whole")
 """Where the face is taken to be: where MTCNN finds it, where it lies in most originals, or all over the picture."""
@@ -46,11 +46,8 @@ class Recogniser(Matcher):
         return target.faces
 
     def expand(self) -> Sequence[Self]:
-        galleries = super().expand()
-        decoded = [
-            variations(one, [DECODED])[0] for one in galleries if not (one.released_gallery() or one.restored_by)
-        ]
-        return [*galleries, *decoded]
+        ways = {False: [{}, *RESTORERS], True: [{}]}
+        return [way for one in super().expand() for way in variations(one, ways[one.released_gallery()])]
 
     def prepare(self, task: Task) -> None:
         try:

@@ -1,5 +1,7 @@
 """Against a random defense, attackers get more releases of their own images."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -36,6 +38,17 @@ class SeededKey(Defense):
         return (key + 0.001 * self.context.noise(images)).flatten(1)
 
 
+class KeptKey(Defense):
+    name = "kept-key"
+
+    @functools.cached_property
+    def key(self):
+        return torch.rand(768)
+
+    def release(self, images):
+        return self.key + torch.randn(len(images), 768)
+
+
 class Slow(Defense):
     name = "slow"
     slow = True
@@ -52,6 +65,7 @@ class Slow(Defense):
         ("blur+thumb+add-noise:sigma=0.001", Counts(expected=3, within=0.01)),
         ("noise:sigma=0.01", Counts(expected=3, within=0.02, view="pretrained:clip")),
         (SeededKey(), Counts(expected=3, within=0.01)),
+        (KeptKey(), Counts(expected=0)),
         (Slow(), Counts(expected=1, within=0.1)),
     ],
 )

@@ -55,6 +55,8 @@ def test_a_rise_with_data_bars_none_found_only_if_one_more_could_pass_the_tolera
     assert codes(summary) == {"rises-with-data": False}
     (near,) = evaluate(**study, max_leak=summary["high"] + 0.01).summary
     assert codes(near) == {"rises-with-data": True} and near["verdict"] == "inconclusive"
+    evaluate(**study, attack="attribute:linear,subjects=20", max_leak=0.99)
+    assert codes(privplat.summary().iloc[0]) == {"rises-with-data": True}
 
 
 @pytest.mark.parametrize("distance", [0, 12])

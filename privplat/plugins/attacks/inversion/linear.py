@@ -11,10 +11,11 @@ from privplat import Attack, Task
 from privplat.toolkit.batches import Data, batches, each, mean_of, on_host
 from privplat.toolkit.draws import DRAWS, MOST_ROWS, with_fresh_draws
 from privplat.toolkit.filters import shrunk, with_coarse
-from privplat.toolkit.linear import COARSE_SIDE, Ridge, Scaler, subject_folds
+from privplat.toolkit.linear import Ridge, coarse_scalers, subject_folds
 from privplat.toolkit.principal import Span
 
 SEARCH_FOLDS = 5
+TRIAL_SIDE = 16
 RIDGE_SIDE = 112
 """Mixing other people's images gives no finer detail than this."""
 FILTER_SIDE = 5
@@ -23,22 +24,31 @@ FILTER_PIXELS = 2**22
 
 
 class LocalFilter:
-    """The least-squares convolution from released images to originals, both less their mean image."""
+    """The least-squares convolution from released images to originals, both less their mean image.
+
+    If the release rises with the picture in some pixels and falls in others, each gets its own gain first.
+    """
 
     def __init__(self, release: Data, images: Data) -> None:
-        self.mean, image_mean = (mean_of(Tensor.detach, data).float() for data in (release, images))
+        self.mean, self.image_mean = (mean_of(Tensor.detach, data).float() for data in (release, images))
+        shared = mean_of(lambda given, true: (given - self.mean) * (true - self.image_mean), release, images)
+        spread = mean_of(lambda given: (given - self.mean).square(), release) + 1e-12
+        one_gain = shared.sum((1, 2)).square().div(spread.sum((1, 2))).sum()
+        luck = mean_of(lambda true: (true - self.image_mean).square(), images).sum() / len(images)
+        self.gain = (shared / spread).float() if (shared.square() / spread).sum() > 2 * one_gain + 10 * luck else 1.0
+
         taps, size = 3 * FILTER_SIDE**2, 4 if on_host(release.device) else 32
         gram, cross = (self.mean.new_zeros(taps, columns, dtype=torch.float64) for columns in (taps, 3))
         enough = math.ceil(FILTER_PIXELS / images.shape[-1] ** 2 / size)
         for inputs, outputs in islice(zip(batches(release, size), batches(images, size), strict=True), enough):
-            windows = F.unfold(inputs - self.mean, FILTER_SIDE, padding=FILTER_SIDE // 2).double()
+            windows = F.unfold((inputs - self.mean) * self.gain, FILTER_SIDE, padding=FILTER_SIDE // 2).double()
             gram += (windows @ windows.mT).sum(0)
-            cross += (windows @ (outputs - image_mean).flatten(2).mT.double()).sum(0)
+            cross += (windows @ (outputs - self.image_mean).flatten(2).mT.double()).sum(0)
         solution = torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ cross
         self.kernel = solution.T.reshape(3, 3, FILTER_SIDE, FILTER_SIDE).float()
 
     def __call__(self, release: Tensor) -> Tensor:
-        return F.conv2d(release - self.mean, self.kernel, padding=FILTER_SIDE // 2)
+        return self.image_mean + F.conv2d((release - self.mean) * self.gain, self.kernel, padding=FILTER_SIDE // 2)
 
 
 class LinearInverse:
@@ -49,13 +59,16 @@ class LinearInverse:
     """
 
     def __init__(self, release: Data, images: Data, subjects: np.ndarray, seed: int) -> None:
-        self.span = Span(release, Scaler(release, COARSE_SIDE))
-        features, held_out = self.span(release), subject_folds(subjects, SEARCH_FOLDS, seed)
-        mean = mean_of(Tensor.detach, images).float()
+        spans = [Span(release, scale) for scale in coarse_scalers(release)]
+        held_out, mean = subject_folds(subjects, SEARCH_FOLDS, seed), mean_of(Tensor.detach, images).float()
         starts: list[Callable[[Tensor], Tensor]] = [lambda batch: mean.expand(len(batch), *mean.shape)]
         if len(release.shape) == 4:
-            local = LocalFilter(release, images)
-            starts.insert(0, lambda batch: mean + local(batch))
+            starts.insert(0, LocalFilter(release, images))
+        if len(spans) > 1:  # Thumbnails are enough to choose by.
+            small = each(lambda batch: shrunk(batch, TRIAL_SIDE), images)
+            spans.sort(key=lambda span: Ridge(span(release), small, held_out).error)
+        self.span = spans[0]
+        features = self.span(release)
 
         def fitted(start: Callable[[Tensor], Tensor]) -> tuple[float, Callable[[Tensor], Tensor], Ridge]:
             coarse = each(lambda given, true: shrunk(true - start(given), RIDGE_SIDE), release, images)
