@@ -59,15 +59,3 @@ def resized(images: Tensor, side: int) -> Tensor:
     if images.shape[2:] == (side, side):
         return images
     return F.interpolate(images, side, mode="bicubic", antialias=True).clamp(0, 1)
-
-
-def shrunk(images: Tensor, side: int) -> Tensor:
-    """To at most this side. It is linear, so it also serves for differences of images."""
-    return F.interpolate(images, side, mode="area") if images.shape[-1] > side else images
-
-
-def with_coarse(images: Tensor, coarse: Tensor) -> Tensor:
-    """The detail of `images` that is too fine for `coarse` to hold, on top of that."""
-    if coarse.shape == images.shape:
-        return coarse
-    return images + F.interpolate(coarse - shrunk(images, coarse.shape[-1]), images.shape[-1], mode="bicubic")

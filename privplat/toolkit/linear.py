@@ -9,8 +9,8 @@ from torch import Tensor
 
 from privplat.core.interface.data import Array
 from privplat.toolkit.batches import Data, batches, blank_tensor, each, fitting, mean_of
-from privplat.toolkit.filters import shrunk
 from privplat.toolkit.principal import EXACT_ROWS, column_gram
+from privplat.toolkit.resolution import shrunk
 
 COARSE_SIDE = 64
 """Enough for an attacker that works in the principal components of some thousands of images, which are all coarse."""

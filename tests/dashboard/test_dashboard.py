@@ -30,6 +30,7 @@ from privplat.dashboard.frontier import Measurement, Point, pareto_set
 from privplat.dashboard.results import Objective, SettingResults
 from privplat.dashboard.server import SCRIPT
 from privplat.plugins.datasets.phantom import photograph
+from privplat.scoring.suite import STANDARD
 from privplat.storage.reader import Reader
 from privplat.storage.store import Store
 
@@ -130,13 +131,14 @@ def test_the_pareto_set_is_what_nothing_dominates(places, x_sign, y_sign):
         ),
         ({"a": (0.1, 0.9, "leak", []), "b": (0.0, 0.3, "none-found", [])}, ("Best choice", "b")),
         ({"a": (0.3, 0.9, "leak", []), "b": (0.0, 0.9, "inconclusive", ["x"])}, ("Best trade-off", "a")),
+        ({"a": (0.3, 0.9, "leak", []), "old": (0.0, 0.9, "none-found", [])}, ("Best trade-off", "a")),
         ({"a": (0.97, 0.9, "leak", []), "b": (0.0, 0.05, "none-found", [])}, ("No defense to recommend", None)),
     ],
 )
 def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defenses, expected):
     rows = [
         {"defense": name, "role": role, "target": role, "tuned_for": None, "missing": missing, "tolerance": 0.05}
-        | {"release": "one", "kind": "label"}
+        | {"release": "one", "kind": "label", "suite": None if name == "old" else STANDARD}
         | {"score": score, "low": score - 0.1, "high": score + 0.1, "verdict": verdict if role == "hide" else None}
         for name, (leak, use, verdict, missing) in defenses.items()
         for role, score in (("hide", leak), ("keep", use))

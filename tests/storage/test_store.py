@@ -41,7 +41,8 @@ def test_a_store_of_every_released_format_opens_whole(saved):
     assert set(summary[["defense", "target", "score", "verdict"]].itertuples(index=False)) == set(verdicts)
     everything = privplat.summary("s", superseded=True)
     stored = [[one if isinstance(one, str) else one["message"] for one in found] for found in remarks]
-    assert [[one["message"] for one in found] for found in everything["findings"]] == stored
+    assert [[one["message"] for one in found[:-1]] for found in everything["findings"]] == stored
+    assert {found[-1]["code"] for found in everything["findings"]} == {"older-suite"}
     assert list(everything["defense"]) == list(map(text.chain_label, everything["chain"]))
     assert list(results["attack"]) == list(map(text.label_of, results["spec"]))
     mse = results.query("defense == 'pca:dims=4' and metric == 'mse'").iloc[0]
@@ -104,7 +105,7 @@ def test_a_result_records_how_it_was_made():
     assert [result] == frame.to_dict("records")
     assert result["parameters"] == {
         "defense": [{"spaces": "lab", "code": 64, "epochs": 1, "batch": 64}],
-        "attack": {"subjects": None, "view": None, "epochs": 2, "batch": 64},
+        "attack": {"subjects": None, "view": None, "restored_by": None, "epochs": 2, "batch": 64, "size": 64},
         "metric": {},
     }
     assert (result["seed"], result["device"], result["demo"], len(result["fingerprint"])) == (7, "cpu", True, 64)

@@ -98,7 +98,8 @@ def test_every_attacker_of_vectors_finds_a_planted_correlation(people):
     (summary,), best = report.summary, 6 / np.pi * np.arcsin(1.25**-0.5 / 2)
     assert summary["verdict"] == "leak" and summary["score"] == pytest.approx(best, abs=0.04)
     assert any("5 images have no value" in flag for flag in summary["flags"]) and not report.failures
-    found = {name: value for name, value in scores(summary).items() if name != "regression:quadratic"}
+    others = ("regression:quadratic", "regression:digits with the low digits")
+    found = {name: value for name, value in scores(summary).items() if name not in others}
     assert len(found) >= 7 and min(found.values()) > best - 0.1
 
 

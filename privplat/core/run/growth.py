@@ -19,7 +19,6 @@ from privplat.text import GROWTH
 PHOTOS = (2, 5, 10)
 SHARES_OF_DATA = (1 / 4, 1 / 2)
 FEWEST_SUBJECTS = 8
-_RISES = {"photos": "rises-with-photos", "subjects": "rises-with-data"}
 
 
 @dataclass(frozen=True)
@@ -88,4 +87,8 @@ def rises(record: schema.Evaluation) -> Iterator[Finding]:
             message = (
                 f"the score is still rising, by {rise:.3f} from {before['count']} to {last['count']} {GROWTH[name]}"
             )
-            yield finding(_RISES[name], message, blocks=last["high"] + rise >= record.tolerance)
+            blocks = last["high"] + rise >= record.tolerance
+            if name == "photos":
+                yield finding("rises-with-photos", message, blocks=blocks)
+            else:
+                yield finding("rises-with-data", message, blocks=blocks)

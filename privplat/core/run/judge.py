@@ -81,7 +81,11 @@ class Judge:
 
     def _findings(self, planned: Evaluation, record: schema.Evaluation) -> Iterator[Finding]:
         executor, duplicates = self._executor, self._planner.duplicates
-        yield from findings.of_attacks(record, [one.label for one in planned.attacks if one.named], self._problems)
+        # Of a named attack's members, such as one for each gallery, it is enough that some fit.
+        ran = {one.attack for one in record.attempts}
+        fitted = {type(one.plugin) for one in planned.attacks if one.label in ran}
+        named = [one.label for one in planned.attacks if one.named and type(one.plugin) not in fitted]
+        yield from findings.of_attacks(record, named, self._problems)
         # Smaller batches weaken training, and nothing tells whether a plugin trains.
         released = {step.key for step in ancestry(planned.releases)}
         for attack in planned.attacks:

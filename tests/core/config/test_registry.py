@@ -18,7 +18,7 @@ def labels(kind, text):
         ("defense", "colorspace:hsv, epochs=8, code=64", ["colorspace:hsv,epochs=8"]),
         ("defense", "colorspace:spaces=hsv", ["colorspace:hsv"]),
         ("defense", "thumb:side=2/4/8", ["thumb:side=2", "thumb", "thumb:side=8"]),
-        ("attack", "membership", ["membership:threshold", "membership:learned"]),
+        ("attack", "membership", ["membership:threshold", "membership:learned", "membership:sets"]),
         ("attack", "attribute:svm,subjects=5/50", ["attribute:svm,subjects=5", "attribute:svm,subjects=50"]),
         ("attack", "inversion:Linear", ["inversion:linear"]),
         ("attack", "inversion:decoder,epochs=5", ["inversion:decoder,epochs=5"]),

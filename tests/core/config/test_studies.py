@@ -65,7 +65,7 @@ def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repe
     def quick(name, given):
         options = options_of(name, given)
         options["named"].suite = ["inversion:linear", "matcher:plain", "attribute:nearest"]
-        options["size"] = 32
+        options["size"] = options["named"].fixed["size"] = 32
         return options
 
     monkeypatch.setattr(named, "options_of", quick)

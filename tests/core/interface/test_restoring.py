@@ -98,5 +98,5 @@ def test_sound_plugins_pass_whatever_their_noise():
 def test_a_slow_defense_with_plain_attributes_is_not_run_for_the_check(monkeypatch, brief_training):
     sizes = []
     monkeypatch.setattr(KAttribute, "release", lambda self, images: sizes.append(len(images)) or images)
-    report = evaluate(defense=KAttribute(epochs=1), attack="attribute:linear", hide="eye", folds=1)
+    report = evaluate(defense=KAttribute(epochs=1), attack="attribute:plain", hide="eye", folds=1)
     assert not report.failures and min(sizes) > 2

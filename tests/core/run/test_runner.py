@@ -251,7 +251,11 @@ def test_kept_targets_are_measured_even_where_the_named_attack_does_not_fit(brie
         ("none", "hide"): [],
         ("none", "keep"): [
             *("attribute:linear", "attribute:naive", "attribute:recalibrated,of=naive", "attribute:informed"),
-            "attribute:components",
+            *(
+                "attribute:components",
+                "attribute:frozen,view=pretrained:clip",
+                "attribute:frozen,view=pretrained:dinov2",
+            ),
         ],
         ("thumb", "hide"): ["attribute:svm"],
         ("thumb", "keep"): ["attribute:svm"],

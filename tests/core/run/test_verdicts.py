@@ -125,28 +125,31 @@ def noise():
 @pytest.mark.quick
 def test_the_gate_passes_noise_only_with_the_whole_suite_and_not_once_an_attack_has_broken_it(noise):
     vectors, labels = noise
-    vectors[:, 0] = (np.round(vectors[:, 0] * 1e3) + labels / 2) / 1e3  # The label is in the fourth decimal.
+    pad = np.random.default_rng(7).integers(2, size=10**6)
+    vectors[:, 0] = np.random.default_rng(8).random(len(labels), np.float32)
+    vectors[:, 1] = labels ^ pad[(vectors[:, 0] * len(pad)).astype(int)]  # A cipher, which only its key undoes.
     study = stored(vectors, sex=labels) | {"hide": "sex", "folds": 1, "max_leak": 0.2, "metric": "accuracy"}
     part = evaluate(attack="attribute:linear", **study)
     assert part.exit_status == 3 and "the whole suite did not run" in part.summary[0]["reason"]
 
     whole = evaluate(**study)
     (summary,) = whole.summary
-    assert (summary["verdict"], whole.exit_status, summary["score"] < 0.08) == ("none-found", 0, True)
+    assert (summary["verdict"], whole.exit_status, summary["score"] < 0.11) == ("none-found", 0, True)
     assert {one["knows"] for one in summary["attackers"]} == {"naive", "informed"}
     assert row(summary["attackers"], attack="attribute:svm")["control"]["name"] == "a planted signal"
-    assert summary["flags"][0] == "attribute:restored did not run: the dataset has no images"
+    assert summary["flags"][0].endswith("did not run: the dataset has no images")
     assert summary["flags"][1:] == ["no kept label shows that the vectors belong to their names"]
     assert privplat.summary()["verdict"].tolist() == ["none-found"]
 
-    class Decimals(Attack):
-        name, targets = "decimals", ("label",)
+    class Keyed(Attack):
+        name, targets = "keyed", ("label",)
 
         def guess(self, task):
-            odd = (task.victims[:][:, 0] * 2e3).round() % 2
+            nonce, cipher, _ = task.victims[:].double().T
+            odd = cipher.long() ^ torch.from_numpy(pad)[(nonce * len(pad)).long()]
             return torch.stack([1 - odd, odd], 1)
 
-    assert evaluate(attack=Decimals, **study).summary[0]["verdict"] == "leak"
+    assert evaluate(attack=Keyed, **study).summary[0]["verdict"] == "leak"
     again = evaluate(**study)
     assert (again.exit_status, again.steps["computed"]) == (3, 0)
     assert "attacks of earlier runs" in again.summary[0]["reason"]

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from conftest import evaluate, scores
 
 from privplat import Dataset, Defense, Listing
-from privplat.toolkit.filters import shrunk, with_coarse
+from privplat.toolkit.resolution import shrunk, with_coarse
 
 SIDE = 128
 

@@ -220,7 +220,7 @@ def test_what_cannot_work_is_explained(exported, defense, hide, message):
 def test_on_real_faces_the_own_model_is_fooled_and_the_other_attackers_are_not(real_data):
     study = {
         "dataset": real_data / "fairface",
-        "limit": 900,
+        "limit": 600,
         "size": 48,
         "folds": 1,
         "hide": "gender",

@@ -14,9 +14,9 @@ from privplat import Attack, Context, Task
 from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.toolkit.batches import Data, each, mean_of
 from privplat.toolkit.draws import DRAWS, with_fresh_draws
-from privplat.toolkit.filters import shrunk, with_coarse
 from privplat.toolkit.linear import COARSE_SIDE, Scaler, subject_folds
 from privplat.toolkit.networks import Decoder, Restorer, from_patches, to_patches
+from privplat.toolkit.resolution import shrunk, with_coarse
 from privplat.toolkit.training import Trainer
 
 RATES = (4e-3, 1e-3)

@@ -10,9 +10,9 @@ from torch import Tensor
 from privplat import Attack, Task
 from privplat.toolkit.batches import Data, batches, each, mean_of, on_host
 from privplat.toolkit.draws import DRAWS, MOST_ROWS, with_fresh_draws
-from privplat.toolkit.filters import shrunk, with_coarse
 from privplat.toolkit.linear import Ridge, coarse_scalers, subject_folds
 from privplat.toolkit.principal import Span
+from privplat.toolkit.resolution import shrunk, with_coarse
 
 SEARCH_FOLDS = 5
 TRIAL_SIDE = 16
