@@ -45,6 +45,13 @@ def squared_error(guess: Array, truth: Array) -> float:
     return float(np.square(np.subtract(guess, truth, dtype=np.float32)).mean())
 
 
+def most_natural(pictures: Array, mean: Array) -> Array:
+    """The right one of several decodings. Wrong ones give noise, or else colours unlike the mean picture's."""
+    roughness = sum(np.abs(np.diff(pictures, axis=axis)).sum((1, 2, 3)) for axis in (2, 3))
+    likeness = unit(flat(pictures), 1) @ unit(mean.ravel())
+    return pictures[np.where(roughness <= 1.02 * np.min(roughness), likeness, -2).argmax()]
+
+
 def per_channel(function: Callable[[Array], Array], picture: Array) -> Array:
     """Runs a function of OpenCV, which wants the channels last."""
     return function(np.ascontiguousarray(picture.transpose(1, 2, 0), np.float32)).transpose(2, 0, 1)

@@ -41,6 +41,11 @@ class Pairs:
     def mean(self) -> Array:
         return self.learn(self.pictures)[self.chosen :].mean(0, dtype=np.float32)
 
+    def judged(self, decode: Stage) -> Iterator["Plan"]:
+        """The plan for a decoder that is already fitted, if it removes much of the error."""
+        if (error := self.error(decode(self.release[-self.held :]))) < 0.5 * self.floor():
+            yield Plan(error, lambda: decode)
+
 
 @dataclass(frozen=True)
 class Plan:

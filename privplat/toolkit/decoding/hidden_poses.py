@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from privplat.core.interface.data import Array
-from privplat.toolkit.decoding.arrays import Stage, flat, sample, unit
+from privplat.toolkit.decoding.arrays import Stage, flat, most_natural, sample
 from privplat.toolkit.decoding.poses import ORDERS, TURNS, Aligner, Pose, by_shift, by_turn, misfit
 
 GROUP = [turn._replace(order=order, negated=(sign,) * 3) for order, sign, turn in product(ORDERS, (False, True), TURNS)]
@@ -81,16 +81,13 @@ def _by_products(release: Array, pictures: Array) -> list[Pose] | None:
 
 
 def smoothest(decode: Stage, poses: Sequence[Pose], mean: Array) -> Stage:
-    """Decodes a release in each of the poses. The wrong ones give noise, or else colours unlike the mean picture's."""
+    """Decodes a release in each of the poses."""
     moves = dict.fromkeys(Pose(mirror=pose.mirror, angle=pose.angle) for pose in poses)
     colours = dict.fromkeys((pose.order, pose.negated) for pose in poses)
     options = [move._replace(order=order, negated=negated) for move in moves for order, negated in colours]
 
     def best(shown: Array) -> Array:
-        pictures = decode(flat(np.stack([pose.apply(shown.reshape(mean.shape)) for pose in options])))
-        roughness = sum(flat(np.abs(np.diff(pictures, axis=axis))).mean(1) for axis in (2, 3))
-        likeness = unit(flat(pictures), 1) @ unit(mean.ravel())
-        return pictures[np.where(roughness <= 1.02 * np.min(roughness), likeness, -1).argmax()]
+        return most_natural(decode(flat(np.stack([pose.apply(shown.reshape(mean.shape)) for pose in options]))), mean)
 
     return lambda release: np.stack([best(row) for row in release])
 

@@ -50,10 +50,21 @@ def _low_bits(bits: int) -> Stage:
     return lambda values: values & (2**bits - 1)
 
 
-def unpacked(release: Array) -> Array:
-    """The three bytes of each whole number, which is as many as float32 holds."""
-    whole = release.clip(-(2**24), 2**24).astype(np.int32)
-    return np.concatenate([(whole >> shift).astype(np.uint8) for shift in (16, 8, 0)], axis=1)
+def bytes_of(release: Array) -> Stage | None:
+    """Splits whole numbers into their bytes, of which float32 holds three. They may have been scaled to 0..1."""
+    if release.dtype == np.uint8:
+        return as_it_is
+    seen = release[:64, sample(release.shape[1], 1024)].astype(np.float64)
+    scale = next(
+        (one for one in (1, 255, 2**16 - 1, 2**16) if np.abs(seen * one - np.rint(seen * one)).max() < 0.01), 0
+    )
+    shifts = [shift for shift in (16, 8, 0) if np.abs(seen).max() * scale >= 2**shift]
+
+    def split(rows: Array) -> Array:
+        whole = np.rint(rows.clip(-(2**24) / scale, 2**24 / scale) * scale).astype(np.int32)
+        return np.hstack([(whole >> shift).astype(np.uint8) for shift in shifts])
+
+    return split if shifts else None
 
 
 class Levels:

@@ -7,12 +7,13 @@ import numpy as np
 
 from privplat.core.interface.data import Array
 from privplat.errors import NotApplicable
-from privplat.toolkit.decoding.arrays import Stage, chained, flat, sample, shrunk, unit
+from privplat.toolkit.decoding.arrays import Stage, chained, flat, most_natural, sample, shrunk, unit
 from privplat.toolkit.decoding.codes import EXACT, Pairs, Plan, best_code, chosen_images, is_pointwise
+from privplat.toolkit.decoding.exact import exact_codes, same_code
 from privplat.toolkit.decoding.hidden_poses import poses_after_code, poses_before_code, registrations, smoothest
 from privplat.toolkit.decoding.poses import Aligner, Pose, by_angle, by_shift, by_turn, misfit
 from privplat.toolkit.decoding.previews import previews
-from privplat.toolkit.decoding.readings import unpacked
+from privplat.toolkit.decoding.readings import as_it_is, bytes_of
 from privplat.toolkit.decoding.upright import Upright
 from privplat.toolkit.decoding.values import affine
 
@@ -23,22 +24,40 @@ TRIAL_ROWS = 8
 
 def decoder(pairs: Pairs, query: Stage, to_beat: float) -> Stage | None:
     """The stages with the lowest error on the held-out rows, if that is below `to_beat`."""
+    best = None
+    for part in [*_images_within(pairs.release[:16], pairs.pictures[0].size), as_it_is]:
+        decode, error = _search(replace(pairs, release=part(pairs.release)), chained(query, part), to_beat)
+        if decode is not None:
+            best, to_beat = chained(part, decode), error
+            if error <= 10 * EXACT * pairs.floor():
+                break
+    return best
+
+
+def _images_within(release: Array, size: int) -> list[Stage]:
+    """Both ends of a vector that is a little wider than an image, starting with that whose values are more alike."""
+    ends: list[Stage] = [lambda rows: rows[:, :size], lambda rows: rows[:, -size:]]
+    return sorted(ends, key=lambda end: len(np.unique(end(release)))) if size < release.shape[1] <= 1.1 * size else []
+
+
+def _search(pairs: Pairs, query: Stage, to_beat: float) -> tuple[Stage | None, float]:
     enough = EXACT * pairs.floor()
-    plans = _until(enough, _exact_plans(pairs))
-    has_poses = len(plans) > 1
+    hidden = to_beat > 0.4 * pairs.floor()  # A release that shows the picture is worth less searching, and no queries.
+    plans = _until(enough, _exact_plans(pairs, hidden))
+    promising = len(plans) > 1
     if plans[-1].error > enough:
         plans += _until(enough, _inexact_plans(pairs))
     least = min(plan.error for plan in plans)
-    if least > enough and (more := _with_queries(pairs, query, to_beat, has_poses or least < 0.6 * to_beat)):
-        plans += _until(enough, _exact_plans(more))
+    if least > enough and (more := _with_queries(pairs, query, hidden, promising or least < 0.6 * to_beat)):
+        plans += _until(enough, _exact_plans(more, hidden))
     decode, error = _best(plans, pairs, to_beat)
     if decode is None or error <= 10 * enough or pairs.pictures.shape[-1] < SMALLEST_SIDE:
-        return decode
+        return decode, error
     # A pose that commutes with the code may be left in the decoded pictures.
     rounded = chained(decode, lambda pictures: flat(pictures).clip(0, 255).round().astype(np.uint8))
     decoded = np.concatenate([rounded(part) for part in np.array_split(pairs.release, len(pairs.release) // 8)])
-    upright, _ = _best(list(_visible_poses(replace(pairs, release=decoded))), pairs, 0.7 * error, rounded)
-    return upright or decode
+    upright, lower = _best(list(_visible_poses(replace(pairs, release=decoded))), pairs, 0.7 * error, rounded)
+    return (upright, lower) if upright else (decode, error)
 
 
 def _best(plans: list[Plan], pairs: Pairs, to_beat: float, *first: Stage) -> tuple[Stage | None, float]:
@@ -65,17 +84,19 @@ def _until(enough: float, plans: Iterator[Plan]) -> list[Plan]:
 def _inexact_plans(pairs: Pairs) -> Iterator[Plan]:
     """Those that need natural pictures, but put up with noise."""
     release, shape = pairs.release, pairs.pictures.shape[1:]
-    if release.dtype != np.uint8 and np.abs(release[:16]).max() > 256 and not (release[:16] % 1).any():
-        yield _stage_then_code(unpacked, pairs)
+    if (split := bytes_of(release)) and split(release[:1]).size > release.shape[1]:
+        yield _stage_then_code(split, pairs)
     if shape[-1] >= SMALLEST_SIDE and release.shape[1] == pairs.pictures[0].size:
         yield from _visible_poses(pairs)
         if release.dtype == np.uint8 and _smoothness(shown := release.reshape(-1, *shape)) < 0.5:
             yield from (_stage_then_code(register, pairs) for register in registrations(shown))
 
 
-def _exact_plans(pairs: Pairs) -> Iterator[Plan]:
-    """A code alone, and then with poses that can be told exactly. These work on pictures of noise too."""
+def _exact_plans(pairs: Pairs, hidden: bool) -> Iterator[Plan]:
+    """A code alone, and then with poses or keys that can be told exactly. These work on pictures of noise too."""
     yield best_code(pairs)
+    if hidden:
+        yield from exact_codes(pairs)
     if pairs.pictures.shape[-1] < SMALLEST_SIDE:
         return
     if _vary(poses := poses_before_code(pairs.release, pairs.pictures)):
@@ -84,16 +105,31 @@ def _exact_plans(pairs: Pairs) -> Iterator[Plan]:
         shown = pairs.release.reshape(pairs.pictures.shape)
         if _vary(poses := poses_after_code(shown, pairs.pictures)):
             yield _poses_then_code(pairs, shown, poses or [])
+    yield from _several_codes(pairs)
+
+
+def _several_codes(pairs: Pairs) -> Iterator[Plan]:
+    """One of several fixed codes is drawn for each image. A victim's is that which decodes it to a picture."""
+
+    def fitted(rows: Array) -> Stage:
+        group = Pairs(pairs.release[rows], pairs.pictures[rows], max(1, len(rows) // 8))
+        return (next(exact_codes(group), None) or best_code(group)).fit()
+
+    def decode(release: Array) -> Array:
+        return np.stack([most_natural(np.concatenate([code(row[None]) for code in codes]), mean) for row in release])
+
+    if len(groups := same_code(pairs.learn(pairs.release), flat(pairs.learn(pairs.pictures)))) > 1:
+        codes, mean = [fitted(rows) for rows in groups], pairs.mean()
+        yield from pairs.judged(decode)
 
 
 def _vary(poses: Sequence[Pose] | None) -> bool:
     return len(set(poses or ())) > 1
 
 
-def _with_queries(pairs: Pairs, query: Stage, to_beat: float, promising: bool) -> Pairs | None:
+def _with_queries(pairs: Pairs, query: Stage, hidden: bool, promising: bool) -> Pairs | None:
     """Chosen images are simply more pairs. They are asked for only if the defense seems to be a code."""
     try:
-        hidden = to_beat > 0.4 * pairs.floor()  # A release that shows the picture is not worth even a few queries.
         if not (promising or (hidden and is_pointwise(query, pairs.pictures.shape[1:]))):
             return None
         images = chosen_images(pairs.pictures.shape[1:])

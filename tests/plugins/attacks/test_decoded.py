@@ -58,6 +58,24 @@ def in_mantissa(x, draws):
     return (cover & ~255 | x.reshape(len(x), -1)).view(np.float32)
 
 
+def shuffled_bits(x):
+    bits = np.unpackbits(x.reshape(len(x), -1), axis=1)
+    return np.packbits(bits[:, fixed().permutation(bits.shape[1])], axis=1).reshape(x.shape)
+
+
+def with_pad(shape, join):
+    def release(x, draws):
+        pad = draws.integers(256, size=(len(x), *shape), dtype=np.uint8)
+        return np.hstack([numbers(pad), numbers(join(x, pad))])
+
+    return release
+
+
+def one_of_three(x, draws):
+    orders = np.stack([fixed(seed).permutation(x[0].size) for seed in range(3)])[draws.integers(3, size=len(x))]
+    return np.take_along_axis((x + key(x)).reshape(len(x), -1), orders, 1).reshape(x.shape)
+
+
 STEPS = {
     "none": lambda x, _: x,
     "xor": lambda x, _: x ^ key(x),
@@ -73,6 +91,15 @@ STEPS = {
     "digits": lambda x, draws: 1000 * draws.integers(9000, size=numbers(x).shape).astype(np.float32) + numbers(x),
     "mantissa": in_mantissa,
     "packed": lambda x, _: 65536 * numbers(x[:, 0]) + 256 * numbers(x[:, 1]) + numbers(x[:, 2]),
+    "bits": lambda x, _: shuffled_bits(x),
+    "words": lambda x, _: numbers(x.reshape(len(x), -1).copy().view(np.int16)),
+    "sums": lambda x, _: x.cumsum(2, dtype=np.uint8),
+    "chained": lambda x, _: np.bitwise_xor.accumulate(x.reshape(len(x), -1), 1).reshape(x.shape),
+    "pad": with_pad((1, SIDE, SIDE), lambda x, pad: pad - x),
+    "mirrored pad": with_pad((3, SIDE, SIDE), lambda x, pad: x + pad[:, ::-1, ::-1, ::-1]),
+    "nonce": with_pad((1, 1, 1), np.bitwise_xor),
+    "ring": one_of_three,
+    "header": lambda x, draws: np.hstack([draws.normal(size=(len(x), 21)), numbers(x) / 255]).astype(np.float32),
     "turn": each(lambda x, draws: np.rot90(x, draws.integers(4), (1, 2))),
     "mirror": each(lambda x, draws: x[..., :: draws.choice([-1, 1])]),
     "negate": each(lambda x, draws: 255 - x if draws.integers(2) else x),
@@ -119,6 +146,7 @@ def score(chain, asked=None, images=None, learn=LEARN, device="cpu"):
         *("xor", "add", "signs", "faint", "permute", "table+xor", "add+table", "xor+permute", "xor+flat"),
         *("digits", "mantissa", "packed", "table+fraction", "negate+fraction"),
         *("mirror+channels", "turn+negate+permute", "add+turn", "shift+table", "shift+permute", "permute+shift"),
+        *("permute+sums", "xor+chained", "pad", "mirrored pad", "nonce", "xor+words", "ring", "shift+header"),
     ],
 )
 def test_what_can_be_undone_exactly_is_undone_from_pairs_alone(chain):
@@ -139,6 +167,10 @@ def test_any_angle_is_undone_but_for_the_lost_corners():
 @pytest.mark.parametrize("chain", ["tables+permute", "turn+tables"])
 def test_chosen_images_fill_in_a_table_for_each_pixel(chain):
     assert score(chain, asked := []) > 0.95 and sum(asked) < 400
+
+
+def test_chosen_images_tell_apart_the_bits_that_neighbours_share():
+    assert score("bits+xor", []) > 0.999
 
 
 @pytest.mark.parametrize("chain", ["none", "loud", "blur", "encoder", "random", "constant"])

@@ -6,8 +6,9 @@ from privplat.plugins.attacks.inversion.decoders import PaperDecoder, Strong
 from privplat.plugins.attacks.inversion.linear import Linear
 from privplat.plugins.attacks.inversion.nearest import Nearest
 from privplat.plugins.attacks.inversion.optimise import Optimise
+from privplat.plugins.attacks.inversion.queried import Queried
 
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [PaperDecoder, Linear, Nearest, Strong, Optimise, Decoded]
+    return [PaperDecoder, Linear, Nearest, Strong, Optimise, Decoded, Queried]

@@ -1,4 +1,4 @@
-"""Undoes simple encodings of the picture: low bits, keys, tables, permutations, and turns drawn for each image."""
+"""Undoes simple encodings of the picture: moved bits, sums, keys, tables, permutations, and turns."""
 
 import numpy as np
 import torch
