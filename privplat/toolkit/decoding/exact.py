@@ -25,7 +25,8 @@ def exact_codes(pairs: Pairs) -> Iterator[Plan]:
     if (read := bytes_of(pairs.release)) is None:
         return
     release, pixels = read(pairs.learn(pairs.release)), flat(pairs.learn(pairs.pictures))
-    kinds = [([as_it_is, *_sums(release, pixels, *one)], [as_it_is], one) for one in OPERATIONS]
+    whole: list[Stage] = [as_it_is]
+    kinds = [([as_it_is, *_sums(release, pixels, *one)], whole, one) for one in OPERATIONS]
     for views, parts, operations in [*kinds, (PLANES, PLANES, OPERATIONS[0])]:
         if (decode := _matched(release, pixels, views, parts, *operations)) is not None:
             yield from pairs.judged(chained(read, decode, lambda rows: rows.reshape(-1, *pairs.pictures.shape[1:])))
@@ -34,7 +35,7 @@ def exact_codes(pairs: Pairs) -> Iterator[Plan]:
 def same_code(release: Array, pixels: Array) -> list[Array]:
     """Groups of rows under one key, table and permutation, none of which changes in how many places two are equal."""
 
-    def agree(row: int, other: int) -> bool:
+    def agree(row: np.integer, other: np.integer) -> bool:
         return np.count_nonzero(release[row] == release[other]) == np.count_nonzero(pixels[row] == pixels[other])
 
     groups, free = list[Array](), np.arange(len(release))

@@ -60,11 +60,11 @@ def bytes_of(release: Array) -> Stage | None:
     )
     shifts = [shift for shift in (16, 8, 0) if np.abs(seen).max() * scale >= 2**shift]
 
-    def split(rows: Array) -> Array:
-        whole = np.rint(rows.clip(-(2**24) / scale, 2**24 / scale) * scale).astype(np.int32)
+    def split(row: Array) -> Array:
+        whole = np.rint(row.clip(-(2**24) / scale, 2**24 / scale) * scale).astype(np.int32)
         return np.hstack([(whole >> shift).astype(np.uint8) for shift in shifts])
 
-    return split if shifts else None
+    return (lambda rows: np.stack([split(row) for row in rows])) if shifts else None
 
 
 class Levels:

@@ -1,7 +1,8 @@
 """Inverts a release that is linear in the image, by asking the defense what it makes of each cosine wave."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 import torch
@@ -13,11 +14,12 @@ from privplat.toolkit.batches import each, mean_of
 from privplat.toolkit.decoding.arrays import sample
 from privplat.toolkit.filters import shrunk, with_coarse
 
-MOST_FREQUENCIES, MOST_COLUMNS, MOST_ROWS = 32, 8192, 1024
+MOST_FREQUENCIES, MOST_COLUMNS, MOST_ROWS, FEWEST_HELD = 32, 8192, 1024, 32
 BEND = 0.1
 """How far a blend's release may lie from the middle of two releases, as a share of their distance."""
-WAVES_SHARE = 0.25
-"""The weight of the waves in the prior. The attacker's images have the rest."""
+PRIORS = list(product((0.3, 2, 0.05, 0.008), (1, 0.2, 0.04)))
+"""The weight of the waves against the attacker's images, and the share of the noise that those images do not explain.
+A wide release needs only the first."""
 
 
 class Waves:
@@ -48,11 +50,12 @@ class Queried(Attack):
     def guess(self, task: Task) -> Tensor:
         if not task.runnable or not _is_linear(task):
             raise NotApplicable
-        rows, device = np.sort(sample(len(task.learn.images), MOST_ROWS)), task.victims.device
+        rows, device = sample(len(task.learn.images), MOST_ROWS), task.victims.device
+        rows = rows[np.argsort(task.learn.subjects[rows], kind="stable")]  # Folds are then of different people.
         images, side = task.learn.images.take(rows), task.learn.images.shape[-1]
         columns = torch.from_numpy(sample(task.victims.shape[1], MOST_COLUMNS)).to(device)
         # A narrow release tells too little of fine waves to be worth their queries.
-        waves = Waves(side, min(side, MOST_FREQUENCIES, max(8, math.isqrt(2 * len(columns)))), device)
+        waves = Waves(side, min(side, MOST_FREQUENCIES, max(16, math.isqrt(2 * len(columns)))), device)
         responses = _responses(task, waves, columns)
 
         mean = mean_of(Tensor.detach, images).float()
@@ -64,13 +67,25 @@ class Queried(Attack):
         # The responses were not fitted to these pairs, so what they leave unexplained is noise and finer detail.
         noise = (release - amplitudes @ responses).square().mean(0) + 1e-6 * len(columns) * release.square().mean(0)
         scale = torch.where(noise > 0, noise.rsqrt(), 0)
-        spread, weight = (WAVES_SHARE * amplitudes.square().mean(0)).sqrt(), math.sqrt((1 - WAVES_SHARE) / len(rows))
-        solve = _posterior(torch.cat([spread[:, None] * responses, weight * release]) * scale)
+        responses, release = responses * scale, release * scale
+
+        def held_out_error(prior: tuple[float, float]) -> float:
+            error = 0.0
+            for held in np.array_split(np.arange(len(rows)), 5)[: -(-5 * FEWEST_HELD // len(rows))]:
+                rest = np.delete(np.arange(len(rows)), held).tolist()
+                of_waves, of_own = _posterior(responses, release[rest], amplitudes[rest], *prior)(
+                    release[held.tolist()]
+                )
+                error += (of_waves + of_own @ amplitudes[rest] - amplitudes[held.tolist()]).square().sum().item()
+            return error
+
+        narrow = len(columns) <= MOST_ROWS and len(rows) >= 5
+        solve = _posterior(responses, release, amplitudes, *(min(PRIORS, key=held_out_error) if narrow else PRIORS[0]))
 
         def restored(batch: Tensor) -> Tensor:
-            of_waves, of_own = solve((batch[:, columns] - centre) * scale).split([waves.count, len(rows)], 1)
-            start = mean + waves.images(of_waves * spread)
-            mix = (weight * of_own @ own.flatten(1)).unflatten(1, own.shape[1:])
+            of_waves, of_own = solve((batch[:, columns] - centre) * scale)
+            start = mean + waves.images(of_waves)
+            mix = (of_own @ own.flatten(1)).unflatten(1, own.shape[1:])
             return with_coarse(start, shrunk(start, RIDGE_SIDE) + mix).clamp(0, 1)
 
         return each(restored, task.victims)
@@ -100,13 +115,21 @@ def _responses(task: Task, waves: Waves, columns: Tensor) -> Tensor:
     return each(response, torch.eye(waves.count, device=columns.device), size=32)
 
 
-def _posterior(effects: Tensor) -> Callable[[Tensor], Tensor]:
-    """The mean of standard normal causes, given the sum of their `effects` [causes, D] and standard normal noise."""
+def _posterior(
+    responses: Tensor, release: Tensor, amplitudes: Tensor, share: float, noise: float
+) -> Callable[[Tensor], Sequence[Tensor]]:
+    """From a release with noise of this variance to the likeliest amounts of each wave and of each known image."""
+    spread = torch.cat([share * amplitudes.square().mean(0), torch.ones_like(release[:, 0]) / len(release)]).sqrt()
+    effects = spread[:, None] * torch.cat([responses, release])
     wide = effects.shape[1] > len(effects)
     gram = (effects @ effects.T if wide else effects.T @ effects).double()
-    factors = torch.linalg.lu_factor(gram + torch.eye(len(gram), device=gram.device))
+    factors = torch.linalg.lu_factor(gram + noise * torch.eye(len(gram), device=gram.device))
 
     def divided(rows: Tensor) -> Tensor:
         return torch.linalg.lu_solve(*factors, rows.T.double()).T.float()
 
-    return lambda seen: divided(seen @ effects.T) if wide else divided(seen) @ effects.T
+    def amounts(seen: Tensor) -> Sequence[Tensor]:
+        causes = divided(seen @ effects.T) if wide else divided(seen) @ effects.T
+        return (spread * causes).split([len(responses), len(release)], 1)
+
+    return amounts
