@@ -46,8 +46,10 @@ class Recogniser(Matcher):
         return target.faces
 
     def expand(self) -> Sequence[Self]:
-        ways = {False: [{}, *RESTORERS], True: [{}]}
-        return [way for one in super().expand() for way in variations(one, ways[one.released_gallery()])]
+        galleries = super().expand()
+        return [
+            way for one in galleries for way in variations(one, [{}] if one.released_gallery() else [{}, *RESTORERS])
+        ]
 
     def prepare(self, task: Task) -> None:
         try:

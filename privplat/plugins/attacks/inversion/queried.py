@@ -12,7 +12,7 @@ from privplat import Attack, NotApplicable, Task
 from privplat.plugins.attacks.inversion.linear import RIDGE_SIDE
 from privplat.toolkit.batches import each, mean_of
 from privplat.toolkit.decoding.arrays import sample
-from privplat.toolkit.filters import shrunk, with_coarse
+from privplat.toolkit.resolution import shrunk, with_coarse
 
 MOST_FREQUENCIES, MOST_COLUMNS, MOST_ROWS, FEWEST_HELD = 32, 8192, 1024, 32
 BEND = 0.1
