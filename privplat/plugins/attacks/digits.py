@@ -10,9 +10,9 @@ from torch import Tensor
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.plugins.attacks.linkage import Learned
 from privplat.targets import kind_of
-from privplat.toolkit.evidence import Agreement, Numbers
-from privplat.toolkit.readings import Readings
-from privplat.toolkit.screening import ScreenedHead
+from privplat.toolkit.digits.evidence import Agreement, Numbers
+from privplat.toolkit.digits.readings import Readings
+from privplat.toolkit.digits.screening import ScreenedHead
 
 MOST_ROWS = 4000
 

@@ -11,11 +11,11 @@ from privplat import Attack, Rows, Task, hookimpl
 from privplat.plugins.attacks.pooled import Pooling
 from privplat.targets import kind_of
 from privplat.toolkit.batches import each
-from privplat.toolkit.evidence import Numbers, standardised
+from privplat.toolkit.digits.evidence import Numbers, standardised
+from privplat.toolkit.digits.recodings import telling_pairs
+from privplat.toolkit.digits.screening import ScreenedHead
 from privplat.toolkit.linear import Scaler, group_means
 from privplat.toolkit.principal import Span
-from privplat.toolkit.recodings import telling_pairs
-from privplat.toolkit.screening import ScreenedHead
 from privplat.toolkit.set_features import comovement, coordinate_features, for_each_row, sets_of, shape_features
 
 MOST_ROWS, MOST_PEOPLE, MOST_COORDINATES = 1200, 3000, 1024

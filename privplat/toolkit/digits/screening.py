@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 from privplat.core.interface.data import Array
 from privplat.toolkit.classifiers import SEARCH_FOLDS
-from privplat.toolkit.evidence import Numbers
+from privplat.toolkit.digits.evidence import Numbers
 from privplat.toolkit.linear import exact_ridge, subject_folds
 
 FORESTS = ((1, 1), (1, 15), (4, 3), (24, 3))

@@ -6,10 +6,10 @@ import numpy as np
 
 from privplat.core.interface.data import Array, Rows
 from privplat.errors import NotApplicable
-from privplat.toolkit.evidence import Evidence, Numbers
-from privplat.toolkit.lattices import Lattice, rough_step
-from privplat.toolkit.periods import Found, Reading, Source, searched_periods, spread_over, tried_periods
-from privplat.toolkit.recodings import paired_bits, unkeyed, unordered, untabled
+from privplat.toolkit.digits.evidence import Evidence, Numbers
+from privplat.toolkit.digits.lattices import Lattice, rough_step
+from privplat.toolkit.digits.periods import Found, Reading, Source, searched_periods, spread_over, tried_periods
+from privplat.toolkit.digits.recodings import paired_bits, unkeyed, unordered, untabled
 
 MOST_READINGS, MOST_BLOCKS, MOST_FEATURES = 64, 4, 5000
 _NARROW = 3

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from privplat.core.interface.data import Array
-from privplat.toolkit.evidence import FFT_CONTRASTS, Evidence, Numbers, histograms, standardised, surprise
-from privplat.toolkit.lattices import Lattice
-from privplat.toolkit.periods import Found, Reading, spread_over
+from privplat.toolkit.digits.evidence import FFT_CONTRASTS, Evidence, Numbers, histograms, standardised, surprise
+from privplat.toolkit.digits.lattices import Lattice
+from privplat.toolkit.digits.periods import Found, Reading, spread_over
 
 MOST_LEVELS, MOST_BITS = 1024, 2048
 _KEY_BITS, _QUANTILES, _REFINED_COLUMNS = 8, 64, 256

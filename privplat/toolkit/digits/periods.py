@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privplat.core.interface.data import Array
-from privplat.toolkit.evidence import Evidence, surprise
+from privplat.toolkit.digits.evidence import Evidence, surprise
 
 Reading = Callable[[Array], Array]
 """Flat rows of a release [n, D] -> features [n, F]."""
