@@ -1,4 +1,4 @@
-"""Attacks that read what a release's low digits and bits hold."""
+"""Attacks that read what a release's digits, bits, signs and spectra hold."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -13,6 +13,7 @@ from privplat.targets import kind_of
 from privplat.toolkit.digits.evidence import Agreement, Numbers
 from privplat.toolkit.digits.readings import Readings
 from privplat.toolkit.digits.screening import ScreenedHead
+from privplat.toolkit.linear import subject_folds
 
 MOST_ROWS = 4000
 
@@ -24,7 +25,7 @@ class Digits(Attack):
 
 
 class LabelDigits(Digits):
-    """A forest or ridge regression on the digits, bits, remainders or tables of values that tell most."""
+    """A forest or ridge regression on the readings that tell most: digits, bits, tables, products or spectra."""
 
     name = "attribute"
     targets: ClassVar[tuple[str, ...]] = ("label",)
@@ -45,14 +46,14 @@ class LabelDigits(Digits):
 
 
 class QuantityDigits(LabelDigits):
-    """A forest or ridge regression on the digits, bits, remainders or tables of values that tell most."""
+    """A forest or ridge regression on the readings that tell most: digits, bits, tables, products or spectra."""
 
     name = "regression"
     targets = ("quantity",)
 
 
 class IdentityDigits(Digits):
-    """The learned metric, on the digits, bits, remainders or tables of values in which one person's releases agree."""
+    """The learned metric, on the readings, such as digits or spectra, in which one person's releases agree."""
 
     name = "matcher"
     targets = ("identity",)
@@ -68,7 +69,9 @@ class IdentityDigits(Digits):
             subjects = task.learn.subjects
             rows = _people_in_turn(subjects, self.context.seed)[:MOST_ROWS]
             self._readings = Readings(task.learn_release, rows, Agreement(subjects[rows]))
-            self._own = self._read(task.learn_release.take(rows))
+            own = self._readings(task.learn_release.take(rows))
+            self._columns = self._best_columns(task, own, subjects[rows], self._readings.blocks)
+            self._own = Rows(own[:, self._columns], task.learn_release.device)
             self._learn = replace(task.learn, subjects=subjects[rows])
             self._matcher = Learned(gallery="released").fresh(self.context)
         victims, gallery = self._read(task.victims), self._read(task.gallery)
@@ -78,7 +81,25 @@ class IdentityDigits(Digits):
 
     def _read(self, release: Rows) -> Rows:
         assert self._readings is not None
-        return Rows(self._readings(release), release.device)
+        return Rows(self._readings(release)[:, self._columns], release.device)
+
+    def _best_columns(self, task: Task, own: np.ndarray, subjects: np.ndarray, blocks: list[np.ndarray]) -> np.ndarray:
+        """All, unless one block or the rest links held-out people far better, since weak readings add noise."""
+        held, every = subject_folds(subjects, 2, self.context.seed)[0], np.arange(own.shape[1])
+        parts = [*blocks, np.setdiff1d(every, np.concatenate([[], *blocks]))]
+
+        def misses(columns: np.ndarray) -> float:
+            matcher = Learned(gallery="released").fresh(self.context)
+            release = Rows(own[:, columns], task.victims.device)
+            trial = replace(task, learn=replace(task.learn, subjects=subjects[held]), learn_release=release.take(held))
+            settings = matcher.learn(release.take(~held), subjects[~held])
+            return 1 - max(matcher.trial(trial, trial.learn_release)[0] for _ in settings)
+
+        if not (parts := [one for one in parts if 0 < len(one) < len(every)]):
+            return every
+        # The readings were fitted to these people too, and half the rows favour few features. So a small lead is none.
+        missed = [misses(one) for one in parts]
+        return parts[np.argmin(missed)] if 4 * min(missed) < misses(every) else every
 
 
 def _people_in_turn(subjects: np.ndarray, seed: int) -> np.ndarray:

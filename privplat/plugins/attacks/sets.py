@@ -12,7 +12,7 @@ from privplat.plugins.attacks.pooled import Pooling
 from privplat.targets import kind_of
 from privplat.toolkit.batches import each
 from privplat.toolkit.digits.evidence import Numbers, standardised
-from privplat.toolkit.digits.recodings import telling_pairs
+from privplat.toolkit.digits.parities import telling_pairs
 from privplat.toolkit.digits.screening import ScreenedHead
 from privplat.toolkit.linear import Scaler, group_means
 from privplat.toolkit.principal import Span

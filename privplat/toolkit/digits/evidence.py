@@ -18,8 +18,13 @@ def surprise(chi_square: Array, freedom: float) -> Array:
 
 def standardised(features: Array) -> Array:
     """Columns that barely move become zeros."""
-    centred = features - features.mean(axis=0)
-    spread = np.sqrt(np.einsum("nd,nd->d", centred, centred) / len(features))
+    with np.errstate(over="ignore", invalid="ignore"):
+        # The mean of a constant is rounded, and what that left would look like perfect agreement.
+        centred = features - features[0].astype(np.result_type(features, np.float32))
+        centred -= centred.mean(axis=0)
+        spread = np.sqrt(np.einsum("nd,nd->d", centred, centred) / len(features))
+    if features.dtype == np.float32 and not np.isfinite(spread).all():
+        return standardised(features.astype(np.float64))
     return np.asarray(centred / np.where(spread > 1e-7 * np.abs(features[0]) + 1e-18, spread, np.inf), np.float32)
 
 
@@ -48,6 +53,12 @@ class Evidence(ABC):
         """The surprise of a trend, a threshold or a distance from the middle, which other attackers find."""
         centred = values - np.median(values, axis=0)
         return np.asarray(np.max([self.of(one) for one in (centred, np.sign(centred), np.abs(centred))], axis=0))
+
+    def gain(self, features: Array, plain: Array, fitted: float = 0) -> float:
+        """Of all columns together, over their `plain` values. What was `fitted` to the same rows is taken off."""
+        freedom = self.freedom * features.shape[1]
+        excess = self.chi_square(features).sum() - max(fitted, self.chi_square(plain).sum() - freedom)
+        return float(surprise(excess, freedom)) - 2
 
 
 class Numbers(Evidence):

@@ -57,7 +57,7 @@ def rough_step(values: Array) -> float:
     if len(pooled) < 100:
         return np.nan
     bins = min(_POOLED_BINS, 2 ** (2 * len(pooled).bit_length()))
-    counts = np.bincount(np.rint(pooled / reach * bins).astype(np.int64) % bins, minlength=bins)
+    counts = np.bincount((np.rint(pooled / reach * bins) % bins).astype(np.int64), minlength=bins)
     heights = np.abs(scipy.fft.rfft(counts.astype(np.float32)))
     heights[:_FEWEST_CYCLES] = 0
     if heights.max() < max(5 * len(pooled) ** 0.5, 0.05 * len(pooled)):

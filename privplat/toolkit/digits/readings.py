@@ -1,4 +1,4 @@
-"""Learns how a release must be read for its digits and bits to tell most."""
+"""Learns how a release must be read for it to tell most."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,13 @@ from privplat.core.interface.data import Array, Rows
 from privplat.errors import NotApplicable
 from privplat.toolkit.digits.evidence import Evidence, Numbers
 from privplat.toolkit.digits.lattices import Lattice, rough_step
+from privplat.toolkit.digits.magnitudes import sizes_and_signs
+from privplat.toolkit.digits.parities import of_low_bits, of_signs
 from privplat.toolkit.digits.periods import Found, Reading, Source, searched_periods, spread_over, tried_periods
-from privplat.toolkit.digits.recodings import paired_bits, unkeyed, unordered, untabled
+from privplat.toolkit.digits.recodings import quantiles, unkeyed, unordered, untabled
+from privplat.toolkit.digits.spectra import spectrum
 
-MOST_READINGS, MOST_BLOCKS, MOST_FEATURES = 64, 4, 5000
+MOST_READINGS, MOST_BLOCKS, MOST_FEATURES = 64, 6, 5000
 _NARROW = 3
 _MOST_ROWS, _MOST_VALUES = 2000, 2**25
 _MULTIPLES = np.array([2, 3, 4, 5, 7, 8, 10, 16, 32, 64, 100, 128, 256, 1000])[:, None]
@@ -31,7 +34,8 @@ class Readings:
         sample = release[rows].flatten(1).cpu().numpy()
         if len(sample) < 8:
             raise NotApplicable
-        search = _of_vectors(sample, evidence) if release.kind == "vectors" else _of_pixels(sample, evidence)
+        shape = release.shape[1:]
+        search = _of_vectors(sample, evidence) if release.kind == "vectors" else _of_pixels(sample, shape, evidence)
         found = sorted((one for one in search if one[0] > 0), key=lambda one: -one[0])
         if not found:
             raise NotApplicable
@@ -73,34 +77,38 @@ def _of_vectors(sample: Array, evidence: Evidence) -> Iterator[Found]:
     if varied.any():
         yield from searched_periods(sample, evidence, plain, np.flatnonzero(varied))
     if isinstance(evidence, Numbers):
-        yield from paired_bits(sample, lattice, evidence)
+        yield from of_low_bits(sample, lattice, evidence)
+        yield from of_signs(sample, evidence)
         gains = evidence.neighbours(sample) - plain - np.log(20 * len(plain))
         for column in np.argsort(-gains)[:8]:
             yield float(gains[column]), lambda rows, column=column: rows[:, [column]]  # type: ignore[misc]
     yield from unkeyed(
         sample, Lattice(sample.min(axis=0), lattice.step) if np.isnan(shared.step[0]) else shared, evidence
     )
-    yield from _of_codes(sample, shared, evidence, plain.max(), channels=1)
+    yield from untabled(sample, evidence)
+    yield from sizes_and_signs(sample, evidence, plain)
+    for read in (unordered(shared, sample, channels=1), lambda rows: quantiles(np.abs(rows))):
+        yield _by_best_feature(read, sample, evidence, plain)
 
 
-def _of_pixels(sample: Array, evidence: Evidence) -> Iterator[Found]:
+def _of_pixels(sample: Array, shape: tuple[int, ...], evidence: Evidence) -> Iterator[Found]:
     """No other attacker looks at single pixels, so a short period need not beat its pixel's value."""
     levels = 255 if np.abs(sample[:4] * 255 - np.rint(sample[:4] * 255)).max() < 1e-3 else 65535
     lattice, width = Lattice(np.zeros(1), np.array([1 / levels])), sample.shape[1]
     source = Source(lambda values: np.rint(values * levels), np.tile(_PIXEL_MULTIPLES.astype(float), width))
     yield from tried_periods(source, sample, evidence, np.zeros(width))
     if isinstance(evidence, Numbers):
-        yield from paired_bits(sample, lattice, evidence)
+        yield from of_low_bits(sample, lattice, evidence)
     yield from unkeyed(sample, lattice, evidence)
-    plain = evidence.plain(sample[:, spread_over(np.arange(width))]).max()
-    yield from _of_codes(sample, lattice, evidence, plain, channels=3 if width % 3 == 0 else 1)
-
-
-def _of_codes(sample: Array, lattice: Lattice, evidence: Evidence, plain: float, channels: int) -> Iterator[Found]:
     yield from untabled(sample, evidence)
-    read = unordered(lattice, sample, channels)
+    plain = evidence.plain(sample[:, spread_over(np.arange(width))])
+    yield _by_best_feature(unordered(lattice, sample, channels=shape[0]), sample, evidence, plain)
+    yield spectrum(sample, shape, evidence)
+
+
+def _by_best_feature(read: Reading, sample: Array, evidence: Evidence, plain: Array) -> Found:
     merits = evidence.plain(read(sample))
-    yield float(merits.max() - plain - np.log(len(merits))), read
+    return float(merits.max() - plain.max() - np.log(len(merits))), read
 
 
 def _mantissas(values: Array) -> Array:

@@ -1,16 +1,16 @@
-"""Readings of integer codes: with a key or a table undone, as parities of bits, and counted whatever their place."""
+"""Readings of integer codes: with a key or a table undone, and counted whatever their place."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from privplat.core.interface.data import Array
-from privplat.toolkit.digits.evidence import FFT_CONTRASTS, Evidence, Numbers, histograms, standardised, surprise
+from privplat.toolkit.digits.evidence import Evidence, histograms, standardised
 from privplat.toolkit.digits.lattices import Lattice
 from privplat.toolkit.digits.periods import Found, Reading, spread_over
 
-MOST_LEVELS, MOST_BITS = 1024, 2048
-_KEY_BITS, _QUANTILES, _REFINED_COLUMNS = 8, 64, 256
+MOST_LEVELS = 1024
+_KEY_BITS, _QUANTILES, _REFINED_COLUMNS = 8, 256, 256
 
 
 def unkeyed(sample: Array, lattice: Lattice, evidence: Evidence) -> Iterator[Found]:
@@ -34,7 +34,7 @@ def unkeyed(sample: Array, lattice: Lattice, evidence: Evidence) -> Iterator[Fou
         variances = shares @ np.square(tables) - np.square(shares @ tables)
         if variances.min(axis=1).sum() < 0.7 * codes.var(axis=0).sum() / 4**dropped:
             read = _looked_up(tables, variances.argmin(axis=1), top_bits)
-            yield _gain_over(read(sample), codes.astype(np.float32), evidence), read
+            yield evidence.gain(read(sample), codes.astype(np.float32)), read
 
 
 def untabled(sample: Array, evidence: Evidence) -> Iterator[Found]:
@@ -62,66 +62,18 @@ def untabled(sample: Array, evidence: Evidence) -> Iterator[Found]:
             read = _looked_up(table[:, None].astype(np.float32), np.zeros(len(columns), int), places)
             # A table that was fitted to noise reaches the edge of a random matrix's spectrum.
             fitted = len(levels) + 2 * np.sqrt(len(levels) * len(columns) * evidence.freedom)
-            yield _gain_over(read(sample), values, evidence, fitted), read
+            yield evidence.gain(read(sample), values, fitted), read
 
 
-def paired_bits(sample: Array, lattice: Lattice, evidence: Numbers) -> Iterator[Found]:
-    """The XOR of any two of the lowest bits, or an exact one of more. A column with no lattice gives its mantissa's."""
-
-    def integers(rows: Array, columns: Array) -> Array:
-        own = lattice.at(columns)
-        return np.where(np.isnan(own.step), rows[:, columns].view(np.int32), own.codes(rows[:, columns]))
-
-    everything = np.arange(sample.shape[1])
-    first = integers(sample[:64], everything)
-    varying = np.bitwise_or.reduce(first ^ first[0], axis=0)[:, None] >> np.arange(24) & 1
-    columns, places = np.nonzero(varying)
-    lowest = np.argsort(varying.cumsum(axis=1)[columns, places], kind="stable")[:MOST_BITS]
-    columns, places = columns[lowest], places[lowest]
-
-    def signs(rows: Array, some: Array) -> Array:
-        return np.asarray(1 - 2 * (integers(rows, columns[some]) >> places[some] & 1), np.float32)
-
-    def product(pair: Array) -> Reading:
-        return lambda rows: signs(rows, pair).prod(axis=1, keepdims=True)
-
-    if len(columns) > 1:
-        bits = signs(sample, np.arange(len(columns)))
-        alone = evidence.of(bits)
-        for pair in telling_pairs(standardised(bits), evidence):
-            gain = evidence.of(product(pair)(sample))[0] - alone[pair].sum() - 2 * np.log(len(columns))
-            yield float(gain), product(pair)
-        held = len(sample) // 3
-        unknowns = bits[held:, : max(1, len(sample) - held - 16)] < 0
-        if len(some := _parity(unknowns, evidence.contrasts(len(sample))[held:, 0] > 0)) > 2:
-            yield float(evidence.of(product(some)(sample[:held]))[0] - alone[some].max() - 5), product(some)
-
-
-def _parity(bits: Array, wanted: Array) -> Array:
-    """The columns whose XOR is `wanted` or its opposite, by Gaussian elimination. It is empty if there are none."""
-    basis: dict[int, tuple[int, int]] = {}
-    for place, column in enumerate([*bits.T, wanted]):
-        rest, used = int.from_bytes(np.packbits(column ^ column[0]).tobytes()), 1 << place
-        while known := basis.get(rest.bit_length()):
-            rest, used = rest ^ known[0], used ^ known[1]
-        if rest:
-            basis[rest.bit_length()] = rest, used
-    return np.flatnonzero([not rest and used >> place & 1 for place in range(bits.shape[1])])
-
-
-def telling_pairs(features: Array, evidence: Numbers, count: int = 8) -> Array:
-    """[count, 2]: the standardised columns whose product goes most with the target."""
-    contrasts = evidence.contrasts(len(features)).T[:FFT_CONTRASTS]
-    merits = np.triu(sum(np.square((features.T * one) @ features) for one in contrasts) + 1, 1).ravel()
-    best = np.argpartition(-merits, min(count, len(merits) - 1))[:count]
-    return np.column_stack(np.divmod(best[merits[best] > 0], features.shape[1]))
+def quantiles(rows: Array) -> Array:
+    """Each row's sorted values, or as many as a head can afford."""
+    return np.sort(rows, axis=1)[:, np.unique(np.linspace(0, rows.shape[1] - 1, _QUANTILES).astype(int))]
 
 
 def unordered(lattice: Lattice, sample: Array, channels: int) -> Reading:
     """What is left of a row when its values are shuffled: their quantiles, or the counts of their codes and bits."""
     if np.isnan(lattice.step).any():
-        ranks = np.unique(np.linspace(0, sample.shape[1] - 1, 4 * _QUANTILES).astype(int))
-        return lambda rows: np.sort(rows, axis=1)[:, ranks]
+        return quantiles
     some = lattice.codes(sample[:, spread_over(np.arange(sample.shape[1]))])
     dropped = max(0, int(np.ptp(some)).bit_length() - 8)
     levels, start = np.arange(256), some.min() >> dropped
@@ -161,10 +113,3 @@ def _refined(table: Array, codes: Array) -> Array:
 
 def _looked_up(tables: Array, keys: Array, codes: Reading) -> Reading:
     return lambda rows: tables[codes(rows), keys]
-
-
-def _gain_over(features: Array, plain: Array, evidence: Evidence, fitted: float = 0) -> float:
-    """Of all columns together. What was `fitted` to the same rows is taken off."""
-    freedom = evidence.freedom * features.shape[1]
-    excess = evidence.chi_square(features).sum() - max(fitted, evidence.chi_square(plain).sum() - freedom)
-    return float(surprise(excess, freedom)) - 2

@@ -5,11 +5,13 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from conftest import evaluate, scores
+from scipy.ndimage import gaussian_filter
 from scipy.stats import spearmanr
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from privplat import Context, Examples, NotApplicable, Rows, Target, Task
 from privplat.plugins.attacks.digits import IdentityDigits, LabelDigits, QuantityDigits
+from privplat.toolkit.digits.evidence import standardised
 
 N = 600
 
@@ -148,3 +150,53 @@ def test_digits_that_float32_rounds_away_are_read_from_a_file(kind, tmp_path):
     study = {"dataset": "t.csv", "defense": "embeddings:e.npz", "attack": "attribute:digits", "folds": 1}
     (summary,) = evaluate(**study, hide="secret", metric="accuracy").summary
     assert scores(summary)["attribute:digits with the low digits"] > 0.9 and summary["verdict"] == "leak"
+
+
+@pytest.mark.parametrize(("factors", "width", "wrong"), [(3, 100, 0.03), (7, 180, 0)])
+def test_a_label_is_read_from_a_product_of_signs(factors, width, wrong):
+    rng = np.random.default_rng(7)
+    values = rng.standard_normal((N, width))
+    secret = (values[:, rng.permutation(width)[:factors]].prod(axis=1) > 0) ^ (rng.random(N) < wrong)
+    assert label_score(values, secret.astype(int)) > 0.97 - 3 * wrong
+
+
+@pytest.mark.parametrize("powers", [(1,), (1, -1, 1)], ids=str)
+def test_an_age_is_read_from_a_ratio_or_a_product(powers):
+    rng = np.random.default_rng(8)
+    age, values = rng.uniform(18, 90, N), rng.standard_normal((N, 320)) * rng.lognormal(0, 1, (N, 320))
+    values[:, 77] = age * (values[:, : len(powers)] ** powers).prod(axis=1)
+    task, half = task_of(values, "quantity", age, np.arange(N))
+    assert spearmanr(QuantityDigits().fresh(Context()).guess(task)[:, 0], age[half:])[0] > 0.99
+
+
+@pytest.mark.parametrize("form", ["signs", "signs and order", "signs and order, in codes", "sizes"])
+def test_a_person_is_linked_through_fresh_signs_orders_or_sizes(form):
+    rng = np.random.default_rng(9)
+    values = rng.standard_normal((N // 2, 48)).repeat(2, axis=0) + rng.normal(0, 0.01, (N, 48))
+    if form == "sizes":
+        values *= rng.lognormal(0, 4, values.shape)
+    if form.startswith("signs"):
+        values *= rng.choice([-1, 1], values.shape)
+    if "order" in form:
+        values = rng.permuted(values, axis=1)
+    assert identity_score(np.rint(values * 30) if "codes" in form else values) > 0.98
+
+
+@pytest.mark.parametrize("form", ["wave in blue", "patch"])
+def test_a_label_is_read_from_a_pattern_of_fresh_phase_or_place(form):
+    rng = np.random.default_rng(10)
+    secret, (down, across) = rng.integers(2, size=240), np.mgrid[:24, :40]
+    images = 128 + gaussian_filter(rng.normal(0, 150, (240, 3, 24, 40)), (0, 0, 2, 2))
+    for image in (images[row] for row in np.flatnonzero(secret)):
+        wave = np.cos(1.3 * down + 2.1 * across + rng.uniform(0, 7))
+        if form == "patch":
+            wave *= 4 * np.roll((down < 10) & (across < 10), rng.integers(2, [12, 28]), (0, 1))
+        image[2 if "blue" in form else slice(None)] += wave
+    assert label_score(images.round().astype(np.uint8), secret) > 0.95
+
+
+def test_constant_and_huge_columns_do_not_distort_the_evidence():
+    signs = np.resize([1.0, -1.0], N)
+    columns = np.column_stack([np.full(N, 0.1), 1e25 * signs, 3e38 * signs]).astype(np.float32)
+    assert not standardised(columns[:, [0, 0]]).any()
+    assert np.allclose(standardised(columns)[:, 1:], signs[:, None])
