@@ -1,4 +1,4 @@
-"""The base of identity attacks that compare images directly, with no embedding."""
+"""The base of identity attacks that meet both kinds of gallery."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ PHOTOS = 4
 
 
 class GalleryAttack(Attack):
+    """Released probes meet an undefended gallery, and a released one."""
+
     name = "matcher"
     targets = ("identity",)
     releases: ClassVar[tuple[str, ...]] = ("images",)
@@ -27,7 +29,7 @@ class GalleryAttack(Attack):
         """Learn from the attacker's own data. It is called once, before the first lineup."""
 
     @abstractmethod
-    def match(self, probes: Rows, gallery: Rows, task: Task) -> Tensor:
+    def match(self, task: Task) -> Tensor:
         """[probes, gallery]"""
 
     def expand(self) -> Sequence[Self]:
@@ -41,8 +43,12 @@ class GalleryAttack(Attack):
         if not self._prepared:
             self.prepare(task)
             self._prepared = True
+        return self.match(task)
+
+    def sides(self, task: Task) -> tuple[Rows, Rows]:
+        """The probes and the gallery, as they are to be compared."""
         assert task.gallery is not None
-        return self.match(task.victims, task.gallery, task)
+        return task.victims, task.gallery
 
 
 def own_sample(subjects: Array, count: int, seed: int) -> Array:

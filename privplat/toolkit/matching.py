@@ -1,31 +1,25 @@
 """The base of identity attacks that compare embeddings."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, Literal, Self
+from typing import ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from privplat.core.interface.classes import Attack
 from privplat.core.interface.data import Array, Rows, Task
 from privplat.targets.pairs import Lineup, gallery_lineup
+from privplat.toolkit.galleries import GalleryAttack
 
 
-class Matcher(Attack):
-    """Subclasses define `embed`. Released probes meet an undefended gallery, and a released one."""
+class Matcher(GalleryAttack):
+    """Subclasses define `embed`."""
 
-    name = "matcher"
-    targets = ("identity",)
-    releases: ClassVar[tuple[str, ...]] = ("images",)
     knows: ClassVar[str] = "naive"
     trial_images: ClassVar[int] = 160
 
-    gallery: Literal["both", "original", "released"] = "both"
-
-    _prepared, _sign = False, 1
+    _sign = 1
 
     @abstractmethod
     def embed(self, rows: Rows) -> Tensor:
@@ -34,29 +28,10 @@ class Matcher(Attack):
     def similarity(self, probes: Tensor, gallery: Tensor) -> Tensor:
         return F.normalize(probes) @ F.normalize(gallery).T
 
-    def expand(self) -> Sequence[Self]:
-        galleries = ("original", "released") if self.gallery == "both" else (self.gallery,)
-        return [type(self)(**self.parameters | {"gallery": one}) for one in galleries]
-
-    def released_gallery(self) -> bool:
-        return self.gallery == "released"
-
     def prepare(self, task: Task) -> None:
-        """Learn from the attacker's own data. It is called once, before the first lineup."""
         auc, error = self.trial(task, task.learn_release if self.released_gallery() else task.learn.images)
         # A defense that makes people look least like themselves has not hidden them.
         self._sign = -1 if auc + 2 * error < 0.5 else 1
-
-    def sides(self, task: Task) -> tuple[Rows, Rows]:
-        """The probes and the gallery, as they are to be embedded."""
-        assert task.gallery is not None
-        return task.victims, task.gallery
-
-    def guess(self, task: Task) -> Tensor:
-        if not self._prepared:
-            self.prepare(task)
-            self._prepared = True
-        return self.match(task)
 
     def match(self, task: Task) -> Tensor:
         return self._sign * self.similarity(*map(self.embed, self.sides(task)))

@@ -70,7 +70,8 @@ class Correlation(GalleryAttack):
             ]
             self._ways = [way for _, way in sorted(better, key=lambda one: -one[0])[:BEST]] or self._ways
 
-    def match(self, probes: Rows, gallery: Rows, task: Task) -> Tensor:
+    def match(self, task: Task) -> Tensor:
+        probes, gallery = self.sides(task)
         if not self._ways:
             return self._plain(probes, gallery)
         small = each(shrunk, probes, size=BATCH)

@@ -47,7 +47,8 @@ class KeypointMatcher(GalleryAttack):
             if not _links(self._scores([releases[row] for row in others], gallery), person[others]):
                 raise NotApplicable
 
-    def match(self, probes: Rows, gallery: Rows, task: Task) -> Tensor:
+    def match(self, task: Task) -> Tensor:
+        probes, gallery = self.sides(task)
         if self._queries:
             gallery = Rows(each(task.query, gallery).cpu().numpy())
         return torch.from_numpy(self._scores(detect(probes), gallery)).to(probes.device)
