@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     )
     from privplat.core.interface.classes import Adversarial, Attack, Dataset, Defense, Metric, Model, Stored
     from privplat.core.interface.context import Context
-    from privplat.core.interface.data import Examples, Listing, Release, Rows, Task, Vectors
+    from privplat.core.interface.data import Examples, Release, Rows, Task
     from privplat.core.interface.hooks import hookimpl
+    from privplat.core.interface.sources import Listing, Vectors
     from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, unknown
     from privplat.targets.base import Target
     from privplat.targets.pairs import Pairs
@@ -71,10 +72,12 @@ _HOMES = (
     "errors",
     "core.interface.hooks",
     "api",
+    "core.interface.sources",
+    "targets.base",
+    "targets.pairs",
+    "core.interface.classes",
     "core.interface.context",
     "core.interface.data",
-    "targets.base",
-    "core.interface.classes",
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,21 +35,26 @@ def run(study: str | Path | None = None, /, *, progress: bool = True, **options:
 def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **options: Any) -> Report:
     """`run`, with the result as plain lists and dicts."""
     from privplat.core.config.study import make_study
-    from privplat.core.run.runner import run_study
+    from privplat.core.run.opening import OpenedStudy
     from privplat.progress import ProgressDisplay
 
     checked = make_study(None if study is None else Path(study), options)
     with ProgressDisplay(quiet=not progress) as display:
-        return run_study(checked, display)
+        opened = OpenedStudy(checked, display)
+        from privplat.core.run.runner import run_study
+
+        return run_study(opened)
 
 
 def dry_run(study: str | Path | None = None, /, **options: Any) -> dict[str, Any]:
     """The steps of a study that are `cached`, that a run would `compute`, and that it would `if_it_fits`."""
     from privplat.core.config.study import make_study
     from privplat.core.run.dry_run import preview
+    from privplat.core.run.opening import OpenedStudy
     from privplat.progress import ProgressDisplay
 
-    return preview(make_study(None if study is None else Path(study), options), ProgressDisplay(quiet=True))
+    checked = make_study(None if study is None else Path(study), options)
+    return preview(OpenedStudy(checked, ProgressDisplay(quiet=True)))
 
 
 def overview(store: str | Path | None = None) -> dict[str, Any]:
@@ -188,28 +194,16 @@ def export(out: str | Path, *, progress: bool = True, **options: Any) -> Path:
 
 def list_plugins(folders: Iterable[Path] = ()) -> dict[str, Any]:
     """Each kind's plugins with their parameters, and under `problems` those that could not be loaded."""
-    import pydantic_core
-
     from privplat.core.config.registry import KINDS, Registry
-    from privplat.core.interface.plugin import parameter_model
 
     registry = Registry(folders)
-    listing: dict[str, Any] = {}
-    for kind in KINDS:
-        listing[f"{kind}s"] = [
-            {
-                "name": cls.full_name(),
-                "about": cls.about(),
-                "origin": registry.origins[cls],
-                "parameters": {
-                    key: {"required": True}
-                    if field.is_required()
-                    else {"default": pydantic_core.to_jsonable_python(field.get_default(call_default_factory=True))}
-                    for key, field in parameter_model(cls).model_fields.items()
-                },
-            }
-            for cls in registry.classes(kind)
+    listing: dict[str, Any] = {
+        f"{kind}s": [
+            {"name": one.full_name, "about": one.about, "origin": one.origin, "parameters": deepcopy(one.parameters)}
+            for one in registry.entries(kind)
         ]
+        for kind in KINDS
+    }
     return listing | {"problems": registry.problems}
 
 

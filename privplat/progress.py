@@ -1,13 +1,17 @@
 """Shows a run's progress on standard error: bars on a terminal, and plain lines in a log."""
 
+from __future__ import annotations
+
 import time
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from privplat.core.engine.graph import Outcome
 from privplat.errors import tracebacks
+
+if TYPE_CHECKING:
+    from privplat.core.engine.graph import Outcome
 
 _WORTH_A_LINE_SECONDS = 1
 _HEARTBEAT_SECONDS = 20

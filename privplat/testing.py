@@ -19,6 +19,7 @@ from privplat import api
 from privplat.core.interface import checks
 from privplat.core.interface.classes import Attack, Dataset, Defense, Metric, Model
 from privplat.core.interface.data import Task
+from privplat.core.interface.declarations import check_class
 from privplat.core.interface.plugin import Plugin
 from privplat.errors import ContractError, InputError
 from privplat.targets import KINDS, kind_of
@@ -127,7 +128,7 @@ def _hidden(plugin: Attack | Metric) -> dict[str, list[str]]:
 
 
 def _instance(plugin: P | type[P]) -> P:
-    checks.check_class(plugin if isinstance(plugin, type) else type(plugin))
+    check_class(plugin if isinstance(plugin, type) else type(plugin))
     return plugin() if isinstance(plugin, type) else plugin
 
 

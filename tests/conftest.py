@@ -6,6 +6,7 @@ import sys
 import textwrap
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -46,8 +47,8 @@ def isolated(tmp_path, monkeypatch):
         raise ConnectionError
 
     monkeypatch.setattr(pooch, "retrieve", from_loopback)
-    monkeypatch.setattr("privplat.toolkit.files.hf_hub_download", offline)
-    monkeypatch.setattr("privplat.toolkit.files.try_to_load_from_cache", lambda *arguments: None)
+    hub = SimpleNamespace(hf_hub_download=offline, try_to_load_from_cache=lambda *arguments: None)
+    monkeypatch.setattr("privplat.toolkit.files.huggingface_hub", hub)
 
 
 @pytest.fixture(autouse=True)

@@ -55,6 +55,9 @@ def run(
     max_leak: Annotated[
         float | None, Option(metavar="X", help="The tolerance, 0.05 by default. If given, exit 3 unless none-found.")
     ] = None,
+    stop_at_leak: Annotated[
+        bool | None, Option("--stop-at-leak", help="End a hidden target's attacks once one proves a leak.")
+    ] = None,
     plugins_dir: common.PluginsDir = None,
     store: common.Store = None,
     workers: common.Workers = None,

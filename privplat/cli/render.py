@@ -197,7 +197,7 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
 def _summary(evaluations: Sequence[Row]) -> None:
     rows, notes = [], []
     for row in evaluations:
-        score = "-" if row["score"] is None else _interval(row, "score", 3)
+        score = "-" if row["score"] is None else _interval(row, "score", 3) + ", partial" * row["partial"]
         alone = f"{row['kept_alone']['score']:.3f}" if row["kept_alone"] else ""
         cells = [row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or "", alone]
         rows.append([_defense(row), *cells])

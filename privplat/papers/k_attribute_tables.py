@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from privplat import api, text
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.run.runner import Report
 from privplat.papers.sections import Section
 from privplat.targets.pairs import Pairs

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from privplat.core.data.images import letterbox, read_image
 from privplat.core.interface.classes import Adversarial
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.steps.defense import LoadedChain
 from privplat.protecting import saved_defense
 from privplat.protecting.scene import Scene

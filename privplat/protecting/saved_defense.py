@@ -155,9 +155,11 @@ def load(path: Path, registry: Registry) -> Fitted:
         raise InputError(f"the saved defense {path} does not exist") from None
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f"{path} is not a defense that privplat saved, or is cut short") from None
-    classes = {cls.full_name(): cls for cls in registry.classes("defense") if issubclass(cls, Defense)}
-    for name in {name for name, _ in about["chain"]} - classes.keys():
-        raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, classes)}")
+    names, known = {name for name, _ in about["chain"]}, {one.full_name: one for one in registry.entries("defense")}
+    loaded = registry.load([known[name] for name in names & known.keys()])
+    classes = {cls.full_name(): cls for cls in loaded if issubclass(cls, Defense)}
+    for name in names - classes.keys():
+        raise InputError(f"{path} needs a plugin that is not installed: {unknown('defense', name, known)}")
     chain = tuple(classes[name](**parameters) for name, parameters in about["chain"])
     stages = [stage_of(one, origin.hide, origin.keep, registry) for one in chain]
     for model in (model for one in stages for model in (*one.uses.values(), *one.features.values())):

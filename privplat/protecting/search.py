@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.faces import MARGIN, Box, find_faces
 
 PASSES = ((256, 30), (1024, 30), (2048, 90))

@@ -47,6 +47,7 @@ CAUTIONS = {
     "attacker-silent": "Use more data, or a larger --size",
     "informed-below-naive": "Use more data, or train the informed attacker longer",
     "earlier-higher": "See privplat results",
+    "stopped-at-leak": "For the whole score, leave out --stop-at-leak",
     "older-suite": "Run the study again",
     "constant-release": "Check the kept targets' scores",
     "defense-failed": "Withhold those images",

@@ -44,11 +44,13 @@ class Scorer:
     seed: int
     smallest_tolerance: float = 0.0
     """No target's upper bound is lower, however steady its attackers' answers are."""
+    looks: int = 0
+    """If attacks may stop at the first that proves a leak: how many there are in all."""
 
     def together(self, attackers: Sequence[Array]) -> list[Estimate]:
         # Resampling cannot show the share of people who may be wholly exposed with none of them in the sample.
         unseen = min(1, UNSEEN_PEOPLE / self.effective_subjects)
-        estimates = intervals(self._draws(attackers), self.effective_subjects)
+        estimates = intervals(self._draws(attackers), self.effective_subjects, self.looks)
         return [replace(one, high=max(one.high, one.value + (1 - one.value) * unseen)) for one in estimates]
 
     def finer(self, values: Array) -> "Scorer | None":
@@ -60,7 +62,8 @@ class Scorer:
         names = sorted(attackers)
         bounds = np.array([[one.value, one.low, one.high] for one in self.together([attackers[n] for n in names])])
         score, low, high = bounds.max(axis=0).clip(0, 1).tolist()
-        return Strongest(names[bounds[:, 0].argmax()], score, low, max(high, self.smallest_tolerance))
+        high = 1.0 if self.looks else max(high, self.smallest_tolerance)  # Those that never ran may get anything.
+        return Strongest(names[bounds[:, 0].argmax()], score, low, high)
 
     def difference(self, first: Sequence[Array], second: Sequence[Array]) -> Estimate:
         """The strongest of `first` less the strongest of `second`, which are chosen anew in each resample."""

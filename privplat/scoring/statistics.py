@@ -48,10 +48,11 @@ def resampled_sums(terms: Array, subjects: Array, seed: int) -> Array:
     return np.concatenate([counts @ by_subject for counts in _blocks(subject, seed)])
 
 
-def intervals(draws: Array, effective_subjects: float) -> list[Estimate]:
+def intervals(draws: Array, effective_subjects: float, looks: int = 0) -> list[Estimate]:
     """One estimate for each column. The lower bounds hold all at once: the luckiest of many attackers proves no leak.
 
-    Each upper bound is the column's own, since the largest of them already bounds the largest statistic.
+    Each upper bound is the column's own, since the largest of them already bounds the largest statistic. If the
+    columns are some of `looks` that could have been tried, chosen in any way, the lower bounds hold for all of those.
     """
     values, draws = draws[0], draws[1:]
     draws = draws[np.isfinite(draws).all(axis=1)]  # A resample can miss all but one class.
@@ -68,6 +69,10 @@ def intervals(draws: Array, effective_subjects: float) -> list[Estimate]:
         spread = draws.std(axis=0)
         luckiest = ((draws - values) / np.where(spread > 1e-12, spread, np.inf)).max(axis=1)
         low = np.minimum(low, values - np.quantile(luckiest, 1 - tail) * spread)
+    if looks:  # Bonferroni's bound. The resamples are too few to show so small a tail, so theirs is stretched.
+        stretch = special.stdtrit(effective_subjects - 1, TAIL / looks) / special.ndtri(tail)
+        reach = np.maximum(values - np.quantile(draws, tail, axis=0), np.quantile(draws, 1 - tail, axis=0) - values)
+        low = np.minimum(low, values - stretch * reach)
     return [
         Estimate(float(value), float(min(lower, value)), float(max(upper, value)))
         for value, lower, upper in zip(values, low, high, strict=True)

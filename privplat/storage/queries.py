@@ -120,7 +120,8 @@ def summary_row(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
 def flagged(evaluation: Any) -> Row:
     """Its stored findings, and the one that only a later version can make."""
     findings = [*evaluation.findings, *age_findings(evaluation.suite)]
-    return {"findings": findings, "flags": flags(findings)}
+    partial = any(one["code"] == "stopped-at-leak" for one in findings)
+    return {"findings": findings, "flags": flags(findings), "partial": partial}
 
 
 def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[Row]:

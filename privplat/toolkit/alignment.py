@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from privplat.core.data.faces import SEARCHES, SURE, Face, main_face
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 SIDE = 112
 TEMPLATE = np.array(

@@ -6,11 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.fx.experimental.optimization import fuse
 
 from privplat.core.interface.context import Context
 from privplat.core.interface.data import Rows
@@ -29,6 +27,8 @@ _FILES = {CLIP: "open_clip_model.safetensors"}  # The file that timm asks for by
 
 
 def pretrained_config(name: str) -> Any:
+    import timm
+
     try:
         config = timm.get_pretrained_cfg(name)
     except RuntimeError:
@@ -74,6 +74,9 @@ class Backbone(nn.Module):
 
     def quick(self, context: Context) -> "Backbone":
         """A frozen copy for steering a search, with batch norm folded and in bf16: too coarse to judge with."""
+        import timm
+        from torch.fx.experimental.optimization import fuse
+
         twin = copy.deepcopy(self)
         if isinstance(twin.network, timm.models.ResNet):  # Other families join batch norm to its activation.
             twin.network = fuse(twin.network, inplace=True)
@@ -95,6 +98,8 @@ class Backbone(nn.Module):
 
 
 def _created(name: str, outputs: int, side: int, pretrained: bool) -> nn.Module:
+    import timm
+
     sizing: dict[str, Any] = {"img_size": side} if pretrained_config(name).fixed_input_size else {}
     if file := _FILES.get(name):
         sizing["pretrained_cfg_overlay"] = {"hf_hub_filename": file}

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from privplat.core.data.faces import SMALLEST_FACE, detector, prominence
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 SEARCH_SIDE, LARGEST_SEARCH = 256, 4096
 MARGIN = 0.1

@@ -8,12 +8,9 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import pooch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from torch import nn
+import huggingface_hub
 
 from privplat.core.data import dicom, images
-from privplat.core.engine import weights
 from privplat.errors import InputError
 
 RETRY_SECONDS = 600
@@ -81,6 +78,8 @@ def is_photo(path: Path) -> bool:
 
 
 def downloads() -> Path:
+    import pooch
+
     return Path(os.environ.get("PRIVPLAT_DOWNLOADS") or pooch.os_cache("privplat"))
 
 
@@ -97,11 +96,15 @@ def download(url: str, checksum: str, name: str, retry: bool = True) -> Path:
 
 def from_hub(repository: str, file: str) -> Path:
     """Weights from the Hugging Face Hub, or this machine's copy. The step that asks is repeated if they change."""
-    if not isinstance(path := try_to_load_from_cache(repository, file), str):
+    from torch import nn
+
+    from privplat.core.engine import weights
+
+    if not isinstance(path := huggingface_hub.try_to_load_from_cache(repository, file), str):
         with _not_again_soon(repository, file):
             print(f"downloading {file} of {repository} from the Hugging Face Hub", file=sys.stderr)
             try:
-                path = hf_hub_download(repository, file)
+                path = huggingface_hub.hf_hub_download(repository, file)
             except Exception as error:  # Each of its transports has errors of its own.
                 raise Unavailable(f"cannot download {file} of {repository} ({type(error).__name__})") from None
     weights.loaded(nn.Module(), f"{repository}:{file}")
@@ -120,6 +123,8 @@ def _not_again_soon(*what: str) -> Iterator[None]:
 
 
 def _retrieve(url: str, checksum: str, name: str, folder: Path) -> Path:
+    import pooch
+
     if not (folder / name).exists():
         print(f"downloading {url}", file=sys.stderr)
     pooch.get_logger().setLevel("WARNING")

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from privplat.core.interface.classes import Attack
-from privplat.core.interface.data import Array, Rows, Task
+from privplat.core.interface.data import Rows, Task
+from privplat.core.interface.sources import Array
 
 PHOTOS = 4
 

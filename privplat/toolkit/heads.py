@@ -4,12 +4,10 @@ import warnings
 
 import numpy as np
 import torch
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
 from torch import Tensor
 
-from privplat.core.interface.data import Array, Rows
+from privplat.core.interface.data import Rows
+from privplat.core.interface.sources import Array
 from privplat.toolkit.batches import each
 from privplat.toolkit.linear import Scaler, exact_ridge, subject_folds
 
@@ -30,6 +28,9 @@ def head_logits(features: Tensor, centre: Tensor, spread: Tensor, head: Tensor) 
 
 def logistic_head(features: Array, labels: Array, subjects: Array, seed: int) -> Array:
     """[1 + D, classes that occur], for standardised features. The penalty is chosen on held-out subjects."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+
     counts = np.bincount(labels)
 
     def balanced_hits(model: LogisticRegression, rows: Array, truth: Array) -> float:
@@ -65,6 +66,8 @@ def ridge_head(own: Rows, outputs: Array, subjects: Array, victims: Rows, seed: 
 
 def class_chances(unseen: Array, labels: Array, victims: Array, classes: int) -> Array:
     """[M, classes] from a head's outputs, with every class as likely as any other beforehand."""
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
     present, chances = np.unique(labels), np.zeros((len(victims), classes))
     if 1 < len(present) < len(labels) and unseen.std() > 0:
         model = LinearDiscriminantAnalysis("lsqr", shrinkage=0.1, priors=np.full(len(present), 1 / len(present)))

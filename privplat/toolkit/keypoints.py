@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 import torch
 
-from privplat.core.interface.data import Array, Rows
+from privplat.core.interface.data import Rows
+from privplat.core.interface.sources import Array
 
 LARGEST_SIDE, KEYPOINTS = 256, 320
 BANDS, NEIGHBOURHOOD, RIM = (0.7, 1.2, 2.0, 3.4), 6.0, 4

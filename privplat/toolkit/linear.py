@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.batches import Data, batches, blank_tensor, each, fitting, mean_of
 from privplat.toolkit.principal import EXACT_ROWS, column_gram
 from privplat.toolkit.resolution import shrunk
@@ -71,6 +72,15 @@ class Scaler:
 
     def __call__(self, values: Tensor) -> Tensor:
         return (self._flat(values).double().clamp(self.lowest, self.highest) - self.mean) / self.scale
+
+    def single(self, values: Tensor) -> Tensor:
+        """The same in float32, for a model that would miss a faint direction anyway."""
+        lowest, highest, mean, scale = self._in_float32
+        return self._flat(values).float().clamp(lowest, highest).sub_(mean).div_(scale)
+
+    @cached_property
+    def _in_float32(self) -> list[Tensor]:
+        return [one.float() for one in (self.lowest, self.highest, self.mean, self.scale.clamp(min=1e-37))]
 
     def _flat(self, values: Tensor) -> Tensor:
         if self._places is not None:

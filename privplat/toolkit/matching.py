@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from privplat.core.interface.data import Array, Rows, Task
+from privplat.core.interface.data import Rows, Task
+from privplat.core.interface.sources import Array
 from privplat.targets.pairs import Lineup, gallery_lineup
 from privplat.toolkit.galleries import GalleryAttack
 

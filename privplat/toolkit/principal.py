@@ -55,6 +55,16 @@ class Span:
         return self._centre(batch) @ self.axes
 
 
+def in_own_span(own: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """For far more columns than rows: both in a basis of the centred rows `own`, outside which nothing is learned."""
+    if own.shape[1] <= max(EXACT_ROWS, 2 * len(own)):
+        return own, others
+    energy, weights = _widest((own @ own.T).double(), None)
+    real = energy >= 1e-6 * energy[0]
+    turn = (weights[:, real] / energy[real].sqrt().clamp(min=1e-30)).to(own)
+    return (weights[:, real] * energy[real].sqrt()).to(own), each(lambda batch: batch @ own.T @ turn, others)
+
+
 def column_gram(data: Data, function: Callable[[Tensor], Tensor]) -> Tensor:
     parts = map(function, batches(data, 256))
     gram = (first := next(parts)).T @ first

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.targets.pairs import share_below
 
 TOP = 0.02

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 _ROWS_AT_ONCE, _MOST_COMPARED = 2048, 128
 

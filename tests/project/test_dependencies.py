@@ -45,20 +45,18 @@ def test_every_dependency_has_a_lowest_version_to_test():
 
 
 AS_ON_MACOS = """
-import os, sys, numpy, torch
+import os, types, numpy, torch, xgboost
 from privplat import Context
-from privplat.plugins.attacks.boosting import Boosting
+from privplat.plugins.attacks import boosting
 
-attack = Boosting()
+attack = boosting.Boosting()
 attack.context = Context(0, torch.device("cpu"), "fp32")
 rows = numpy.random.default_rng(0).normal(size=(3000, 8))
 torch.set_num_threads(2)
 before, guesses = len(os.listdir("/proc/self/task")), []
-for sys.platform in ("darwin", "linux"):
-    model = attack.estimator({"max_depth": 2}, 8, final=True)
-    sys.platform = "linux"
-    model.fit(rows, rows[:, 0] > 0, sample_weight=rows[:, 1] ** 2)
-    guesses.append(model.predict_proba(rows))
+for platform in ("darwin", "linux"):
+    boosting.sys = types.SimpleNamespace(platform=platform)
+    guesses += attack.answers([{"max_depth": 2}], rows, (rows[:, 0] > 0).astype(int), rows, final=True)
     print(len(os.listdir("/proc/self/task")) > before, torch.get_num_threads())
 print(numpy.array_equal(*guesses))
 """

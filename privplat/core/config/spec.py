@@ -55,6 +55,11 @@ def links(text: str) -> list[str]:
     return _LINK.split(text)
 
 
+def links_of(choice: Any) -> Sequence[Any]:
+    """The members of a chain that is text, a tuple or one plugin."""
+    return links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
+
+
 def spells(typed: str, label: str, parameters: Sequence[Mapping[str, Any]]) -> bool:
     """Whether `typed` names the chain that has this label and these parameters, with no plugin loaded to ask."""
 

@@ -76,6 +76,7 @@ class Study(pydantic.BaseModel):
     device: Annotated[str, BeforeValidator(_device)] = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(_lower)] = "auto"
     max_leak: float | None = Field(None, ge=0, le=1)
+    stop_at_leak: bool = False
     plugins_dir: Annotated[list[Path], BeforeValidator(_listed)] = []
     store: Path | None = None
     named: NamedStudy | None = None
@@ -84,8 +85,8 @@ class Study(pydantic.BaseModel):
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _no_switches(cls, value: Any) -> Any:
-        if isinstance(value, bool):  # It would pass for the number 1.
+    def _no_switches(cls, value: Any, about: pydantic.ValidationInfo) -> Any:
+        if isinstance(value, bool) and about.field_name != "stop_at_leak":  # It would pass for the number 1.
             raise ValueError("takes a value, not true or false")
         return value
 
@@ -122,6 +123,9 @@ def make_study(file: Path | None, options: Mapping[str, Any]) -> Study:
         raise InputError(f"{name} is both hidden and kept")
     if study.workers > 1 and study.scheduler:
         raise InputError("choose one of --workers, which starts workers here, and --scheduler, which has its own")
+    if study.stop_at_leak and (study.named or not study.gives_verdicts):
+        why = "a named study compares whole scores" if study.named else f"the split {study.split} gives no verdict"
+        raise InputError(f"{why}: leave out --stop-at-leak")
     if not study.defense:
         raise InputError("name at least one defense, such as --defense none. `privplat plugins` lists them")
     return study

@@ -27,9 +27,15 @@ class Suite:
 
 
 def cost(attack: Attack) -> int:
-    """Its tier. An attack that the standard suite does not list counts as the dearest."""
-    tiers = STANDARD["tiers"]
-    return next((number for number, tier in enumerate(tiers) if attack.full_name() in tier), len(tiers))
+    """Its place in the standard suite. An attack that is not listed there counts as the dearest."""
+    names = [name for tier in STANDARD["tiers"] for name in tier]
+    return names.index(attack.full_name()) if attack.full_name() in names else len(names)
+
+
+def threaded(attack: Attack) -> bool:
+    """Whether it is given all cores. The others run side by side."""
+    *small, _ = STANDARD["tiers"]
+    return not any(attack.full_name() in tier for tier in small)
 
 
 def wanted(attack: Attack, target: Target, role: str) -> bool:

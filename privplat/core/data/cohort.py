@@ -16,7 +16,7 @@ from privplat.core.data.stored import join
 from privplat.core.data.stored.contents import Contents, contents_of
 from privplat.core.engine.keys import digest, file_digest
 from privplat.core.interface.classes import Dataset, Stored
-from privplat.core.interface.data import Array, ImageSource, Listing
+from privplat.core.interface.sources import Array, ImageSource, Listing
 from privplat.errors import InputError, PrivplatError, describe, some, unknown
 from privplat.targets import kind_of
 from privplat.targets.base import Target, TargetSplit
@@ -81,9 +81,16 @@ class Cohort:
         return splits.held_out(subjects, stratify_by[0], study.folds, study.seed)
 
 
-def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = (), audit: bool = True) -> Cohort:
+def load_cohort(
+    study: Study,
+    registry: Registry,
+    chains: Sequence[Chain] = (),
+    audit: bool = True,
+    listed: tuple[Dataset, Listing] | None = None,
+) -> Cohort:
     """Without `audit`, it only serves to train a defense for real use."""
-    dataset, listing = load_listing(study, registry)
+    dataset, listing = listed or load_listing(study, registry)
+    require_known_targets(study, listing)
     if listing.images is None and (needy := [chain.links[0].label for chain in chains if not chain.source]):
         raise InputError(
             f"none of the dataset's files exists ({some(listing.files, 3)}), and {needy[0]} needs images. "
@@ -151,6 +158,13 @@ def load_cohort(study: Study, registry: Registry, chains: Sequence[Chain] = (), 
     if any(kind_of(target).releases_members for target in cohort.keep + cohort.unseen):
         raise InputError("membership can be hidden, but not kept")
     return cohort
+
+
+def require_known_targets(study: Study, listing: Listing) -> None:
+    known, chosen = [*listing.labels, "pixels", "identity", "membership"], [*study.hide, *study.keep]
+    for name in map(str.strip, [*(chosen or [*(listing.hide or ()), *listing.keep]), *study.unseen]):
+        if name.casefold() not in map(str.casefold, known):
+            raise unknown("target", name, known)
 
 
 def default_targets(listing: Listing, subjects: Array, folds: int) -> Sequence[str]:
@@ -252,9 +266,7 @@ def _targets(
             if listing.subjects is None:
                 raise InputError("identity cannot be a target: the dataset names no subjects")
             targets.append(Target("identity", "identity", faces=listing.faces))
-        elif folded in by_name:
+        else:
             target, encoded[name] = labels.encode(name, by_name[folded], kinds.get(folded))
             targets.append(target)
-        else:
-            raise unknown("target", name, [*columns, "pixels", "identity", "membership"])
     return targets

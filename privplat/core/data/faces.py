@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from privplat.core.data import images, resolution
-from privplat.core.interface.data import Array, Listing
+from privplat.core.interface.sources import Array, Listing
 
 SEARCHES = (0.3, 0.1, 0.035)
 """The smallest face that each search finds, as a share of the image's longer side. Each costs more than the last."""
@@ -34,7 +33,8 @@ class Face:
 
 @functools.cache
 def detector(smallest: int, thresholds: tuple[float, ...] = (0.6, 0.7, 0.7)) -> Any:
-    from facenet_pytorch import MTCNN  # Here, so that datasets that need no detector load without it.
+    import torch  # Here, so that datasets that need no detector load without these.
+    from facenet_pytorch import MTCNN
 
     with torch.random.fork_rng([]):  # It draws weights before it loads its own.
         return MTCNN(min_face_size=smallest, thresholds=list(thresholds))

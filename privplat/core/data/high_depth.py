@@ -9,7 +9,7 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from privplat.core.data.contrast import Picture
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 
 def picture(values: Array, bits: int, inverted: bool = False) -> Picture:

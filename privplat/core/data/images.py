@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageCms
 
 from privplat.core.data import contrast, dicom, frames, high_depth
 from privplat.core.data.contrast import Picture, Scale
-from privplat.core.interface.data import Array, ImageSource
+from privplat.core.interface.sources import Array, ImageSource
 from privplat.errors import InputError
 
 MAX_PIXELS = 150_000_000

@@ -12,7 +12,7 @@ from privplat.core.config.study import Study
 from privplat.core.data import contrast, images, labels, resolution, splits
 from privplat.core.data.cohort import default_targets, notes_on
 from privplat.core.data.listings import display_name, load_listing
-from privplat.core.interface.data import Listing
+from privplat.core.interface.sources import Listing
 from privplat.errors import InputError
 
 SECONDS_FOR_IMAGES = 5

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.errors import InputError, some, unknown
 from privplat.targets.base import Target
 from privplat.targets.label import BINNED, BINS

@@ -7,10 +7,9 @@ from pathlib import Path
 from privplat.core.config.registry import Registry, of_type
 from privplat.core.config.study import Study
 from privplat.core.data import archives
-from privplat.core.interface.checks import check_listing
 from privplat.core.interface.classes import Dataset
-from privplat.core.interface.data import Listing
 from privplat.core.interface.plugin import expanded
+from privplat.core.interface.sources import Listing, check_listing
 from privplat.errors import InputError, PrivplatError, describe, some
 
 

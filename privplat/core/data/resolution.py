@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from privplat.core.data import images
-from privplat.core.interface.data import Array, ImageSource, Listing
+from privplat.core.interface.sources import Array, ImageSource, Listing
 
 SMALLEST, LARGEST = 16, 224
 HEADERS, DECODED = 2000, 16

@@ -7,7 +7,7 @@ from typing import Any
 from privplat.core.config.named import FOLDER, NamedStudy
 from privplat.core.data.labels import clean_label
 from privplat.core.engine.keys import digest
-from privplat.core.interface.data import Listing
+from privplat.core.interface.sources import Listing
 from privplat.errors import InputError
 
 

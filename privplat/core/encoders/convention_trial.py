@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from privplat.core.encoders.conventions import Convention
-from privplat.core.interface.data import Array, Examples
+from privplat.core.interface.data import Examples
+from privplat.core.interface.sources import Array
 
 SAMPLE, COPIES, FEWEST = 256, 96, 8
 THUMBNAIL = 16

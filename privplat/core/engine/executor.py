@@ -10,7 +10,8 @@ from privplat.core.engine import weights
 from privplat.core.engine.graph import Outcome, Step, Watcher, mapped
 from privplat.core.engine.job import Job, compute, remembered
 from privplat.core.engine.keys import digest
-from privplat.core.interface.data import BATCH, Array
+from privplat.core.interface.data import BATCH
+from privplat.core.interface.sources import Array
 from privplat.errors import PrivplatError
 from privplat.storage.artifacts import Artifact, Cache, Origin
 

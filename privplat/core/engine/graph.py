@@ -11,7 +11,7 @@ from privplat.core.engine.keys import digest
 from privplat.core.engine.source_code import code_of
 from privplat.core.engine.versions import STEPS
 from privplat.core.interface.context import choose_device, choose_precision, device_name
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.storage.artifacts import Artifact
 
 
@@ -44,6 +44,8 @@ class Step:
     """What stands for the arguments in the key, where hashing them would be wrong or slow."""
     gate: bool = False
     """Whether the inputs listed after it are not even started until it has passed."""
+    one_core: bool = False
+    """Whether it gains more from running beside other steps than from threads of its own."""
     by_row: bool = False
     """Whether each array of its result has one entry for each of the dataset's rows that its `rows` lists."""
     reads: Array | None = None

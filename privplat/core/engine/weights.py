@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from huggingface_hub import try_to_load_from_cache
+import huggingface_hub
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
@@ -22,7 +22,7 @@ def checksum(name: str) -> str:
     """Of this machine's copy of `owner/repository[@revision]:file`, or empty if it has none. Nothing is downloaded."""
     source, _, file = name.partition(":")
     repository, _, revision = source.partition("@")
-    path = try_to_load_from_cache(repository, file, revision=revision or None)
+    path = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision or None)
     return digest(Path(path)) if isinstance(path, str) else ""
 
 

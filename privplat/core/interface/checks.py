@@ -1,8 +1,5 @@
-"""The platform does not trust a plugin: all that one declares or returns passes through here."""
+"""The platform does not trust a plugin: all that one returns passes through here."""
 
-import inspect
-import re
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,48 +7,12 @@ import torch
 from torch import Tensor
 
 from privplat.core.interface import memory
-from privplat.core.interface.classes import Attack, Defense, Metric
-from privplat.core.interface.data import BATCH, Array, Listing, Release, Task
-from privplat.core.interface.plugin import Plugin, parameter_model
-from privplat.errors import ContractError, InputError, some
-from privplat.targets import KINDS, kind_of
-from privplat.text import NAME
+from privplat.core.interface.data import BATCH, Release, Task
+from privplat.core.interface.sources import Array
+from privplat.errors import ContractError
+from privplat.targets import kind_of
 
-RELEASE_KINDS = ("images", "vectors")
 _SLACK = 1e-3  # Rounding can push a valid image this far out of 0..1.
-
-
-def check_class(cls: type[Plugin]) -> None:
-    def require(attribute: str, allowed: Collection[str], several: bool = True) -> None:
-        value = getattr(cls, attribute, None)
-        values = value if several else [value]
-        if not isinstance(values, tuple | list) or not values or any(item not in allowed for item in values):
-            form = "a tuple of some" if several else "one"
-            raise ContractError(f"{cls.__name__}.{attribute} must be {form} of: {', '.join(allowed)}")
-
-    name = getattr(cls, "name", None)
-    if not isinstance(name, str) or not re.fullmatch(NAME, name) or name != name.lower():
-        raise ContractError(f"{cls.__name__} needs a name of lower-case letters, digits and hyphens")
-    if cls.variant is not None and not re.fullmatch(r"[a-z0-9_-]+", cls.variant):
-        raise ContractError(f"{cls.__name__}'s variant must be lower-case letters, digits and hyphens")
-    if inspect.isabstract(cls):
-        raise ContractError(f"{cls.__name__} must define {', '.join(sorted(vars(cls)['__abstractmethods__']))}")
-    fields = parameter_model(cls).model_fields
-    if cls.positional is not None and cls.positional not in fields:
-        raise ContractError(f"{cls.__name__}.positional must name one of its parameters")
-    if issubclass(cls, Defense):
-        require("accepts", RELEASE_KINDS)
-    if issubclass(cls, Attack | Metric):
-        require("targets", KINDS)
-    if issubclass(cls, Attack):
-        require("releases", RELEASE_KINDS)
-        require("knows", ("own-model", "naive", "informed"), several=False)
-    if issubclass(cls, Metric):
-        require("output", ("number", "table"), several=False)
-    if cls.__init__ is not Plugin.__init__:
-        raise ContractError(f"{cls.__name__} must not define __init__: declare parameters as annotated attributes")
-    if not any(field.is_required() for field in fields.values()):
-        cls()
 
 
 def checked_rows(value: Any, count: int, what: str) -> Tensor:
@@ -102,22 +63,6 @@ def checked_values(output: Any, count: int) -> Array:
     if values.ndim > 2:
         raise ContractError(f"the metric's result has shape {list(values.shape)}, not [{count}] or [{count}, K]")
     return values.cpu().numpy()
-
-
-def check_listing(listing: Any) -> None:
-    if not isinstance(listing, Listing):
-        raise ContractError(f"load() must return a Listing, not {type(listing).__name__}")
-    count = len(listing.files)
-    if count == 0:
-        raise InputError("the dataset lists no images")
-    columns = [("images", listing.images), ("subjects", listing.subjects), *listing.labels.items()]
-    for name, column in columns:
-        if column is not None and len(column) != count:
-            raise ContractError(f"the listing has {count} files but {len(column)} entries for {name}")
-    if len(set(listing.files)) != count:
-        raise ContractError("the listing's file names are not unique")
-    if strangers := {name for pair in listing.pairs for name in pair} - set(listing.files):
-        raise ContractError(f"the listing's pairs name files that it lacks: {some(sorted(strangers))}")
 
 
 def _quantised(images: Tensor, dtype: np.dtype[Any], what: str) -> Array:

@@ -1,5 +1,7 @@
 """The classes that plugins extend."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,12 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor
 
-from privplat.core.interface.data import Array, Examples, Listing, Release, Task, Vectors
 from privplat.core.interface.fittable import Fittable
 from privplat.core.interface.plugin import Plugin
+from privplat.core.interface.sources import Array, Listing, Vectors
 from privplat.targets.base import Target
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from privplat.core.interface.data import Examples, Release, Task
 
 
 class Model(Fittable, ABC):
@@ -27,7 +33,7 @@ class Model(Fittable, ABC):
 class UsesModels(Plugin):
     models: Mapping[str, Model]
 
-    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, "str | Model"]:
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, str | Model]:
         """Models to have ready as `self.models[key]`, fitted once on the originals of this plugin's role.
 
         They are given by name or as instances. An attack is told its own target, as the hidden one.
@@ -130,7 +136,7 @@ class ThreatModel:
     released_gallery: bool
 
     @classmethod
-    def of(cls, attack: "Attack") -> Self:
+    def of(cls, attack: Attack) -> Self:
         releases = Attack.releases if attack.restored_by else ("images",) if attack.view else tuple(attack.releases)
         return cls(attack.knows, releases, attack.pools, attack.released_gallery())
 

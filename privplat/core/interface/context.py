@@ -11,7 +11,6 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import torch
 
-from privplat.core.interface import imports  # noqa: F401  (Every plugin loads this module, so the watch starts in time.)
 from privplat.errors import ContractError, InputError
 
 T = TypeVar("T")

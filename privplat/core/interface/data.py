@@ -1,22 +1,18 @@
 """What plugins are handed, and what they hand back."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from privplat.core.interface import memory
+from privplat.core.interface.sources import Array
 from privplat.errors import InputError, NotApplicable, unknown
 from privplat.targets.base import Target
-
-Array = NDArray[Any]
-ImageSource = Path | Array | Callable[[], Array]
 
 BATCH = 128
 
@@ -135,22 +131,6 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Vectors:
-    """A ready-made release: `values` [N, D] in the file's own type and order, each with the name of its image."""
-
-    files: Sequence[str]
-    values: Array
-    left_out: Sequence[str] = ()
-    """What else the file holds that cannot be read. It keeps a leak from being ruled out."""
-    others: Mapping[str, Array] = field(default_factory=dict)
-    """The file's other columns, of numbers or text, each with a row for each vector. They are attacked too."""
-    private: Collection[str] = ()
-    """Which of the file's `names` and its row `order` are not shared."""
-    header: Sequence[str] = ()
-    """The name of each column of `values`, if they have names."""
-
-
-@dataclass(frozen=True)
 class Task:
     """All that an attacker has. The victims come in random order, without their truth."""
 
@@ -179,35 +159,3 @@ class Task:
     """False if the release was made elsewhere, so that `query` cannot work."""
     fresh: Sequence[Rows] = ()
     """Up to `Attack.fresh_draws` more releases like `learn_release`. A defense that is not random gives none."""
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A dataset before it is decoded. Every sequence has one entry for each image."""
-
-    files: Sequence[str]
-    """Unique names that do not change when the dataset moves."""
-    images: Sequence[ImageSource] | None
-    """Files, uint8 or uint16 arrays [H, W] or [H, W, 3], or functions that make such arrays. With None, only stored
-    vectors can be audited."""
-    subjects: Sequence[str] | None = None
-    labels: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
-    hide: Sequence[str] | None = None
-    """By default `pixels`, and `identity` too if enough subjects have several images."""
-    keep: Sequence[str] = ()
-    size: int | None = None
-    """The side in pixels to work at, unless the user chooses another. By default the images' own, up to 224."""
-    demo: bool = False
-    """Whether these are made-up images, which every result must then say."""
-    notes: Sequence[str] = ()
-    faces: bool = False
-    """Whether the images, once cropped, each show one face."""
-    crop: Callable[[Array], Array | None] | None = None
-    """A module-level function that cuts the part of interest from an image [H, W, 3], before it is resized. Where it
-    returns None the whole image is used, and counted."""
-    pairs: Sequence[tuple[str, str]] = ()
-    """Fixed pairs of files for `identity`, the probe first. The split `pairs` uses them."""
-    problems: Sequence[str] = ()
-    """Why it cannot be run as it stands. Unlike an exception, they leave `privplat inspect` the rest to show."""
-    training_size: int = 64
-    """The side at which `protect` and `reproduce` train a defense, where neither `size` nor the user sets one."""

@@ -1,9 +1,13 @@
 """What a plugin that learns keeps, and how that is given back to it."""
 
-from typing import Any, ClassVar
+from __future__ import annotations
 
-from privplat.core.interface.data import Examples
+from typing import TYPE_CHECKING, Any, ClassVar
+
 from privplat.core.interface.plugin import Plugin
+
+if TYPE_CHECKING:
+    from privplat.core.interface.data import Examples
 
 
 class Fittable(Plugin):

@@ -1,17 +1,23 @@
 """What all plugins share: a name, and parameters that are declared once as annotated class attributes."""
 
+from __future__ import annotations
+
 import inspect
 import os
 import typing
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pydantic
 
-from privplat.core.interface.context import Context
+from privplat.core.interface import imports  # noqa: F401  (Every plugin loads this module, so the watch starts in time.)
 from privplat.errors import ContractError, InputError, unknown
 from privplat.text import label_of
+
+if TYPE_CHECKING:
+    from privplat.core.interface.context import Context
 
 _models: dict[type, type[pydantic.BaseModel]] = {}
 
@@ -23,8 +29,6 @@ class Plugin:
     positional: ClassVar[str | None] = None
     """The parameter that a bare first item sets: the `spaces` of `colorspace:rgb-hsv`."""
 
-    context: Context
-
     def __init__(self, **parameters: Any) -> None:
         model = parameter_model(type(self))
         for key in parameters.keys() - model.model_fields.keys():
@@ -34,8 +38,14 @@ class Plugin:
         except pydantic.ValidationError as error:
             raise InputError(f"{self.full_name()}: {explain(error)}") from None
         vars(self).update(self._parameters)
-        self.context = Context()
         self.check()
+
+    @cached_property
+    def context(self) -> Context:
+        """A step sets its own. This one is made on demand, since it needs torch."""
+        from privplat.core.interface.context import Context
+
+        return Context()
 
     def check(self) -> None:
         """Raise `InputError` for parameters that are each valid, and yet cannot work. It runs often."""
@@ -91,7 +101,7 @@ def _build_model(cls: type[Plugin]) -> type[pydantic.BaseModel]:
         for base in cls.__mro__
         if base.__module__.startswith("privplat.core.interface.")
         for key in inspect.get_annotations(base)
-    } - {"subjects", "view", "restored_by"}
+    } - {"subjects", "view", "restored_by"} | {"context"}
     fields: dict[str, Any] = {
         key: (hint, getattr(cls, key, ...))
         for key, hint in typing.get_type_hints(cls, include_extras=True).items()

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from privplat.core.interface import memory
 from privplat.core.interface.context import Context, seeded
-from privplat.core.interface.data import Array
 from privplat.core.interface.fittable import Fittable
+from privplat.core.interface.sources import Array
 from privplat.core.interface.structures import UnsavedError
 from privplat.errors import ContractError, describe
 

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from privplat.core.interface.data import Array
 from privplat.core.interface.own_classes import KnownClasses, name_of
+from privplat.core.interface.sources import Array
 from privplat.errors import ContractError, InputError
 
 _ACTIVATIONS = (

@@ -10,7 +10,7 @@ from privplat.core.data.splits import Fold
 from privplat.core.engine.graph import Step
 from privplat.core.engine.keys import derive_seed
 from privplat.core.interface.classes import Metric
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.plan.builder import Builder, failing
 from privplat.core.plan.evaluation import Measurement, PlannedAttack, PlannedChain
 from privplat.core.plan.guesses import GuessPlanner
@@ -92,4 +92,5 @@ class AttackPlanner:
     def _judging(self, label: str, function: Any, inputs: dict[str, Any], metric: Metric | None = None) -> Step:
         # One seed for all, so that every interval of a study resamples the same subjects.
         arguments = {"victims": self.victims, **({} if metric is None else {"metric": metric})}
-        return self._build.step(label, function, arguments, inputs | {"originals": self._build.originals}, "resample")
+        inputs = inputs | {"originals": self._build.originals}
+        return self._build.step(label, function, arguments, inputs, "resample", one_core=True)

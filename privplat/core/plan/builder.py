@@ -11,8 +11,8 @@ from privplat.core.engine.graph import Hardware, Step
 from privplat.core.engine.keys import derive_seed
 from privplat.core.engine.source_code import code_of
 from privplat.core.interface.classes import Defense, Model
-from privplat.core.interface.data import Array
 from privplat.core.interface.fittable import Fittable
+from privplat.core.interface.sources import Array
 from privplat.core.steps.decode import decode, nothing
 from privplat.core.steps.defense import Role, Stage, apply_model, fail, fit_model
 from privplat.core.steps.views import enlarged

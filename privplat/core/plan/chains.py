@@ -10,7 +10,7 @@ from privplat.core.data.splits import Fold
 from privplat.core.engine.graph import Step
 from privplat.core.engine.keys import derive_seed
 from privplat.core.interface.classes import Defense
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.plan.builder import Builder, as_read_by, failing, stage_of
 from privplat.core.plan.evaluation import PlannedChain
 from privplat.core.steps import draws

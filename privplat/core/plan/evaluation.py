@@ -118,6 +118,8 @@ class Evaluation:
     """If failed encodings are left out of this one: the scans of all rows, since failing can itself tell."""
     kept: list["Evaluation"] = field(default_factory=list)
     """The kept targets that must show that a release made elsewhere arrived intact."""
+    partial: bool = False
+    """Whether its attacks were stopped at a proven leak."""
 
     @property
     def kind(self) -> TargetKind:
@@ -128,8 +130,12 @@ class Evaluation:
         return [one.release for one in self.defended]
 
     @property
+    def by_cost(self) -> list[PlannedAttack]:
+        return sorted(self.attacks, key=lambda one: cost(one.plugin))
+
+    @property
     def steps(self) -> list[Step]:
-        attacks = [*(part.attack for part in self.parts), *sorted(self.attacks, key=lambda one: cost(one.plugin))]
+        attacks = [*(part.attack for part in self.parts), *self.by_cost]
         return [
             *filter(None, [*self.releases, self.inspection, *self.checks, self.kept_alone]),
             *(attack.score for attack in attacks),

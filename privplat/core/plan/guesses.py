@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from privplat.core.config.registry import of_type
+from privplat.core.config.suite import threaded
 from privplat.core.engine.graph import Step
 from privplat.core.engine.keys import derive_seed
 from privplat.core.interface.classes import Attack, ThreatModel
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.plan.builder import Builder
 from privplat.core.plan.chains import fresh_draws
 from privplat.core.plan.evaluation import PlannedChain
@@ -77,9 +78,9 @@ class GuessPlanner:
             "undefended": in_place and build.view(in_place, build.originals),
             "defense_states": chain.states,
         }
-        reads = np.union1d(split.learn, split.score)
+        traits = {"reads": np.union1d(split.learn, split.score), "one_core": not threaded(plugin)}
         label = f"{plugin.label} on {target.name} of {chain.label}, fold {self.fold + 1}"
-        return build.step(label, attack, arguments, inputs, "attack", plugin.full_name(), self.fold, reads=reads)
+        return build.step(label, attack, arguments, inputs, "attack", plugin.full_name(), self.fold, **traits)
 
     def with_subjects(self, most: int | None) -> "GuessPlanner":
         """The attacker has the first of its subjects in one random order, so that more data always includes less."""

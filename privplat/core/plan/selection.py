@@ -15,8 +15,8 @@ from privplat.core.config.suite import Suite, members, wanted
 from privplat.core.encoders.base import OwnEncoder
 from privplat.core.encoders.callables import as_defense
 from privplat.core.engine.keys import digest
-from privplat.core.interface.checks import check_class
 from privplat.core.interface.classes import Attack, Defense, Metric, ThreatModel
+from privplat.core.interface.declarations import check_class
 from privplat.core.interface.plugin import Plugin
 from privplat.errors import InputError
 from privplat.scoring.scores import counts
@@ -46,10 +46,10 @@ class Selection:
         self._require_few(study)
         chains: list[tuple[Plugin, ...]] = []
         wrapped: dict[int, Defense] = {}
-        for links in map(_links, study.defense):
+        for links in map(spec.links_of, study.defense):
             for link in links:
                 if callable(link) and not isinstance(link, Plugin) and id(link) not in wrapped:
-                    taken = [*(one.name for one in wrapped.values()), *(c.name for c in registry.classes("defense"))]
+                    taken = [*(one.name for one in wrapped.values()), *(c.name for c in registry.entries("defense"))]
                     wrapped[id(link)] = as_defense(link, taken)
             stages = (self._create("defense", [wrapped.get(id(link), link)]) for link in links)
             chains += itertools.product(*([_vetted(one, study) for one in stage] for stage in stages))
@@ -64,7 +64,7 @@ class Selection:
         def count(kind: str, choice: Any) -> int:
             return self._registry.count(kind, choice) if isinstance(choice, str) else 1
 
-        defenses = sum(math.prod(count("defense", link) for link in _links(choice)) for choice in study.defense)
+        defenses = sum(math.prod(count("defense", link) for link in spec.links_of(choice)) for choice in study.defense)
         attacks = sum(count("attack", choice) for choice in study.attack)
         spec.require_few(defenses, "defenses")
         spec.require_few(attacks, "attacks")
@@ -130,10 +130,6 @@ class Selection:
             return [metric for metric in metrics if target.kind in metric.targets and metric.suits(target)]
 
         return fitting(self._metrics) or fitting(of_type(self._registry.defaults("metric"), Metric))
-
-
-def _links(choice: Any) -> Sequence[Any]:
-    return spec.links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
 
 
 def _vetted(defense: Plugin, study: Study) -> Plugin:

@@ -8,7 +8,7 @@ import numpy as np
 from privplat.core.data.stored.contents import Contents
 from privplat.core.engine.graph import Step
 from privplat.core.interface.classes import Metric, ThreatModel
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.plan.attacks import AttackPlanner
 from privplat.core.plan.evaluation import FilePart, PlannedAttack, PlannedChain
 from privplat.core.plan.selection import ChosenAttack

@@ -3,20 +3,20 @@
 from contextlib import ExitStack
 from typing import Any
 
-from privplat.core.config.study import Study
 from privplat.core.engine.executor import DryExecutor
-from privplat.core.engine.graph import Watcher
 from privplat.core.run.judge import Judge
+from privplat.core.run.opening import OpenedStudy
 from privplat.core.run.records import Recorder
 from privplat.core.run.setup import PreparedStudy
 from privplat.core.run.stored import headline
 from privplat.storage.store import cache_of
 
 
-def preview(study: Study, watcher: Watcher) -> dict[str, Any]:
+def preview(opened: OpenedStudy) -> dict[str, Any]:
     """Lists of steps' labels. `if_it_fits` has the attacks on a release whose kind is not known until it is made."""
+    study, watcher = opened.study, opened.watcher
     with ExitStack() as stack:
-        prepared = PreparedStudy(study, watcher, stack)
+        prepared = PreparedStudy(opened, stack)
     planner, executor = prepared.planner, DryExecutor(cache_of(study.store), watcher)
     recorder = Recorder(study, prepared.cohort, prepared.hardware, executor)
     judge = Judge(study, prepared.cohort, planner, executor, prepared.registry.problems)

@@ -9,7 +9,7 @@ import numpy as np
 from privplat.core.data.cohort import Cohort
 from privplat.core.data.splits import Fold
 from privplat.core.interface.classes import Attack
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.plan.evaluation import Evaluation
 from privplat.core.steps.views import enlarged
 from privplat.errors import some

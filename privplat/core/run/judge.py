@@ -1,6 +1,7 @@
 """Gathers the evidence on an evaluation, and gives its record a score, a verdict and findings."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Judge:
 
     def control(self, planned: Evaluation, record: schema.Evaluation) -> Control | None:
         """For the attacks that must show that they work: all, or after a leak those that found nothing."""
-        if not self._has_verdict(planned) or not self._release_kind(planned):
+        if not self.has_verdict(planned) or planned.partial or not self._release_kind(planned):
             return None
         leaks = (strongest(planned, self._executor).low or 0) > record.tolerance
         doubted = {one.attack for one in record.attempts if one.low is not None and not (leaks and one.low > 0)}
@@ -47,7 +48,7 @@ class Judge:
             attempts[attack.label].control = {"name": control.name, **numbers}
 
     def growth(self, planned: Evaluation) -> Growth | None:
-        return plan_growth(planned, self._executor) if self._has_verdict(planned) else None
+        return plan_growth(planned, self._executor) if self.has_verdict(planned) and not planned.partial else None
 
     def conclude(self, planned: Evaluation, record: schema.Evaluation) -> verdicts.Evidence:
         """From all of the record's attempts."""
@@ -57,7 +58,12 @@ class Judge:
         kind, subjects = self._release_kind(planned), len(np.unique(self._cohort.subjects))
         owed = [one.label for one in planned.owed if kind in ThreatModel.of(one).releases and one.label not in excused]
         evidence = conclusion.evidence_of(record, planned.scorer, subjects, owed, self._findings(planned, record))
-        conclusion.conclude(record, evidence, self._has_verdict(planned))
+        if planned.partial and evidence.missing:  # An earlier run may have done the rest.
+            message = "the score is partial: attacks stopped at the first proof of a leak, and others may get more"
+            evidence = replace(evidence, findings=[*evidence.findings, finding("stopped-at-leak", message)])
+        elif len(record.attempts) > len(planned.attacks):
+            evidence = replace(evidence, scorer=replace(planned.scorer, looks=0))
+        conclusion.conclude(record, evidence, self.has_verdict(planned))
         if planned.role == "hide" and not self._study.gives_verdicts:
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
         record.findings = [*record.findings, *findings.of_scores(record, evidence)]
@@ -73,7 +79,7 @@ class Judge:
         if overall and overall.verdict != "none-found":
             record.verdict, record.reason = "inconclusive", f"with the attacks of earlier runs, {overall.reason}"
 
-    def _has_verdict(self, planned: Evaluation) -> bool:
+    def has_verdict(self, planned: Evaluation) -> bool:
         return planned.role == "hide" and self._study.gives_verdicts
 
     def _release_kind(self, planned: Evaluation) -> str:

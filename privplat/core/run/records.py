@@ -16,8 +16,8 @@ from privplat.core.engine.graph import Hardware, Step, ancestry
 from privplat.core.engine.keys import digest
 from privplat.core.engine.source_code import code_of
 from privplat.core.interface.classes import ThreatModel
-from privplat.core.interface.data import Array
 from privplat.core.interface.plugin import Plugin, spec_of
+from privplat.core.interface.sources import Array
 from privplat.core.plan.evaluation import Evaluation, Measurement, PlannedAttack
 from privplat.errors import some
 from privplat.scoring.suite import STANDARD

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from privplat.core.engine.executor import Executor
 from privplat.core.interface.classes import ThreatModel
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.plan.evaluation import Evaluation, PlannedAttack
 from privplat.scoring.scores import Strongest, counts
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from privplat.core.config.study import Study
-from privplat.core.engine.graph import Step, Watcher, ancestry
+from privplat.core.engine.graph import Step, ancestry
+from privplat.core.plan.evaluation import Evaluation, PlannedAttack
 from privplat.core.run.commands import command
 from privplat.core.run.heartbeat import Heartbeat
 from privplat.core.run.judge import Judge
+from privplat.core.run.opening import OpenedStudy
 from privplat.core.run.records import Recorder, setting_of
 from privplat.core.run.setup import PreparedStudy
+from privplat.core.run.stopping import proven, until_leak
 from privplat.core.run.stored import headline
 from privplat.errors import InputError
 from privplat.storage import queries
@@ -37,9 +39,10 @@ class Report:
         return 1 if self.failures else 0
 
 
-def run_study(study: Study, watcher: Watcher) -> Report:
+def run_study(opened: OpenedStudy) -> Report:
+    study, watcher = opened.study, opened.watcher
     with ExitStack() as stack:
-        prepared = PreparedStudy(study, watcher, stack)
+        prepared = PreparedStudy(opened, stack)
         planner, cohort, evaluations = prepared.planner, prepared.cohort, prepared.evaluations
         report = Report(warnings=prepared.warnings, max_leak=study.max_leak)
         work = [_keys(evaluation.steps) for evaluation in evaluations]
@@ -51,6 +54,8 @@ def run_study(study: Study, watcher: Watcher) -> Report:
         recorder = Recorder(study, cohort, prepared.hardware, executor)
         judge = Judge(study, cohort, planner, executor, prepared.registry.problems)
 
+        unproven: dict[str, tuple[Evaluation, PlannedAttack]] = {}
+
         def settle(steps: list[Step], needed: bool = True) -> None:
             for step, outcome in executor.run(steps):
                 if outcome.status == "failed" and outcome.error is not None and needed:
@@ -60,6 +65,11 @@ def run_study(study: Study, watcher: Watcher) -> Report:
                     heartbeat.warn(report.warnings[-1])
                 if outcome.status in ("computed", "failed"):
                     heartbeat.log(step, outcome)
+                if outcome.status == "computed" and step.key in unproven:
+                    planned, attack = unproven[step.key]
+                    if low := proven(planned, attack, executor, study.tolerance):
+                        watcher.tell(f"{_name(planned)}: leak, of at least {low:.3f} by {attack.label}. Attacks go on")
+                        unproven.clear()
 
         def follow_up(steps: list[Step], ahead: list[set[str]], needed: bool = True) -> None:
             """Work that only the results so far could call for."""
@@ -73,9 +83,15 @@ def run_study(study: Study, watcher: Watcher) -> Report:
         settle([planner.duplicates])
         setting = setting_of(study, cohort, executor.meta(planner.decode))
         for planned in evaluations:
-            executor.expect(planned.steps)
+            if not (study.stop_at_leak and judge.has_verdict(planned)):
+                executor.expect(planned.steps)
         for number, planned in enumerate(evaluations):
+            if study.stop_at_leak and judge.has_verdict(planned):
+                planned = until_leak(planned, executor, study.tolerance, settle)
+            elif judge.has_verdict(planned):
+                unproven.update({one.score.key: (planned, one) for one in planned.attacks})
             settle(planned.steps)
+            unproven.clear()
             planned = headline(planned, executor, study.tolerance)
             record = recorder.evaluation(planned, run_id, command(study, planned.chain, prepared.registry))
             if control := judge.control(planned, record):
@@ -91,10 +107,16 @@ def run_study(study: Study, watcher: Watcher) -> Report:
             earlier = store.save(setting, record, partial(judge.conclude_stored, planned, record))
             record.findings = [*record.findings, *earlier]
             report.summary.append(queries.summary_row(setting, record))
+            if record.verdict and number + 1 < len(evaluations):
+                watcher.tell(f"{_name(planned)}: {record.verdict}, since {record.reason}")
 
     counts = Counter(outcome.status for outcome in executor.outcomes.values())
     report.steps = {"computed": counts["computed"], "cached": counts["cached"], "failed": counts["failed"]}
     return report
+
+
+def _name(planned: Evaluation) -> str:
+    return f"{planned.victims.target.name} of {planned.chain.label}"
 
 
 def _keys(steps: list[Step]) -> set[str]:

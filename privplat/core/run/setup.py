@@ -4,16 +4,17 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any
 
-from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data.cohort import load_cohort
 from privplat.core.encoders.base import OwnEncoder
+from privplat.core.engine.cores import CoresExecutor, can_fork
 from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import Hardware, Watcher
 from privplat.core.interface.context import Context
 from privplat.core.plan.evaluation import Evaluation
 from privplat.core.plan.planner import Planner
 from privplat.core.plan.selection import Selection
+from privplat.core.run.opening import OpenedStudy
 from privplat.errors import InputError
 from privplat.storage.artifacts import Cache
 
@@ -21,30 +22,24 @@ from privplat.storage.artifacts import Cache
 class PreparedStudy:
     """A connection to a cluster lasts as long as `stack`."""
 
-    def __init__(self, study: Study, watcher: Watcher, stack: ExitStack) -> None:
+    def __init__(self, opened: OpenedStudy, stack: ExitStack) -> None:
+        study, watcher, registry = opened.study, opened.watcher, opened.registry
         if (study.workers > 1 or study.scheduler) and not (find_spec("distributed") and find_spec("cryptography")):
             raise InputError('--workers and --scheduler need Dask: in the project\'s folder, pip install ".[cluster]"')
-        self._study = study
+        self._study, self.registry, self.warnings = study, registry, opened.warnings
         self._client: Any = None
-        self.registry = registry = Registry(study.plugins_dir)
-        try:
-            selection = Selection(study, registry)
-            self.hardware = self._hardware(watcher, stack)
-            self.cohort = cohort = load_cohort(study, registry, selection.chains)
-        finally:
-            # Said even if the study is refused: a plugin that did not load is often why its name is unknown.
-            self.warnings = list(registry.problems)
-            for problem in registry.problems:
-                watcher.warn(problem)
+        selection = Selection(study, registry)
+        self.hardware = self._hardware(watcher, stack)
+        self.cohort = cohort = load_cohort(study, registry, selection.chains, listed=opened.listed)
         if study.max_leak is not None and not cohort.hide:
             raise InputError("--max-leak has nothing to judge: the study hides no target")
         self._try_encoders(selection, watcher)
         self.planner = Planner(study, cohort, registry, self.hardware, selection)
         self.evaluations = self.planner.evaluations()
+        opened.warn_of_plugins()
         for label, file in cohort.stored.items():
             for finding in file.findings:
-                self.warnings.append(f"{label}: {finding['message']}")
-                watcher.warn(self.warnings[-1])
+                opened.warn(f"{label}: {finding['message']}")
         hidden = [one for one in self.evaluations if one.role == "hide" and study.gives_verdicts]
         for line in dict.fromkeys(_reach(one, study) for one in hidden):
             watcher.tell(line)
@@ -52,7 +47,7 @@ class PreparedStudy:
     def executor(self, cache: Cache, watcher: Watcher, stack: ExitStack) -> Executor:
         """Its workers last as long as `stack`."""
         if self._client is None and self._study.workers == 1:
-            return Executor(cache, watcher)
+            return CoresExecutor(cache, watcher, stack) if can_fork() else Executor(cache, watcher)
         from privplat.core.dask.exchange import Network, SharedCache
         from privplat.core.dask.executor import ClusterExecutor
 

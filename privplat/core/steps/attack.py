@@ -15,7 +15,8 @@ from privplat.core.engine.versions import versioned
 from privplat.core.interface import checks, memory
 from privplat.core.interface.classes import Attack, Model, ThreatModel
 from privplat.core.interface.context import Context, seeded
-from privplat.core.interface.data import BATCH, Array, Rows, Task
+from privplat.core.interface.data import BATCH, Rows, Task
+from privplat.core.interface.sources import Array
 from privplat.core.steps.defense import LoadedChain, Role, Saved, Stage, applied, gather, restore_models, rows_of
 from privplat.errors import NotApplicable
 from privplat.storage.artifacts import Artifact

@@ -5,7 +5,7 @@ import numpy as np
 from privplat.core.engine.versions import versioned
 from privplat.core.interface import memory
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.storage.artifacts import Artifact
 
 CLASS_SHIFT = 4

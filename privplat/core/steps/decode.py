@@ -9,7 +9,7 @@ from privplat.core.data import contrast, images
 from privplat.core.engine.versions import versioned
 from privplat.core.interface import memory
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import Array, ImageSource
+from privplat.core.interface.sources import Array, ImageSource
 from privplat.errors import InputError, some
 from privplat.storage.artifacts import Artifact
 

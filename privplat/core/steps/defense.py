@@ -13,7 +13,8 @@ from privplat.core.engine.versions import versioned
 from privplat.core.interface import checks, memory, round_trip, state
 from privplat.core.interface.classes import Defense, Model
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import BATCH, Absent, Array, Examples, Rows
+from privplat.core.interface.data import BATCH, Absent, Examples, Rows
+from privplat.core.interface.sources import Array
 from privplat.errors import ContractError
 from privplat.storage.artifacts import Artifact
 from privplat.targets.base import Target

@@ -12,7 +12,7 @@ from torch import Tensor
 from privplat.core.engine.versions import versioned
 from privplat.core.interface import memory
 from privplat.core.interface.context import Context, seeded
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.core.steps import defense
 from privplat.core.steps.defense import LoadedChain, Stage, gather, rows_of
 from privplat.storage.artifacts import Artifact

@@ -14,7 +14,8 @@ from privplat.core.interface import memory
 from privplat.core.interface.checks import checked_values
 from privplat.core.interface.classes import Metric
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import BATCH, Array, Rows
+from privplat.core.interface.data import BATCH, Rows
+from privplat.core.interface.sources import Array
 from privplat.core.steps.defense import gather
 from privplat.errors import ContractError, NotApplicable
 from privplat.scoring.exposure import Claims, exposure

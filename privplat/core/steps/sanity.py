@@ -9,7 +9,8 @@ from scipy import sparse, spatial
 
 from privplat.core.engine.versions import versioned
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import BATCH, Array, Rows
+from privplat.core.interface.data import BATCH, Rows
+from privplat.core.interface.sources import Array
 from privplat.storage.artifacts import Artifact
 
 SAME_PICTURE = 1 / 255

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from privplat.core.data.stored import precision
 from privplat.core.interface.classes import Attack
-from privplat.core.interface.data import Array, Rows, Task
+from privplat.core.interface.data import Rows, Task
+from privplat.core.interface.sources import Array
 from privplat.targets import KINDS, kind_of
 from privplat.targets.pairs import share_below
 

@@ -7,7 +7,8 @@ from privplat.core.data.stored import precision
 from privplat.core.engine.versions import versioned
 from privplat.core.interface import memory
 from privplat.core.interface.context import Context
-from privplat.core.interface.data import Array, Rows
+from privplat.core.interface.data import Rows
+from privplat.core.interface.sources import Array
 from privplat.core.steps.defense import gather
 from privplat.storage.artifacts import Artifact
 

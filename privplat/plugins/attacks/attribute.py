@@ -1,34 +1,30 @@
 """Attacks that read a label from a release. Aimed at a kept label, they measure utility."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from privplat import Attack, Task, hookimpl
+from privplat import Attack, Rows, Task, hookimpl
 from privplat.toolkit.batches import each
-from privplat.toolkit.classifiers import Grid, GridSearched, Transform
+from privplat.toolkit.classifiers import GaussianSvm, Grid, GridSearched, Settings, balanced
 from privplat.toolkit.draws import DRAWS
-from privplat.toolkit.kernels import GaussianSvm
 from privplat.toolkit.linear import COARSE_SIDE, Scaler
+from privplat.toolkit.logistic import LogisticPath
 from privplat.toolkit.principal import Span
 
 WHITENED = "whitened"
 """With every direction scaled to one variance, for a label that lies in a faint mixture of coordinates."""
 
 
-class Svm(GridSearched):
+class Svm(GaussianSvm):
     """A support vector machine with a Gaussian kernel."""
 
     variant = "svm"
     from_paper = True
     grid: ClassVar[Grid] = {"C": [1, 10, 100], "reach": [1, 0.1]}
-
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return GaussianSvm(settings["C"], settings["reach"] / features, final)
 
 
 class Forest(GridSearched):
@@ -36,10 +32,13 @@ class Forest(GridSearched):
 
     variant = "forest"
     from_paper = True
+    costly = True
     grid: ClassVar[Grid] = {"min_samples_leaf": [1, 5, 20]}
 
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        trees, threads = (200, torch.get_num_threads()) if final else (50, 1)
+    def estimator(self, settings: Settings, features: int, final: bool) -> Any:
+        from sklearn.ensemble import RandomForestClassifier
+
+        trees, threads = 200 if final else 50, torch.get_num_threads()
         return RandomForestClassifier(trees, n_jobs=threads, random_state=self.context.seed, **settings)
 
 
@@ -54,17 +53,22 @@ class Logistic(GridSearched):
     def features(self, task: Task) -> tuple[Tensor, Tensor]:
         span = Span(task.learn_release, Scaler(task.learn_release, COARSE_SIDE))
         unit = len(span.axes) ** 0.5  # Rows of about unit length, whatever the release's width.
-        return span(task.learn_release).div_(unit), span(task.victims).div_(unit)
 
-    def transform(self, settings: dict[str, Any], features: np.ndarray, labels: np.ndarray) -> Transform:
-        if settings["C"] != WHITENED:
-            return lambda rows: rows
-        spread = torch.from_numpy(features).std(0, correction=0) + 1e-30
-        return lambda rows: each(lambda batch: batch / spread, torch.from_numpy(rows)).numpy()
+        def coordinates(rows: Rows) -> Tensor:
+            return each(lambda batch: (span(batch) / unit).float(), rows, size=256)
 
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        strength = 0.1 if settings["C"] == WHITENED else settings["C"]
-        return LogisticRegression(C=strength, solver="newton-cg", tol=1e-6, max_iter=50)
+        return coordinates(task.learn_release), coordinates(task.victims)
+
+    def answers(
+        self, candidates: list[Settings], own: np.ndarray, labels: np.ndarray, unseen: np.ndarray, final: bool
+    ) -> Iterator[np.ndarray]:
+        strengths, found, path = [one["C"] for one in candidates], {}, LogisticPath(1)
+        for path.C in sorted(one for one in strengths if one != WHITENED):
+            found[path.C] = path.fit(own, labels, balanced(labels)).predict_proba(unseen)
+        if WHITENED in strengths:
+            variances = torch.from_numpy(own).var(0, correction=0).double().numpy() + 1e-60
+            found[WHITENED] = LogisticPath(0.1 / variances).fit(own, labels, balanced(labels)).predict_proba(unseen)
+        return (found[one] for one in strengths)
 
 
 @hookimpl

@@ -1,9 +1,8 @@
 """The members of the attribute family that read labels from released images with a network."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -11,9 +10,8 @@ from privplat import Attack, Model, NotApplicable, Target, Task, hookimpl
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, RESNET_SIDE, Classifier
 from privplat.plugins.models.pretrained import Probe
 from privplat.toolkit.backbones import outputs_of
-from privplat.toolkit.classifiers import Grid, GridSearched, Transform
+from privplat.toolkit.classifiers import GaussianSvm, Grid
 from privplat.toolkit.draws import DRAWS, on_releases
-from privplat.toolkit.kernels import GaussianSvm
 from privplat.toolkit.linear import COARSE_SIDE, Scaler
 from privplat.toolkit.principal import Span
 
@@ -65,7 +63,7 @@ class Naive(OnImages):
         return outputs_of(self.models["classifier"].apply, task.victims).softmax(1)
 
 
-class Recalibrated(GridSearched):
+class Recalibrated(GaussianSvm):
     """Another classifier's answers, re-read on the attacker's releases: a label that is always flipped still leaks."""
 
     variant = "recalibrated"
@@ -89,9 +87,6 @@ class Recalibrated(GridSearched):
         own, victims = (logits - logits.mean(1, keepdim=True) for logits in (own, victims))
         scale = Scaler(own)
         return scale(own), scale(victims)
-
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return GaussianSvm(settings["C"], settings["reach"] / features, final)
 
 
 class Informed(OnImages):
@@ -125,7 +120,7 @@ class FullSize(Informed):
         return super().guess(task)
 
 
-class Components(GridSearched):
+class Components(GaussianSvm):
     """An SVM on the releases' first principal components: it finds what a generator of pictures was given."""
 
     variant = "components"
@@ -137,12 +132,6 @@ class Components(GridSearched):
         span = Span(task.learn_release, Scaler(task.learn_release, COARSE_SIDE), COMPONENTS)
         spread = span.spread.clamp(min=1e-30)
         return span(task.learn_release) / spread, span(task.victims) / spread
-
-    def transform(self, settings: dict[str, Any], features: np.ndarray, labels: np.ndarray) -> Transform:
-        return lambda rows: rows[:, : settings["count"]]
-
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return GaussianSvm(settings["C"], 1 / features, final)
 
 
 @hookimpl

@@ -1,29 +1,19 @@
 """The members of the attribute family that look for what a linear classifier misses in a vector."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.neural_network import MLPClassifier
+from torch import Tensor
 
-from privplat import Attack, hookimpl
-from privplat.toolkit.classifiers import Grid, GridSearched, Transform
+from privplat import Attack, Task, hookimpl
+from privplat.toolkit.classifiers import Grid, GridSearched, Settings, balanced
+from privplat.toolkit.columns import WIDE, Products
 from privplat.toolkit.draws import DRAWS
-
-_ROWS_AT_ONCE = 1024
-
-
-class _BalancedNeighbours(KNeighborsClassifier):  # type: ignore[misc]
-    def fit(self, features: np.ndarray, labels: np.ndarray, sample_weight: np.ndarray) -> None:
-        self.n_neighbors = min(self.n_neighbors, len(labels))  # type: ignore[has-type]
-        self.prior = np.bincount(labels)
-        super().fit(features, labels)
-
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        votes = super().predict_proba(features) / self.prior
-        return votes / votes.sum(axis=1, keepdims=True)
+from privplat.toolkit.kernels import nearest
+from privplat.toolkit.logistic import LogisticPath
+from privplat.toolkit.principal import in_own_span
 
 
 class Neighbours(GridSearched):
@@ -32,8 +22,15 @@ class Neighbours(GridSearched):
     variant = "nearest"
     grid: ClassVar[Grid] = {"n_neighbors": [1, 5, 20, 80], "metric": ["euclidean", "cosine"]}
 
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return _BalancedNeighbours(**settings)
+    def answers(
+        self, candidates: list[Settings], own: np.ndarray, labels: np.ndarray, unseen: np.ndarray, final: bool
+    ) -> Iterator[np.ndarray]:
+        most, prior = max(one["n_neighbors"] for one in candidates), np.bincount(labels)
+        near = {name: nearest(unseen, own, most, name == "cosine") for name in {one["metric"] for one in candidates}}
+        for one in candidates:
+            voters = labels[near[one["metric"]][:, : one["n_neighbors"]]] + len(prior) * np.arange(len(unseen))[:, None]
+            votes = np.bincount(voters.ravel(), minlength=len(unseen) * len(prior)).reshape(len(unseen), -1) / prior
+            yield votes / votes.sum(axis=1, keepdims=True)
 
 
 class Perceptron(GridSearched):
@@ -41,12 +38,17 @@ class Perceptron(GridSearched):
 
     variant = "mlp"
     fresh_draws = DRAWS
+    costly = True
     grid: ClassVar[Grid] = {"alpha": [0.01, 3]}
 
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return MLPClassifier(
-            [128], learning_rate_init=5e-3, max_iter=150, tol=1e-3, random_state=self.context.seed, **settings
-        )
+    def features(self, task: Task) -> tuple[Tensor, Tensor]:
+        return in_own_span(*super().features(task))
+
+    def estimator(self, settings: Settings, features: int, final: bool) -> Any:
+        from sklearn.neural_network import MLPClassifier
+
+        fixed = {"learning_rate_init": 5e-3, "max_iter": 150, "tol": 1e-3, "n_iter_no_change": 10 if final else 2}
+        return MLPClassifier([128], random_state=self.context.seed, **fixed, **settings)
 
 
 class Quadratic(GridSearched):
@@ -57,30 +59,19 @@ class Quadratic(GridSearched):
     specialist = True
     grid: ClassVar[Grid] = {"pairs": [1, 8, 64]}
 
-    def transform(self, settings: dict[str, Any], features: np.ndarray, labels: np.ndarray) -> Transform:
-        vectors, chosen = torch.from_numpy(features).float(), set()
-        classes = np.unique(labels)
-        for one in classes[1:] if len(classes) == 2 else classes:
-            own = torch.from_numpy(labels == one).float()
-            chosen |= correlated_pairs(vectors, own - own.mean(), settings["pairs"])
-        first, second = np.array(sorted(chosen)).T
-        return lambda rows: rows[:, first] * rows[:, second]
+    @cached_property
+    def _products(self) -> Products:
+        return Products()
 
-    def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
-        return LogisticRegression(max_iter=200)
+    def search_folds(self, features: np.ndarray) -> int:
+        return 1 if features.shape[1] > WIDE else super().search_folds(features)
 
-
-def correlated_pairs(vectors: torch.Tensor, contrast: torch.Tensor, count: int) -> set[tuple[int, int]]:
-    """The pairs whose product correlates most with `contrast`, which sums to zero."""
-    merits, places, width = [], [], vectors.shape[1]
-    for start in range(0, width, _ROWS_AT_ONCE):
-        part = vectors[:, start : start + _ROWS_AT_ONCE]
-        variance = part.T.square() @ vectors.square() - (part.T @ vectors).square() / len(vectors)
-        merit = ((part.T * contrast) @ vectors).abs() / variance.clamp(min=1e-3 * len(vectors)).sqrt()
-        best = merit.triu(start).flatten().topk(min(count, merit.numel()))
-        merits.append(best.values)
-        places.append(best.indices + start * width)
-    return {divmod(place, width) for place in torch.cat(places)[torch.cat(merits).argsort()[-count:]].tolist()}
+    def answers(
+        self, candidates: list[Settings], own: np.ndarray, labels: np.ndarray, unseen: np.ndarray, final: bool
+    ) -> Iterator[np.ndarray]:
+        members = np.eye(labels.max() + 1)[labels, int(labels.max() == 1) :]
+        for known, others in self._products(own, members, unseen, [one["pairs"] for one in candidates]):
+            yield LogisticPath(1).fit(known, labels, balanced(labels)).predict_proba(others)
 
 
 @hookimpl

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.stats import binom
+from scipy import special
 from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
@@ -77,7 +77,7 @@ def _links(scores: np.ndarray, own: np.ndarray) -> bool:
     """Whether more probes stand out against their own person, in column `own`, than would by chance."""
     genuine = own[:, None] == np.arange(scores.shape[1])
     hits = (scores[genuine] > np.quantile(scores[~genuine], 1 - FALSE_ACCEPTS)).sum()
-    return bool(binom.sf(hits - 1, len(own), FALSE_ACCEPTS) < 0.03)
+    return bool(special.bdtrc(hits - 1, len(own), FALSE_ACCEPTS) < 0.03)
 
 
 @hookimpl

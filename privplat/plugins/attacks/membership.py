@@ -7,8 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
@@ -90,6 +88,9 @@ class Learned(GridSearched):
         return lambda rows: rows if settings["with_release"] else rows[:, : self._signals]
 
     def estimator(self, settings: dict[str, Any], features: int, final: bool) -> Any:
+        from sklearn.ensemble import RandomForestClassifier
+        from sklearn.linear_model import LogisticRegression
+
         if settings["model"] == "forest":
             return RandomForestClassifier(200 if final else 50, min_samples_leaf=3, random_state=self.context.seed)
         return LogisticRegression(C=settings["model"] / features, max_iter=200)

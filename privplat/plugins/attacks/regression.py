@@ -4,41 +4,33 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import PositiveInt
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import ParameterGrid
-from sklearn.multioutput import MultiOutputRegressor
-from sklearn.neighbors import KNeighborsRegressor
-from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 from torch import Tensor
 
 from privplat import Attack, Examples, Model, Rows, Target, Task, hookimpl
 from privplat.plugins.attacks.attribute_images import Components as LabelComponents
-from privplat.plugins.attacks.attribute_vectors import correlated_pairs
 from privplat.plugins.attacks.plain import Plain
 from privplat.plugins.attacks.pooled import PoolingGuesses, Sources
 from privplat.plugins.models.finetuned import MOBILENET, RESNET, RESNET_SIDE, Classifier
 from privplat.targets.quantity import PLANTED_GROUPS, Quantity
 from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.batches import Data, each
-from privplat.toolkit.classifiers import SEARCH_FOLDS, Grid
+from privplat.toolkit.columns import WIDE, Products, telling_columns
 from privplat.toolkit.draws import DRAWS, MOST_ROWS, on_releases, with_fresh_draws
-from privplat.toolkit.kernels import LANDMARKS, SEARCH_LANDMARKS
-from privplat.toolkit.linear import Scaler, exact_ridge, group_means, subject_folds
+from privplat.toolkit.kernels import LANDMARKS, SEARCH_LANDMARKS, nearest
+from privplat.toolkit.linear import Scaler, exact_ridge, group_means
+from privplat.toolkit.principal import in_own_span
+from privplat.toolkit.search import SEARCH_FOLDS, Grid, Settings, race
 from privplat.toolkit.views import VIEWS
 
 Array = NDArray[Any]
-Settings = dict[str, Any]
+TREE_COLUMNS = 256
 
 
 def _numbers(data: Examples, target: Target) -> Array:
@@ -64,10 +56,14 @@ class Searched(Regression):
 
     releases: ClassVar[tuple[str, ...]] = ("vectors",)
     grid: ClassVar[Grid]
+    costly: ClassVar[bool] = True
 
     def features(self, task: Task) -> tuple[Data, Data]:
         scale = Scaler(task.learn_release)
-        return each(scale, task.learn_release), each(scale, task.victims)
+        return each(scale.single, task.learn_release), each(scale.single, task.victims)
+
+    def search_folds(self, own: Data) -> int:
+        return SEARCH_FOLDS
 
     def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
         """An unfitted regressor of two outputs, for this data."""
@@ -77,20 +73,20 @@ class Searched(Regression):
         """[candidates, M, 2]"""
         x, new = own[:].cpu().numpy(), unseen[:].cpu().numpy()
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # The search judges such a fit like any other.
+            warnings.filterwarnings("ignore", ".*converge")  # The search judges such a fit like any other.
             return np.stack([self.estimator(one, x, numbers, final).fit(x, numbers).predict(new) for one in candidates])
 
     def regress(self, task: Task) -> Array:
         task = with_fresh_draws(task, MOST_ROWS if task.victims.kind == "vectors" else 0)
         (own, victims), numbers = self.features(task), _numbers(task.learn, task.target)
-        candidates = list(ParameterGrid(dict(self.grid)))
-        errors = np.zeros((len(candidates), 2))
-        for held in subject_folds(task.learn.subjects, SEARCH_FOLDS, self.context.seed):
-            rest, unseen = (own.take(one) if isinstance(own, Rows) else own[torch.tensor(one)] for one in (~held, held))
-            guessed = self.predict(candidates, rest, numbers[~held], unseen, final=False)
-            errors += np.square(guessed - numbers[held]).sum(axis=1)
-        best, place = np.unique(errors.argmin(axis=0), return_inverse=True)
-        return self.predict([candidates[n] for n in best], own, numbers, victims, final=True)[place, :, [0, 1]].T
+
+        def merits(candidates: list[Settings], rows: Array, held: Array) -> Array:
+            rest, unseen = (own.take(one) if isinstance(own, Rows) else own[torch.tensor(one)] for one in (rows, held))
+            return -np.square(self.predict(candidates, rest, numbers[rows], unseen, final=False) - numbers[held])
+
+        best = race(self.grid, task.learn.subjects, self.context.seed, merits, self.costly, self.search_folds(own), 2)
+        guessed = self.predict(best[: 1 + (best[0] != best[1])], own, numbers, victims, final=True)
+        return guessed[[0, -1], :, [0, 1]].T
 
 
 class Linear(Searched):
@@ -100,6 +96,7 @@ class Linear(Searched):
     fresh_draws = DRAWS
     releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
     grid: ClassVar[Grid] = {"penalty": [1e3, 100, 10, 1, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9]}
+    costly = False
 
     def features(self, task: Task) -> tuple[Data, Data]:
         return task.learn_release, task.victims
@@ -127,12 +124,20 @@ class Kernel(Searched):
 
     variant = "kernel"
     grid: ClassVar[Grid] = {"alpha": [3, 0.3, 0.01], "reach": [1, 0.1]}
+    costly = False
 
     def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        from sklearn.kernel_approximation import Nystroem
+        from sklearn.linear_model import Ridge
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import FunctionTransformer
+
         width = own[:, : settings.get("count")].shape[1]
         landmarks = min(len(own), LANDMARKS if final else SEARCH_LANDMARKS)
         kernel = Nystroem(gamma=settings["reach"] / width, n_components=landmarks, random_state=self.context.seed)
-        return make_pipeline(FunctionTransformer(lambda rows: rows[:, :width]), kernel, Ridge(settings["alpha"]))
+        return make_pipeline(
+            FunctionTransformer(lambda rows: rows[:, :width].astype(float)), kernel, Ridge(settings["alpha"])
+        )
 
 
 class Components(Kernel):
@@ -153,6 +158,8 @@ class Forest(Searched):
     grid: ClassVar[Grid] = {"min_samples_leaf": [20, 5, 1]}
 
     def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        from sklearn.ensemble import RandomForestRegressor
+
         trees = 200 if final else 25
         return RandomForestRegressor(trees, max_features="sqrt", random_state=self.context.seed, **settings)
 
@@ -163,7 +170,14 @@ class Boosting(Searched):
     variant = "boosting"
     grid: ClassVar[Grid] = {"max_depth": [2, 5]}
 
+    def predict(self, candidates: list[Settings], own: Data, numbers: Array, unseen: Data, final: bool) -> Array:
+        columns = telling_columns(own[:].cpu().numpy(), numbers, TREE_COLUMNS).tolist()
+        return super().predict(candidates, own[:, columns], numbers, unseen[:, columns], final)
+
     def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        from sklearn.ensemble import HistGradientBoostingRegressor
+        from sklearn.multioutput import MultiOutputRegressor
+
         fixed = {"min_samples_leaf": 3, "max_features": 0.5, "max_bins": 64, "early_stopping": False}
         return MultiOutputRegressor(HistGradientBoostingRegressor(random_state=self.context.seed, **fixed, **settings))
 
@@ -173,9 +187,12 @@ class Neighbours(Searched):
 
     variant = "nearest"
     grid: ClassVar[Grid] = {"count": [1, 5, 20, 80], "metric": ["euclidean", "cosine"]}
+    costly = False
 
-    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
-        return KNeighborsRegressor(min(settings["count"], len(own)), metric=settings["metric"])
+    def predict(self, candidates: list[Settings], own: Data, numbers: Array, unseen: Data, final: bool) -> Array:
+        x, new, most = own[:].cpu().numpy(), unseen[:].cpu().numpy(), max(one["count"] for one in candidates)
+        near = {name: nearest(new, x, most, name == "cosine") for name in {one["metric"] for one in candidates}}
+        return np.stack([numbers[near[one["metric"]][:, : one["count"]]].mean(axis=1) for one in candidates])
 
 
 class Perceptron(Searched):
@@ -185,7 +202,13 @@ class Perceptron(Searched):
     fresh_draws = DRAWS
     grid: ClassVar[Grid] = {"alpha": [0.01, 3]}
 
+    def features(self, task: Task) -> tuple[Data, Data]:
+        own, victims = super().features(task)
+        return in_own_span(own[:], victims[:])
+
     def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
+        from sklearn.neural_network import MLPRegressor
+
         fixed = {"hidden_layer_sizes": [128], "learning_rate_init": 5e-3, "max_iter": 150, "tol": 1e-3}
         return MLPRegressor(random_state=self.context.seed, **fixed, **settings)
 
@@ -197,12 +220,21 @@ class Quadratic(Searched):
     utility = False
     specialist = True
     grid: ClassVar[Grid] = {"pairs": [1, 8, 64]}
+    costly = False
 
-    def estimator(self, settings: Settings, own: Array, numbers: Array, final: bool) -> Any:
-        vectors, contrasts = torch.from_numpy(own).float(), torch.from_numpy(numbers - numbers.mean(axis=0)).float()
-        pairs = {pair for one in contrasts.T for pair in correlated_pairs(vectors, one, settings["pairs"])}
-        first, second = np.array(sorted(pairs)).T
-        return make_pipeline(FunctionTransformer(lambda rows: rows[:, first] * rows[:, second]), Ridge())
+    @cached_property
+    def _products(self) -> Products:
+        return Products()
+
+    def search_folds(self, own: Data) -> int:
+        return 1 if own.shape[1] > WIDE else SEARCH_FOLDS
+
+    def predict(self, candidates: list[Settings], own: Data, numbers: Array, unseen: Data, final: bool) -> Array:
+        from sklearn.linear_model import Ridge
+
+        x, new = own[:].cpu().numpy(), unseen[:].cpu().numpy()
+        products = self._products(x, numbers, new, [one["pairs"] for one in candidates])
+        return np.stack([Ridge().fit(known.astype(float), numbers).predict(others) for known, others in products])
 
 
 class Fifths(Classifier):

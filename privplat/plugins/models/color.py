@@ -1,6 +1,5 @@
 import math
 
-from kornia import color
 from torch import Tensor
 
 from privplat import Model, hookimpl
@@ -23,7 +22,9 @@ class Hsv(Model):
     variant = "hsv"
 
     def apply(self, images: Tensor) -> Tensor:
-        return color.rgb_to_hsv(images) / images.new_tensor([2 * math.pi, 1, 1]).view(3, 1, 1)
+        from kornia.color import rgb_to_hsv
+
+        return rgb_to_hsv(images) / images.new_tensor([2 * math.pi, 1, 1]).view(3, 1, 1)
 
 
 class Lab(Model):
@@ -33,8 +34,10 @@ class Lab(Model):
     variant = "lab"
 
     def apply(self, images: Tensor) -> Tensor:
+        from kornia.color import rgb_to_lab
+
         offset, span = images.new_tensor([[0, 128, 128], [100, 255, 255]]).view(2, 3, 1, 1)
-        return (color.rgb_to_lab(images) + offset) / span
+        return (rgb_to_lab(images) + offset) / span
 
 
 @hookimpl

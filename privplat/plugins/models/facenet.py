@@ -5,7 +5,6 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from facenet_pytorch import InceptionResnetV1
 from torch import Tensor, nn
 
 from privplat import InputError, Model, hookimpl
@@ -32,6 +31,8 @@ class FaceNet(Model):
 
     @functools.cached_property
     def network(self) -> nn.Module:
+        from facenet_pytorch import InceptionResnetV1
+
         path = self._path()
         network = InceptionResnetV1()
         try:

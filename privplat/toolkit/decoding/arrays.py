@@ -6,7 +6,7 @@ from functools import reduce
 import cv2
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 Stage = Callable[[Array], Array]
 """A step on the way from releases to pictures, for any rows."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.arrays import Stage, filled, flat, of_each_channel, sample, squared_error, unit
 from privplat.toolkit.decoding.pairing import ROWS, by_pattern, layouts
 from privplat.toolkit.decoding.readings import LEVELS, readings

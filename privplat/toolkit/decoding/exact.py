@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.arrays import Stage, chained, flat, sample
 from privplat.toolkit.decoding.codes import Pairs, Plan
 from privplat.toolkit.decoding.readings import as_it_is, bytes_of

@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 from scipy import fft
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.arrays import Stage, flat, most_natural, sample
 from privplat.toolkit.decoding.poses import ORDERS, TURNS, Aligner, Pose, by_shift, by_turn, misfit
 

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.arrays import Stage, flat, unit
 
 ROWS = 96

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy import fft
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.arrays import flat, per_channel, shrunk, unit
 
 ORDERS = list(permutations(range(3)))

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.arrays import Stage, chained, flat, of_each_channel, sample
 from privplat.toolkit.decoding.readings import LEVELS, Levels, readings
 from privplat.toolkit.decoding.values import key_families

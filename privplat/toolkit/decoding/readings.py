@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.arrays import Stage, sample
 
 LEVELS = 256

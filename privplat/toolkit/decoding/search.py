@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.errors import NotApplicable
 from privplat.toolkit.decoding.arrays import Stage, chained, flat, most_natural, sample, shrunk, unit
 from privplat.toolkit.decoding.codes import EXACT, Pairs, Plan, best_code, chosen_images, is_pointwise

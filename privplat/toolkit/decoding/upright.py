@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from scipy import ndimage, special
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.decoding.appearance import SIDE, Appearance, Corners, Seams
 from privplat.toolkit.decoding.arrays import filled, flat, known_mean, shrunk
 from privplat.toolkit.decoding.poses import Pose

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 import scipy.fft
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 MOST_CONTRASTS, FFT_CONTRASTS = 8, 2
 

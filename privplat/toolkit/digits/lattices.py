@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.fft
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 _POOLED_VALUES, _POOLED_BINS = 2**17, 2**21
 _FEWEST_CYCLES = 12

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import torch
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.digits.evidence import FFT_CONTRASTS, Numbers, standardised
 from privplat.toolkit.digits.lattices import Lattice
 from privplat.toolkit.digits.periods import Found, Reading
@@ -46,7 +47,7 @@ def telling_pairs(features: Array, evidence: Numbers, count: int = 8, times: Arr
     """[count, 2]: the standardised columns whose product, `times` a further column, goes most with the target."""
     contrasts = evidence.contrasts(len(features)).T[:FFT_CONTRASTS] * times
     merits = np.triu(sum(np.square((features.T * one) @ features) for one in contrasts) + 1, 1).ravel()
-    best = np.argpartition(-merits, min(count, len(merits) - 1))[:count]
+    best = torch.from_numpy(merits).topk(min(count, len(merits)))[1].numpy()
     return np.column_stack(np.divmod(best[merits[best] > 0], features.shape[1]))
 
 
@@ -60,13 +61,14 @@ def _parities(sample: Array, bits: Bits, count: int, evidence: Numbers) -> Itera
         return
     own = bits(sample, np.arange(count))
     signs = standardised(own.astype(np.float32))
-    alone, few = evidence.of(signs), signs[:, :MOST_FOR_TRIPLES]
+    alone, few = evidence.of(signs), np.asfortranarray(signs[:, :MOST_FOR_TRIPLES])
     tried = [(pair, count**2) for pair in telling_pairs(signs, evidence)]
     for last in range(2, few.shape[1]):
         pairs = telling_pairs(few[:, :last], evidence, 1, few[:, last])
         tried += [(np.append(pair, last), 3 * few.shape[1] ** 3) for pair in pairs]
-    for some, rivals in tried:
-        yield float(evidence.of(parity(some)(sample))[0] - alone[some].sum() - np.log(rivals)), parity(some)
+    merits = evidence.of(np.column_stack([own[:, some].sum(axis=1) % 2 for some, _ in tried]).astype(np.float32))
+    for (some, rivals), merit in zip(tried, merits, strict=True):
+        yield float(merit - alone[some].sum() - np.log(rivals)), parity(some)
     held = min(_HELD_ROWS, len(sample) // 3)
     unknowns = own[held:, : max(1, len(sample) - held - _SPARE_ROWS)]
     if len(some := _eliminated(unknowns, evidence.contrasts(len(sample))[held:, 0] > 0)) > 2:

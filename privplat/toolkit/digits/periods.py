@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.digits.evidence import Evidence, surprise
 
 Reading = Callable[[Array], Array]
@@ -30,7 +30,8 @@ class Source:
 
     def reading(self, sample: Array, columns: Array, periods: Array, circle: bool) -> Reading:
         """The place in the period, cut where few values lie. With `circle`, also its cosine and sine."""
-        mean = np.exp(2j * np.pi * _turns(self.numbers(sample[:, columns]), periods)).mean(axis=0)
+        angles = np.float32(2 * np.pi) * _turns(self.numbers(sample[:, columns]), periods)
+        mean = np.cos(angles).mean(axis=0, dtype=float) + 1j * np.sin(angles).mean(axis=0, dtype=float)
         cut = np.where(np.abs(mean) > 0.2, np.angle(mean) / (2 * np.pi) + 0.5, 0) - 1e-3
 
         def read(rows: Array) -> Array:

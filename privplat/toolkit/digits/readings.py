@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from privplat.core.interface.data import Array, Rows
+from privplat.core.interface.data import Rows
+from privplat.core.interface.sources import Array
 from privplat.errors import NotApplicable
 from privplat.toolkit.digits.evidence import Evidence, Numbers
 from privplat.toolkit.digits.lattices import Lattice, rough_step

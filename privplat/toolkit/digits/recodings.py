@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.digits.evidence import Evidence, histograms, standardised
 from privplat.toolkit.digits.lattices import Lattice
 from privplat.toolkit.digits.periods import Found, Reading, spread_over

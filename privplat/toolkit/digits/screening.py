@@ -1,15 +1,15 @@
 """A head for many features, of which only one may tell."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from sklearn.ensemble import RandomForestRegressor
 
-from privplat.core.interface.data import Array
-from privplat.toolkit.classifiers import SEARCH_FOLDS
+from privplat.core.interface.sources import Array
 from privplat.toolkit.digits.evidence import Numbers
-from privplat.toolkit.linear import exact_ridge, subject_folds
+from privplat.toolkit.linear import exact_ridge
+from privplat.toolkit.search import Settings, race
 
 FORESTS = ((1, 1), (1, 15), (4, 3), (24, 3))
 """How many of the most telling features each sees, and the fewest rows in a leaf."""
@@ -30,28 +30,42 @@ class ScreenedHead:
         self, features: Array, numbers: Array, weights: Array, subjects: Array, seed: int, blocks: Sequence[Array] = ()
     ) -> None:
         self._data, self._seed, self._blocks = (features, numbers, weights, subjects), seed, blocks
-        errors = np.zeros((len(FORESTS) + (len(RIDGES) + len(blocks)) * len(PENALTIES), numbers.shape[1]))
-        for held in subject_folds(subjects, SEARCH_FOLDS, seed):
-            unseen = features[held]
-            guessed = np.concatenate([model(unseen) for model in self._models(~held, trees=10)])
-            errors += weights[held] @ np.square(guessed - numbers[held])
-        self._best = errors.argmin(axis=0)
-        self._final = list(self._models(np.ones(len(features), bool), trees=25))
+        models = [*range(len(FORESTS) + len(RIDGES) + len(blocks))]
+        grid = [(model, place) for model in models for place in range(1 if model < len(FORESTS) else len(PENALTIES))]
+
+        def merits(candidates: list[Settings], rows: Array, held: Array) -> Array:
+            guessed = self._fitted(candidates, rows, trees=10)(features[held])
+            return -weights[held, None] * np.square(guessed - numbers[held])
+
+        best = race({"model": grid}, subjects, seed, merits, outputs=numbers.shape[1])
+        self._final = self._fitted(best, np.arange(len(features)), trees=25)
 
     def __call__(self, features: Array) -> Array:
-        guessed = np.concatenate([model(features) for model in self._final])
-        return np.asarray(guessed[self._best, :, np.arange(len(self._best))].T)
+        return np.einsum("kmk->mk", self._final(features))
 
-    def _models(self, rows: Array, trees: int) -> Iterator[Predictor]:
-        """Each gives [settings, M, K]."""
+    def _fitted(self, candidates: list[Settings], rows: Array, trees: int) -> Predictor:
+        """It gives [candidates, M, K]."""
+        from sklearn.ensemble import RandomForestRegressor
+
         features, numbers, weights, subjects = (one[rows] for one in self._data)
-        evidence = Numbers(numbers, subjects)
+        evidence, wanted = Numbers(numbers, subjects), [one["model"] for one in candidates]
         ranked = np.argsort(-np.maximum(evidence.plain(features), evidence.neighbours(features)), kind="stable")
-        for count, leaf in FORESTS:
+
+        def fit(model: int) -> Predictor:
+            if model >= len(FORESTS):
+                columns = [*(ranked[:most] for most in RIDGES), *self._blocks][model - len(FORESTS)]
+                return _ridge(columns, features, numbers, weights / weights.sum())
+            count, leaf = FORESTS[model]
             forest = RandomForestRegressor(trees, min_samples_leaf=leaf, max_features=0.5, random_state=self._seed)
-            yield _forest(forest, ranked[:count], features, numbers, weights)
-        for columns in (*(ranked[:most] for most in RIDGES), *self._blocks):
-            yield _ridge(columns, features, numbers, weights / weights.sum())
+            return _forest(forest, ranked[:count], features, numbers, weights)
+
+        fitted = {model: fit(model) for model in dict(wanted)}
+
+        def predict(unseen: Array) -> Array:
+            guessed = {model: one(unseen) for model, one in fitted.items()}
+            return np.stack([guessed[model][place] for model, place in wanted])
+
+        return predict
 
 
 def _scaling(features: Array, columns: Array) -> Callable[[Array], Array]:
@@ -61,9 +75,7 @@ def _scaling(features: Array, columns: Array) -> Callable[[Array], Array]:
     return lambda rows: ((rows[:, columns] - mean) / spread).clip(-100, 100)
 
 
-def _forest(
-    forest: RandomForestRegressor, columns: Array, features: Array, numbers: Array, weights: Array
-) -> Predictor:
+def _forest(forest: Any, columns: Array, features: Array, numbers: Array, weights: Array) -> Predictor:
     scaled = _scaling(features, columns)
     forest.fit(scaled(features), numbers if numbers.shape[1] > 1 else numbers[:, 0], weights)
     return lambda rows: forest.predict(scaled(rows)).reshape(1, len(rows), -1)

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.fft
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.toolkit.digits.evidence import Evidence
 from privplat.toolkit.digits.periods import Found
 

@@ -11,7 +11,9 @@ from privplat.scoring.suite import STANDARD
 
 def test_the_standard_suite_lists_every_built_in_attack_and_changes_only_with_its_version():
     registry = Registry()
-    ours = [one for one in Suite.standard(registry).attacks if registry.origins[type(one)].startswith("privplat.")]
+    ours = [
+        one for one in Suite.standard(registry).attacks if registry.loaded[type(one)].origin.startswith("privplat.")
+    ]
     assert sorted(one.full_name() for one in ours) == sorted(name for tier in STANDARD["tiers"] for name in tier)
     settings = json.dumps(sorted((one.full_name(), str(one.parameters)) for one in ours))
     assert (STANDARD["version"], hashlib.sha256(settings.encode()).hexdigest()[:8]) == (2, "b4142c52")

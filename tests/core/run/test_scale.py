@@ -58,12 +58,9 @@ def test_the_landmark_svm_is_as_good_as_libsvm_on_rings_with_a_rare_class(monkey
     x = np.random.default_rng(0).normal(size=(4000, 3))
     y = np.digitize(np.linalg.norm(x, axis=1), [1.5, 3])
     weights = 1000 / 3 / np.bincount(y[:1000])[y[:1000]]
-    ours, theirs = (
-        metrics.balanced_accuracy_score(
-            y[1000:], one.fit(x[:1000], y[:1000], weights).decision_function(x[1000:]).argmax(1)
-        )
-        for one in (kernels.GaussianSvm(10, 0.1), svm.SVC(C=10, gamma=0.1))
-    )
+    (ours,) = kernels.svm_margins(x[:1000], y[:1000], weights, x[1000:], [(10, 0.1)], final=True)
+    theirs = svm.SVC(C=10, gamma=0.1).fit(x[:1000], y[:1000], weights).decision_function(x[1000:])
+    ours, theirs = (metrics.balanced_accuracy_score(y[1000:], one.argmax(1)) for one in (ours, theirs))
     assert ours > theirs - 0.02 > 0.85
 
 

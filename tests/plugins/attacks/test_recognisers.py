@@ -42,8 +42,8 @@ def offline(monkeypatch):
         raise ConnectionError
 
     monkeypatch.setattr(pooch, "retrieve", refuse)
-    monkeypatch.setattr(files, "hf_hub_download", refuse)
-    monkeypatch.setattr(files, "try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr(files.huggingface_hub, "hf_hub_download", refuse)
+    monkeypatch.setattr(files.huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
     return tried
 
 
@@ -234,8 +234,8 @@ def test_one_recogniser_is_enough_for_none_found(monkeypatch):
 
 def test_the_default_comes_from_the_hub_and_its_content_is_tracked(monkeypatch):
     file, asked, used = recogniser("hub.onnx"), [], {}
-    monkeypatch.setattr(files, "hf_hub_download", lambda *name: asked.append(name) or str(file))
-    monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *name, revision: str(file))
+    monkeypatch.setattr(files.huggingface_hub, "hf_hub_download", lambda *name: asked.append(name) or str(file))
+    monkeypatch.setattr(weights.huggingface_hub, "try_to_load_from_cache", lambda *name, revision: str(file))
     with weights.recorded(used):
         assert ArcFace().apply(torch.ones(3, 3, 50, 50)).tolist() == [[16] * 64] * 3
     assert asked == [("fal/AuraFace-v1", "glintr100.onnx")]

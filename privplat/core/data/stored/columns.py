@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from privplat.core.data.stored import precision
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 MOST_NUMBERS, LONGEST_TEXT = 20_000, 1000
 """In one row of a column."""

@@ -12,7 +12,7 @@ from privplat.core.data.stored import columns, precision
 from privplat.core.data.stored.failures import failure_kinds
 from privplat.core.data.stored.join import Joined
 from privplat.core.engine.keys import digest
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 from privplat.errors import some
 from privplat.scoring.findings import Finding, finding
 

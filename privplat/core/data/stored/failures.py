@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 FEWEST_SUBJECTS, SMALLEST_SHARE = 5, 0.01
 

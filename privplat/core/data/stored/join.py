@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from privplat.core.interface.data import Array, Vectors
+from privplat.core.interface.sources import Array, Vectors
 from privplat.errors import InputError, some
 from privplat.scoring.findings import Finding, finding
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from privplat.core.interface.data import Array
+from privplat.core.interface.sources import Array
 
 WORD = 16
 """So many bits are held exactly by a float32."""
