@@ -57,7 +57,8 @@ def measure(case, data, store):
 
 
 def _tiers(kind):
-    fitting = {cls.full_name() for cls in Registry().classes("attack") if kind in cls.targets} - {*FACE_RECOGNISERS}
+    fitting = {cls.full_name() for cls in Registry().classes("attack") if kind in cls.targets}
+    fitting -= {*FACE_RECOGNISERS, *STANDARD["when_named"]}
     return [names for tier in STANDARD["tiers"] if (names := [name for name in tier if name in fitting])]
 
 

@@ -19,8 +19,9 @@ class Suite:
 
     @classmethod
     def standard(cls, registry: Registry) -> Self:
-        """Every installed attack joins it, unless it has a required parameter."""
-        return cls(STANDARD["name"], STANDARD["version"], of_type(registry.defaults("attack"), Attack))
+        """Every installed attack joins it, unless it has a required parameter or is listed as adding nothing."""
+        attacks = [one for one in registry.defaults("attack") if one.full_name() not in STANDARD["when_named"]]
+        return cls(STANDARD["name"], STANDARD["version"], of_type(attacks, Attack))
 
     def aimed_at(self, target: Target, role: str) -> list[Attack]:
         return members([attack for attack in self.attacks if wanted(attack, target, role)], target)

@@ -14,7 +14,7 @@ from privplat.plugins.attacks import regression
 from privplat.plugins.attacks.linkage import Cosine, Learned, Linkage, learned_map
 from privplat.toolkit.draws import with_fresh_draws
 from privplat.toolkit.heads import class_chances, ridge_head
-from privplat.toolkit.views import RESTORED_VIEWS, VIEWS, variations
+from privplat.toolkit.views import LINKING_VIEWS, RESTORED_VIEWS, VIEWS, variations
 
 
 class Frozen(Attack):
@@ -136,6 +136,9 @@ class NaiveIdentity(Naive, Identity):
 
 class RestoredIdentity(Restored, NaiveIdentity):
     """The naive one, on the images that inversion restored."""
+
+    def expand(self) -> Sequence[Self]:
+        return variations(self, LINKING_VIEWS)
 
 
 @hookimpl

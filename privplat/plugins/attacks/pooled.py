@@ -12,7 +12,7 @@ from privplat.plugins.attacks.inversion.linear import LinearInverse
 from privplat.targets.pooling import agreement, pooled
 from privplat.toolkit.batches import each
 from privplat.toolkit.linear import group_means, means_by_group
-from privplat.toolkit.views import DECODED, RESTORED_VIEWS, VIEWS, variations
+from privplat.toolkit.views import DECODED, LINKING_VIEWS, RESTORED_VIEWS, VIEWS, variations
 
 Settings = Sequence[Mapping[str, str]]
 Sources = Mapping[str, Settings]
@@ -98,7 +98,7 @@ class PooledIdentity(PoolingGuesses):
         "keypoints": [*BOTH_GALLERIES, DECODED],
         **dict.fromkeys(RECOGNISERS, BOTH_GALLERIES),
         "frozen": [{**gallery, **view} for gallery in BOTH_GALLERIES for view in VIEWS],
-        "frozen-restored": [{"gallery": "original", **one} for one in RESTORED_VIEWS],
+        "frozen-restored": [{"gallery": "original", **one} for one in LINKING_VIEWS],
     }
 
     gallery: Literal["released", "original"] = "released"
