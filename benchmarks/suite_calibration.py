@@ -42,14 +42,14 @@ class Shifted(Stored):
 
     seed: int
     count: int
-    label: float = 0
-    identity: float = 0
+    by_label: float = 0
+    by_identity: float = 0
 
     def read(self):
         person, label, files = Cohort(seed=self.seed, count=self.count).people()
         rng = np.random.default_rng([1, self.seed])
-        values = rng.normal(size=(len(person), WIDTH)) + self.identity * rng.normal(size=(self.count, WIDTH))[person]
-        values += self.label * label[:, None] / WIDTH**0.5
+        values = rng.normal(size=(len(person), WIDTH)) + self.by_identity * rng.normal(size=(self.count, WIDTH))[person]
+        values += self.by_label * label[:, None] / WIDTH**0.5
         return Vectors(files, values.astype(np.float32), private=("names", "order"))
 
 
@@ -71,7 +71,7 @@ def best_score(target, shift):
 def studies(target, shift, count, many, folds):
     for seed in range(many):
         options = {"dataset": Cohort(seed=seed, count=count), "hide": target, "folds": folds, "seed": seed}
-        options["defense"] = Shifted(seed=seed, count=count, **{target: shift})
+        options["defense"] = Shifted(seed=seed, count=count, **{f"by_{target}": shift})
         with tempfile.TemporaryDirectory() as store:
             report = api.evaluate(
                 **options, metric="accuracy" if target == "label" else "auc", store=store, progress=False

@@ -1,5 +1,7 @@
 """The verbs. Heavy imports wait until a verb needs them, so that --help and `results` never load torch."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -236,6 +238,9 @@ app.add_typer(upkeep.app, name="store")
 def main() -> None:
     # Batches of large images otherwise spend a third of their time in page faults. torch reads this as it starts.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Loading torch makes a million objects that all stay, and which the collector would walk again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with streams.guarded():
         interrupt.watch()
         app(prog_name="privplat")

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from privplat.core.config.spec import Numbers
 from privplat.core.encoders.base import OwnEncoder
 from privplat.core.encoders.conventions import NAMED, USUAL, Convention
-from privplat.core.encoders.determinism import MOST_REPEATS, trial_images, unsteadiness
+from privplat.core.encoders.determinism import MOST_REPEATS, differ, trial_images, unsteadiness
+from privplat.core.interface.data import Task
+from privplat.toolkit.backbones import outputs_of
+from privplat.toolkit.batches import each
 
 __all__ = [
     "MOST_REPEATS",
@@ -17,10 +21,20 @@ __all__ = [
     "Convention",
     "Numbers",
     "OwnEncoder",
+    "clean_codes",
     "gradient_fault",
     "trial_images",
     "unsteadiness",
 ]
+
+
+def clean_codes(task: Task, encode: Callable[[Tensor], Tensor]) -> Tensor:
+    """A public encoder's outputs for the attacker's images. They are often at hand, as its plain vectors."""
+    images, plain = task.learn.images, task.learn_plain
+    first = outputs_of(encode, images.take(np.arange(len(images))[:8]))
+    if plain is not None and not differ(first, plain[:8]):
+        return each(Tensor.detach, plain)
+    return outputs_of(encode, images)
 
 
 def gradient_fault(function: Callable[[Tensor], Tensor], images: Tensor) -> str | None:

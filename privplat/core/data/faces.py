@@ -74,7 +74,9 @@ def shows_faces(listing: Listing) -> bool:
     if listing.faces or listing.demo or listing.images is None:
         return listing.faces
     found = 0
-    for source in resolution.sample(listing.files, listing.images, SAMPLE):
+    for tried, source in enumerate(resolution.sample(listing.files, listing.images, SAMPLE)):
+        if tried == SAMPLE // 2 and not found:
+            break
         try:
             pixels = images.viewed(source)
         except Exception:  # Decoding names every image that is at fault.

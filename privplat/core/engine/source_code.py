@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.metadata
 import importlib.util
+import re
 import sys
 import uuid
 from collections.abc import Iterator
@@ -162,9 +163,18 @@ def _locate(name: str) -> Iterator[tuple[Path, str]]:
             yield base.with_suffix(".py"), name.rpartition(".")[0]
 
 
-_distributions = functools.cache(importlib.metadata.packages_distributions)
+@functools.cache
+def _distributions() -> list[tuple[importlib.metadata.Distribution, set[str]]]:
+    """Each with its top-level modules. `packages_distributions` takes most of a second to find the same."""
+
+    def tops(one: importlib.metadata.Distribution) -> set[str]:
+        declared = (one.read_text("top_level.txt") or "").split()
+        return set(declared or re.findall(r"^(\w+)[/.]", one.read_text("RECORD") or "", re.MULTILINE))
+
+    return [(one, tops(one)) for one in importlib.metadata.distributions()]
 
 
 @functools.cache
 def _versions(top: str) -> dict[str, str]:
-    return {name.lower(): importlib.metadata.version(name) for name in _distributions().get(top, [])}
+    found = [one.metadata for one, tops in reversed(_distributions()) if top in tops]  # The first on the path wins.
+    return {about["Name"].lower(): about["Version"] for about in found}

@@ -29,6 +29,8 @@ def check_class(cls: type[Plugin]) -> None:
     if inspect.isabstract(cls):
         raise ContractError(f"{cls.__name__} must define {', '.join(sorted(vars(cls)['__abstractmethods__']))}")
     fields = parameter_model(cls).model_fields
+    for taken in fields.keys() & {"label", "parameters"}:
+        raise ContractError(f"{cls.__name__} cannot have a parameter called {taken}, which every plugin has. Rename it")
     if cls.positional is not None and cls.positional not in fields:
         raise ContractError(f"{cls.__name__}.positional must name one of its parameters")
     if issubclass(cls, Defense):

@@ -1,9 +1,12 @@
 """The step that decodes a dataset, once, into an array that later steps map from disk."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from privplat.core.data import contrast, images
 from privplat.core.engine.versions import versioned
@@ -13,6 +16,8 @@ from privplat.core.interface.sources import Array, ImageSource
 from privplat.errors import InputError, some
 from privplat.storage.artifacts import Artifact
 
+MOST_THREADS = 8
+"""Each holds a whole image, and Python's own share of the work keeps more from helping."""
 _8_TO_16_BITS = 257
 
 
@@ -36,18 +41,23 @@ def decode(
         uncropped[row] = part is None
         values[row] = images.letterbox(pixels if part is None else part, size)
 
-    problems, ranges, deep = [], [], set()
-    for row, source in enumerate(context.track(sources)):
+    deep: set[int] = set()
+
+    def read(row: int) -> contrast.Range | InputError:
         try:
-            picture = images.load(source)
+            picture = images.load(sources[row])
         except InputError as error:
-            problems.append(error)
-            continue
-        ranges.append(contrast.measure(picture))
+            return error
         if picture.values.dtype == np.uint8:
             place(row, images.shown(picture))
         else:
             deep.add(row)
+        return contrast.measure(picture)
+
+    # A dataset's own functions need not be safe in threads.
+    threads = 1 if crop or any(map(callable, sources)) else min(MOST_THREADS, torch.get_num_threads())
+    found = _for_each(read, range(len(sources)), threads, context)
+    ranges, problems = ([one for one in found if isinstance(one, kind)] for kind in (contrast.Range, InputError))
     if problems:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")
     names = [one.name if isinstance(one, Path) else f"image {row + 1}" for row, one in enumerate(sources)]
@@ -57,7 +67,20 @@ def decode(
     # These are read again: the scale is known only now, and resizing first would smear a hot pixel over its neighbours.
     if again := sorted(deep | scaling.scales.keys()):
         values = np.multiply(values, np.uint16(_8_TO_16_BITS), out=memory.blank(values.shape, np.uint16))
-        for row in context.track(again):
+
+        def scale(row: int) -> None:
             place(row, images.shown(images.load(sources[row]), scaling.scales.get(row)))
+
+        _for_each(scale, again, threads, context)
     arrays = {"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)}
     return Artifact(arrays, {"uncropped": np.flatnonzero(uncropped).tolist(), "notes": scaling.notes})
+
+
+def _for_each(work: Callable[[int], Any], rows: Sequence[int], threads: int, context: Context) -> list[Any]:
+    if threads == 1:
+        return [work(row) for row in context.track(rows)]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return [one.result() for one in context.track([pool.submit(work, row) for row in rows])]
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from privplat import Attack, NotApplicable, Rows, Task, hookimpl
 from privplat.toolkit.backbones import outputs_of
+from privplat.toolkit.encoders import clean_codes
 from privplat.toolkit.linear import Ridge, Scaler, group_means, subject_folds
 from privplat.toolkit.matching import Matcher
 from privplat.toolkit.principal import Span
@@ -36,7 +37,7 @@ class Likelihood(Matcher):
         if encode is None or np.count_nonzero(others) < 4:
             raise NotApplicable
         self._encode = lambda images: encode(images).flatten(1)
-        codes, paired = outputs_of(self._encode, task.learn.images), others.nonzero()[0].tolist()
+        codes, paired = clean_codes(task, self._encode), others.nonzero()[0].tolist()
         self._codes, self._releases = (Span(one, Scaler(one), MOST_AXES) for one in (codes, task.learn_release))
         codes, releases = self._codes(codes), self._releases(task.learn_release)
         count = releases.new_tensor(others[:, None])

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -111,12 +111,14 @@ class Strong(Attack):
     patience: PositiveInt = 3
     """Checks without progress before the learning rate is cut. After the last cut, training stops."""
 
+    def builds_on(self) -> Mapping[str, str]:
+        return {"linear": "inversion:linear"}
+
     def guess(self, task: Task) -> Tensor:
         release, images, subjects = task.learn_release, task.learn.images, task.learn.subjects
-        linear = LinearInverse(release, images, subjects, self.context.seed)
-        masks = subject_folds(subjects, HELD_OUT_PARTS, self.context.seed)
+        linear, masks = task.earlier["linear"], subject_folds(subjects, HELD_OUT_PARTS, self.context.seed)
         if not masks:
-            return linear.guess(task.victims)
+            return each(Tensor.detach, linear)
 
         held, rest = masks[0], (release.take(~masks[0]), images.take(~masks[0]))
         held_release, held_images = (each(Tensor.detach, rows.take(held)) for rows in (release, images))
@@ -133,7 +135,7 @@ class Strong(Attack):
         for error in errors:
             self.context.record("held-out mse by the decoder's share", error)
         share = SHARES[errors.index(min(errors))]
-        return each(lambda batch: (first := linear(batch)).lerp(decoder(batch, first), share).clamp(0, 1), task.victims)
+        return each(lambda batch, first: first.lerp(decoder(batch, first), share).clamp(0, 1), task.victims, linear)
 
     def _converge(self, decoder: NetworkInverse, held_out_error: Callable[[], float]) -> None:
         """Train, and leave the decoder as it was at its best check."""

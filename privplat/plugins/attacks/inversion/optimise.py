@@ -1,6 +1,6 @@
 """Inversion by gradient descent through an encoder whose weights are public."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,9 +11,8 @@ from torch import Tensor
 
 from privplat import Attack, NotApplicable, Task
 from privplat.plugins.attacks.inversion.linear import LinearInverse
-from privplat.toolkit.backbones import outputs_of
 from privplat.toolkit.batches import batches, each, fitting, joined, on_host
-from privplat.toolkit.encoders import gradient_fault
+from privplat.toolkit.encoders import clean_codes, gradient_fault
 from privplat.toolkit.linear import Ridge, Scaler, subject_folds
 from privplat.toolkit.principal import principal_axes
 
@@ -60,11 +59,14 @@ class Optimise(Attack):
 
     steps: PositiveInt = 100
 
+    def builds_on(self) -> Mapping[str, str]:
+        return {"linear": "inversion:linear"}
+
     def guess(self, task: Task) -> Tensor:
         encode = _differentiable(task)
         release, images, subjects = task.learn_release, task.learn.images, task.learn.subjects
         masks = subject_folds(subjects, 5, self.context.seed)
-        starts = LinearInverse(release, images, subjects, self.context.seed).guess(task.victims)
+        starts = each(Tensor.detach, task.earlier["linear"])
         if not masks:
             return starts
 
@@ -72,19 +74,22 @@ class Optimise(Attack):
         trial = LinearInverse(*rest, subjects[~masks[0]], self.context.seed)
         held_release, held_images = (rows[held[: fitting(BATCH)]] for rows in (release, images))
         held_starts = trial.guess(held_release)
-        mismatch = _mismatch(encode, outputs_of(encode, images), release[:], masks)
+        mismatch = _mismatch(encode, clean_codes(task, encode), release[:], masks)
         reach = (held_starts - held_images).flatten(1).norm(dim=1).mean().item()
         axes, spread = principal_axes(each(lambda given, true: (true - trial(given)).flatten(1), *rest), COMPONENTS)
 
         def like_the_errors(gradient: Tensor) -> Tensor:
             return ((gradient.flatten(1) @ axes * spread**2) @ axes.T).view_as(gradient)
 
-        best, plan = (1 - WORTHWHILE) * (held_starts - held_images).square().mean().item(), None
+        before = (held_starts - held_images).square().flatten(1).mean(1)
+        best, plan = (1 - WORTHWHILE) * before.mean().item(), None
         for shape in (like_the_errors, torch.clone):
             descent, errors = Descent(mismatch, shape, reach), []
             for guess in islice(descent(held_starts, held_release), self.steps):
-                errors.append((guess - held_images).square().mean().item())
-                self.context.record("held-out mse", errors[-1])
+                after = (guess - held_images).square().flatten(1).mean(1)
+                self.context.record("held-out mse", after.mean().item())
+                # On so few images, a gain within its standard error is luck, and following it up is costly.
+                errors.append((after.mean() + (after - before).std(correction=0) / len(after) ** 0.5).item())
                 if len(errors) > PATIENCE and min(errors) > (1 - WORTHWHILE) * min(errors[:-PATIENCE]):
                     break
             if min(errors) < best:
