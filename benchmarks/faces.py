@@ -15,7 +15,7 @@ from privplat.core.data.cohort import load_cohort
 from privplat.core.interface import state
 from privplat.core.interface.context import choose_device, choose_precision, device_name, seeded
 from privplat.core.steps.decode import decode
-from privplat.plugins.models.finetuned import Classifier
+from privplat.plugins.models.finetuned import Quick
 
 
 def parser(description, faces):
@@ -38,7 +38,7 @@ def art_attack(bench, batch):
 
 class Bench:
     def __init__(self, options, classifier=None):
-        classifier = classifier or Classifier()
+        classifier = classifier or Quick()
         device = choose_device("auto")
         self.context = Context(device=device, precision=choose_precision("auto", device))
         study = Study(dataset=options.dataset, hide=options.hide, limit=options.limit, size=options.size, folds=1)

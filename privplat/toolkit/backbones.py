@@ -4,7 +4,7 @@ import copy
 import difflib
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from privplat.core.interface.context import Context
 from privplat.core.interface.data import Rows
 from privplat.errors import InputError, describe
-from privplat.toolkit.batches import each, fitting, on_host
+from privplat.toolkit.batches import Data, each, fitting, on_host
 from privplat.toolkit.training import finite, one_cycle
 from privplat.toolkit.weights import tracked
+
+M = TypeVar("M", bound=nn.Module)
 
 BATCH = 32
 FEWEST_STEPS = 40  # Small data gets more epochs.
@@ -83,6 +85,17 @@ class Backbone(nn.Module):
         twin.network.to(torch.bfloat16 if pays_in_bf16(self, context) else torch.float32)
         return _placed(twin, context.device).requires_grad_(False)
 
+    def halves(self) -> tuple[Callable[[Tensor], Tensor], nn.Module] | None:
+        """Of a ResNet: from images to its second stage's maps, and from those to the outputs. They share its layers."""
+        import timm
+
+        if not isinstance(net := self.network, timm.models.ResNet):
+            return None
+        early = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool, net.layer1, net.layer2)
+        return lambda images: early(self.prepared(images)), nn.Sequential(
+            net.layer3, net.layer4, net.global_pool, net.fc
+        )
+
     def frozen(self, device: torch.device) -> "Backbone":
         return _placed(self, device).eval().requires_grad_(False)
 
@@ -128,20 +141,21 @@ def pays_in_bf16(network: nn.Module, context: Context) -> bool:
 
 
 def fine_tune(
-    backbone: Backbone,
-    images: Rows,
+    backbone: nn.Module,
+    images: Data,
     loss: Callable[[Tensor, Tensor], Tensor],
     epochs: int,
     context: Context,
     extra: tuple[Tensor, ...] = (),
     augment: Callable[[Tensor], Tensor] = lambda batch: batch,
+    rate: float | None = None,
 ) -> None:
     """Train all layers, and the `extra` parameters, on `loss(outputs, rows)`. The backbone is left frozen."""
     _placed(backbone, context.device).train()
     batches = math.ceil(len(images) / fitting(BATCH, least=4))
     epochs = max(epochs, math.ceil(FEWEST_STEPS / batches))
     # Transformers come apart at the rate that suits networks with batch norm.
-    rate = 3e-3 if any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()) else 5e-5
+    rate = rate or (3e-3 if any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()) else 5e-5)
     groups = [{"params": list(backbone.parameters()), "lr": rate}, {"params": list(extra), "lr": 1e-2}]
     optimiser = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
     schedule, in_bf16 = one_cycle(optimiser, epochs * batches), pays_in_bf16(backbone, context)
@@ -151,7 +165,7 @@ def fine_tune(
         batch = augment(images[rows])
         with torch.autocast(context.device.type, torch.bfloat16, in_bf16):
             outputs = backbone(batch)
-        value = loss(outputs, rows)
+        value = loss(outputs.float(), rows)
         optimiser.zero_grad()
         value.backward()
         optimiser.step()
@@ -162,7 +176,7 @@ def fine_tune(
     optimiser.zero_grad()
     # Batch norm's running statistics lag so far behind a short training that a network can answer at chance.
     last_epoch = orders[-1].tensor_split(batches)[:SETTLING_BATCHES]
-    torch.optim.swa_utils.update_bn((augment(images[rows]) for rows in last_epoch), backbone)
+    torch.optim.swa_utils.update_bn((augment(images[rows]).float() for rows in last_epoch), backbone)
     backbone.eval().requires_grad_(False)
 
 
@@ -171,5 +185,5 @@ def outputs_of(function: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
     return each(function, rows, size=BATCH if on_host(rows.device) else 8 * BATCH)
 
 
-def _placed(backbone: Backbone, device: torch.device) -> Backbone:
+def _placed(backbone: M, device: torch.device) -> M:
     return backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

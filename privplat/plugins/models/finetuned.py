@@ -1,5 +1,7 @@
 """Pretrained backbones, fine-tuned on one role's images."""
 
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,8 +10,8 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from privplat import Examples, InputError, Model, hookimpl
-from privplat.toolkit.backbones import Backbone, fine_tune
+from privplat import Examples, InputError, Model, Rows, hookimpl
+from privplat.toolkit.backbones import Backbone, fine_tune, outputs_of
 from privplat.toolkit.filters import another_photo
 
 RESNET = "resnet18.a1_in1k"
@@ -18,6 +20,8 @@ RESNET_SIDE = 96
 """Training a ResNet at 224 px takes five times as long, and frozen features see that size anyway."""
 EMBEDDING = 128
 MARGIN, SCALE = 0.2, 16
+QUICK_ROWS, QUICK_RATE = 4000, 1.5e-2
+"""The quick classifier trains for two epochs, or for as many more as it takes to meet so many rows."""
 
 
 class FineTuned(Model):
@@ -67,10 +71,28 @@ class Classifier(FineTuned):
             return torch.stack(losses).sum() / len(rows)
 
         self._network = self._start(sum(sizes), data)
-        fine_tune(self._network, data.images, loss, self.epochs, self.context, augment=self.augment)
+        self.train(data.images, loss)
+
+    def train(self, images: Rows, loss: Callable[[Tensor, Tensor], Tensor]) -> None:
+        fine_tune(self._network, images, loss, self.epochs, self.context, augment=self.augment)
 
     def augment(self, images: Tensor) -> Tensor:
         return images
+
+
+class Quick(Classifier):
+    """A classifier whose early layers stay as published, if it is a ResNet. As accurate on photos, in less time."""
+
+    name = "quick-classifier"
+
+    def train(self, images: Rows, loss: Callable[[Tensor, Tensor], Tensor]) -> None:
+        if (halves := self._network.frozen(self.context.device).halves()) is None:
+            return super().train(images, loss)
+        early, late = halves
+        with self.context.autocast():
+            maps = outputs_of(early, images)
+        epochs = min(self.epochs, max(2, math.ceil(QUICK_ROWS / len(images))))
+        fine_tune(late.requires_grad_(), maps, loss, epochs, self.context, rate=QUICK_RATE)
 
 
 class Hardened(Classifier):
@@ -110,4 +132,4 @@ class Embedder(FineTuned):
 
 @hookimpl
 def privplat_models() -> list[type[Model]]:
-    return [Classifier, Hardened, Embedder]
+    return [Classifier, Quick, Hardened, Embedder]

@@ -31,7 +31,7 @@ from privplat.plugins.defenses.k_attribute.robust import Robust
 from privplat.plugins.defenses.k_attribute.search import Models, Search
 from privplat.plugins.models.exported import Exported
 from privplat.plugins.models.facenet import FaceNet
-from privplat.plugins.models.finetuned import RESNET, Classifier, Embedder, FineTuned
+from privplat.plugins.models.finetuned import RESNET, Classifier, Embedder, FineTuned, Quick
 from privplat.toolkit.batches import fitting, on_host
 from privplat.toolkit.encoders import gradient_fault, unsteadiness
 
@@ -45,13 +45,16 @@ class Off(Defense):
     variant: ClassVar[str | None] = "off"
 
     backbone: str = RESNET
-    epochs: PositiveInt = Classifier.epochs
+    epochs: PositiveInt | None = None
+    """Train all layers for so many. By default only the later ones are trained, briefly."""
     classifier: str | None = None
     """Your own instead: a torch.export file, or a model plugin's name. See `Classifier` for its outputs."""
 
     def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, str | Model]:
         if not any(target.kind == "label" for target in hide):
             raise InputError("it suppresses attributes, so the study must hide a label column")
+        if self.classifier is None and self.epochs is None:
+            return {"classifier": Quick(backbone=self.backbone)}
         if self.classifier is None:
             return {"classifier": Classifier(backbone=self.backbone, epochs=self.epochs)}
         return {"classifier": Exported(file=self.classifier) if Path(self.classifier).suffix else self.classifier}
