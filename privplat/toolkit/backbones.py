@@ -92,9 +92,8 @@ class Backbone(nn.Module):
         if not isinstance(net := self.network, timm.models.ResNet):
             return None
         early = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool, net.layer1, net.layer2)
-        return lambda images: early(self.prepared(images)), nn.Sequential(
-            net.layer3, net.layer4, net.global_pool, net.fc
-        )
+        late = nn.Sequential(net.layer3, net.layer4, net.global_pool, net.fc)
+        return lambda images: early(self.prepared(images)), late
 
     def frozen(self, device: torch.device) -> "Backbone":
         return _placed(self, device).eval().requires_grad_(False)

@@ -47,6 +47,12 @@ class LogisticPath:
         self._weights = units * found.x.reshape(start.shape)
         return self
 
+    @property
+    def head(self) -> Array:
+        """[features + 1, classes], with the biases last."""
+        assert self._weights is not None
+        return np.pad(self._weights, ((0, 0), (int(self._weights.shape[1] == 1), 0)))
+
     def predict_proba(self, rows: Array) -> Array:
         return special.softmax(self._logits(rows), axis=1)
 

@@ -70,11 +70,14 @@ class Builder:
         traits = {"by_row": True, "reads": np.arange(len(self.cohort.files))}
         return self.step(f"apply {model.label}", apply_model, {"model": model}, inputs, "apply", **traits)
 
-    def fit_models(self, models: Mapping[str, Model], role: Role, source: Step) -> dict[str, Step | None]:
+    def fit_models(
+        self, models: Mapping[str, Model], role: Role, source: Step, one_core: bool = False
+    ) -> dict[str, Step | None]:
         def fit(model: Model) -> Step:
             arguments = {"model": model, "role": as_read_by(model, role)}
+            traits = {"reads": role.rows, "one_core": one_core}
             return self.step(
-                f"fit {model.label}", fit_model, arguments, {"source": source}, "model", role.rows, reads=role.rows
+                f"fit {model.label}", fit_model, arguments, {"source": source}, "model", role.rows, **traits
             )
 
         return {name: fit(model) if model.learns() else None for name, model in models.items()}

@@ -14,7 +14,7 @@ from privplat.core.plan.builder import Builder
 from privplat.core.plan.chains import fresh_draws
 from privplat.core.plan.evaluation import PlannedChain
 from privplat.core.plan.selection import ChosenAttack
-from privplat.core.steps.attack import VictimBatch, attack, require_kind
+from privplat.core.steps.attack import VictimBatch, attack, plain_rows, require_kind
 from privplat.errors import InputError
 from privplat.targets.base import Target, TargetSplit
 from privplat.targets.pixels import PIXELS
@@ -65,16 +65,20 @@ class GuessPlanner:
             "stages": chain.stages,
             "runnable": chain.runnable,
         }
+        plain_view, source = view and build.view(view, build.originals), build.originals
+        if plugin.models_learn_plain:
+            stages = {"released": released, "stages": [plain_view] if plain_view else [source, *chain.releases]}
+            source = Step("take the plain data", plain_rows, {"rows": np.sort(role.rows)}, stages, by_row=True)
         inputs = {
             "fits": gates,
             "earlier": {name: self._earlier(plugin, text) for name, text in plugin.builds_on().items()},
-            "models": build.fit_models(uses, replace(role, hide=(target,)), build.originals),
+            "models": build.fit_models(uses, replace(role, hide=(target,)), source, one_core=not threaded(plugin)),
             "originals": build.originals,
             "source": chain.images,
             "releases": chain.releases,
             "released": released,
             "lessons": lessons,
-            "plain_view": view and build.view(view, build.originals),
+            "plain_view": plain_view,
             "undefended": in_place and build.view(in_place, build.originals),
             "defense_states": chain.states,
         }

@@ -53,15 +53,15 @@ class Growth:
 
 
 def plan_growth(planned: Evaluation, executor: Executor) -> Growth:
-    """Once the attacks are done. Only the strongest is repeated, and not if the user asked for just that attack."""
+    """Once the attacks are done. Only the cheapest of the strongest is repeated, and not if the user named the attack."""
     done = [one for one in planned.attacks if executor.done(one.score)]
     done.sort(key=lambda one: executor.meta(one.score)["value"], reverse=True)
     curves = {}
     if done and not done[0].named:
-        counts = [count for share in SHARES_OF_DATA if (count := int(share * done[0].subjects)) >= FEWEST_SUBJECTS]
-        curves["subjects"] = {count: [done[0].limited(subjects=count)] for count in counts} | {
-            done[0].subjects: done[:1]
-        }
+        enough = executor.meta(done[0].score)["value"] - NOTICEABLE
+        best = next(one for one in planned.by_cost if executor.meta(one.score).get("value", -np.inf) >= enough)
+        counts = [count for share in SHARES_OF_DATA if (count := int(share * best.subjects)) >= FEWEST_SUBJECTS]
+        curves["subjects"] = {count: [best.limited(subjects=count)] for count in counts} | {best.subjects: [best]}
         curves["photos"] = _by_photos(planned, done)
     return Growth(planned, curves)
 

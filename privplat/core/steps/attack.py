@@ -71,7 +71,7 @@ def attack(
     attacker = attacker.fresh(context)
     attacker.models = restore_models(context, uses, models)
     membership, shape = kind_of(target).releases_members, released.arrays["values"].shape[1:]
-    plain = plain_view or next(one for one in (originals, *releases) if one.arrays["values"].shape[1:] == shape)
+    plain = plain_view or _first_like(released, [originals, *releases])
     learn_release, *fresh = (rows_of(context, one, role.rows) for one in lessons if len(one.arrays["rows"]))
     # An attacker who puts suspects or a gallery through the encoder must practise on images of that size.
     encodes = membership or (victims[0].gallery is not None and len(shape) == 1)
@@ -102,6 +102,17 @@ def attack(
     rows = np.concatenate([block.rows for block in victims])
     values = gather(map(guess, victims), len(rows))
     return Artifact({"rows": np.sort(rows), "values": memory.taken(values, np.argsort(rows))})
+
+
+@versioned("take plain rows", 1)
+def plain_rows(context: Context, rows: Array, released: Artifact, stages: Sequence[Artifact]) -> Artifact:
+    """Equal for all defenses that start from the same data, so that what is fitted on it is fitted once."""
+    plain = _first_like(released, stages).arrays
+    return Artifact({"rows": rows, "values": memory.taken(plain["values"], np.searchsorted(plain["rows"], rows))})
+
+
+def _first_like(released: Artifact, stages: Sequence[Artifact]) -> Artifact:
+    return next(one for one in stages if one.arrays["values"].shape[1:] == released.arrays["values"].shape[1:])
 
 
 def _earlier(context: Context, guess: Artifact, victims: VictimBatch) -> Rows:

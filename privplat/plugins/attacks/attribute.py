@@ -1,22 +1,17 @@
 """Attacks that read a label from a release. Aimed at a kept label, they measure utility."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from privplat import Attack, Rows, Task, hookimpl
+from privplat import Attack, Task, hookimpl
+from privplat.plugins.models.linear_head import LinearHead
 from privplat.toolkit.batches import each
-from privplat.toolkit.classifiers import GaussianSvm, Grid, GridSearched, Settings, balanced
-from privplat.toolkit.draws import DRAWS
-from privplat.toolkit.linear import COARSE_SIDE, Scaler
-from privplat.toolkit.logistic import LogisticPath
-from privplat.toolkit.principal import Span
-
-WHITENED = "whitened"
-"""With every direction scaled to one variance, for a label that lies in a faint mixture of coordinates."""
+from privplat.toolkit.classifiers import GaussianSvm, Grid, GridSearched, Settings
+from privplat.toolkit.draws import DRAWS, MOST_ROWS, with_fresh_draws
+from privplat.toolkit.principal import EXACT_ROWS
 
 
 class Svm(GaussianSvm):
@@ -42,33 +37,19 @@ class Forest(GridSearched):
         return RandomForestClassifier(trees, n_jobs=threads, random_state=self.context.seed, **settings)
 
 
-class Logistic(GridSearched):
+class Logistic(Attack):
     """Logistic regression, on vectors or on pixels."""
 
+    name = "attribute"
     variant = "linear"
+    targets = ("label",)
     fresh_draws = DRAWS
-    releases: ClassVar[tuple[str, ...]] = ("images", "vectors")
-    grid: ClassVar[Grid] = {"C": [1, 0.01, 100, 10_000, WHITENED]}
 
-    def features(self, task: Task) -> tuple[Tensor, Tensor]:
-        span = Span(task.learn_release, Scaler(task.learn_release, COARSE_SIDE))
-        unit = len(span.axes) ** 0.5  # Rows of about unit length, whatever the release's width.
-
-        def coordinates(rows: Rows) -> Tensor:
-            return each(lambda batch: (span(batch) / unit).float(), rows, size=256)
-
-        return coordinates(task.learn_release), coordinates(task.victims)
-
-    def answers(
-        self, candidates: list[Settings], own: np.ndarray, labels: np.ndarray, unseen: np.ndarray, final: bool
-    ) -> Iterator[np.ndarray]:
-        strengths, found, path = [one["C"] for one in candidates], {}, LogisticPath(1)
-        for path.C in sorted(one for one in strengths if one != WHITENED):
-            found[path.C] = path.fit(own, labels, balanced(labels)).predict_proba(unseen)
-        if WHITENED in strengths:
-            variances = torch.from_numpy(own).var(0, correction=0).double().numpy() + 1e-60
-            found[WHITENED] = LogisticPath(0.1 / variances).fit(own, labels, balanced(labels)).predict_proba(unseen)
-        return (found[one] for one in strengths)
+    def guess(self, task: Task) -> Tensor:
+        task = with_fresh_draws(task, MOST_ROWS if task.victims.kind == "vectors" else EXACT_ROWS)
+        head = LinearHead().fresh(self.context)
+        head.fit(replace(task.learn, images=task.learn_release, hide=(task.target,)))
+        return each(head.apply, task.victims)
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -108,6 +108,8 @@ class Learned(Linkage):
 
     variant = "learned"
     releases = ("images", "vectors")
+    cosines: ClassVar[tuple[bool, ...]] = (True, False)
+    """Whether to compare by the cosine or by the odds: the ways that it tries."""
 
     def embed(self, rows: Rows) -> Tensor:
         return self._span(rows) @ self._rotation
@@ -136,10 +138,35 @@ class Learned(Linkage):
             total, rotation = torch.linalg.eigh(whiten.T @ (spread.square()[:, None] * whiten))
             self._rotation = whiten @ rotation
             self._between = (total - (self._rotation * (within @ self._rotation)).sum(0)).clamp(min=0)
-            for self._cosine in (True, False):
+            for self._cosine in self.cosines:
                 yield
+
+
+class LearnedSets(Learned):
+    """The learned metric's odds for all of a person's probes at once, which trust their mean by how many they are."""
+
+    variant = "sets"
+    pools = True
+    utility = False
+    cosines = (False,)
+
+    gallery: Literal["released"] = "released"
+
+    def prepare(self, task: Task) -> None:
+        if np.bincount(task.learn.subjects).max() < 3:  # One of a person's photos is in the gallery.
+            raise NotApplicable
+        super().prepare(task)
+
+    def match(self, task: Task) -> Tensor:
+        assert task.pseudonyms is not None
+        probes, gallery = map(self.embed, self.sides(task))
+        counts = probes.new_tensor(np.bincount(task.pseudonyms)[task.pseudonyms])[:, None]
+        doubt = self._between / (1 + counts * self._between)
+        expected, sure = counts * doubt * group_means(probes, task.pseudonyms), 1 / (1 + doubt)
+        own = (sure.log() - sure * expected.square()).sum(1, keepdim=True)
+        return own + 2 * (sure * expected) @ gallery.T - (sure - 1 / (1 + self._between)) @ gallery.square().T
 
 
 @hookimpl
 def privplat_attacks() -> list[type[Attack]]:
-    return [Cosine, Mapped, Learned]
+    return [Cosine, Mapped, Learned, LearnedSets]

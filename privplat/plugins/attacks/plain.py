@@ -1,13 +1,15 @@
 """Shallow naive attackers. They know the clean images or the encoder's clean vectors, and nothing of the defense."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
 from torch import Tensor
 
-from privplat import Attack, Rows, Task, hookimpl
-from privplat.plugins.attacks.attribute import Logistic
+from privplat import Attack, Model, Rows, Target, Task, hookimpl
 from privplat.plugins.attacks.inversion.linear import Linear
+from privplat.plugins.models.linear_head import LinearHead
+from privplat.toolkit.batches import each
 from privplat.toolkit.matching import Matcher
 
 
@@ -19,25 +21,27 @@ class Plain(Attack):
     fresh_draws = 0
 
 
-def _undefended(task: Task) -> Task:
-    assert task.learn_plain is not None
-    return replace(task, learn_release=task.learn_plain)
-
-
-class PlainLabel(Plain, Logistic):
+class PlainLabel(Plain):
     """Logistic regression, learned on undefended pixels, or on the vectors before the rest of the chain."""
 
+    name = "attribute"
+    targets = ("label",)
     releases = ("images", "vectors")
+    models_learn_plain = True
+
+    def uses(self, hide: Sequence[Target], keep: Sequence[Target]) -> Mapping[str, Model]:
+        return {"head": LinearHead()}
 
     def guess(self, task: Task) -> Tensor:
-        return Logistic.guess(self, _undefended(task))
+        return each(self.models["head"].apply, task.victims)
 
 
 class PlainPixels(Plain, Linear):
     """Ridge regression, learned on the vectors as they were before the rest of the chain."""
 
     def guess(self, task: Task) -> Tensor:
-        return Linear.guess(self, _undefended(task))
+        assert task.learn_plain is not None
+        return Linear.guess(self, replace(task, learn_release=task.learn_plain))
 
 
 class PlainIdentity(Plain, Matcher):

@@ -10,8 +10,9 @@ from privplat.plugins.defenses.k_attribute.goal import Goal, Network, identity_d
 from privplat.toolkit.batches import on_host
 
 OVERSHOOT = 0.15  # The slack that steps aim for, so that they cross the boundary rather than approach it.
-STRIDE = 0.5  # Of the linearised distance.
+STRIDE = 0.5  # Of the linearised distance, where several goals could upset each other. One alone takes all of it.
 LONGEST_STEP = 0.15  # In L2. Further than this, a network's gradient says little.
+HALVINGS = 7
 SHRINK, FADE = 0.4, 0.8
 MOMENTUM, EASY_STEPS = 0.7, 6
 IDENTITY_WEIGHT = 10  # Makes embedding distances comparable to log scores.
@@ -144,14 +145,32 @@ class Search:
         age = state.age.view(-1, 1, 1, 1)
         length = torch.linalg.vector_norm(gradient, dim=(1, 2, 3), keepdim=True).clamp(min=1e-12)
         direction = gradient / length
-        distance = (STRIDE * lacking.view_as(length) / length).clamp(max=255 * LONGEST_STEP)
-        momentum = ((age - EASY_STEPS) / 10).clamp(0, MOMENTUM)
-        state.velocity = momentum * state.velocity + distance * direction
-        idle = state.offset - direction * (direction * state.offset).sum((1, 2, 3), keepdim=True)
-        moved = state.offset + state.velocity - SHRINK * FADE**age * idle
+        lacking, alone = lacking.view_as(length), len(self.goal.attributes) == 1 and self.models.embed is None
+        distance = ((1 if alone else STRIDE) * lacking / length).clamp(max=255 * LONGEST_STEP)
+        idle = state.offset - direction * _along(direction, state.offset)
+        # Alone, shrinking would undo as much as the last, short steps gain.
+        shrunk = state.offset - SHRINK * FADE**age * (lacking.clamp(max=1) if alone else 1) * idle
+        if alone:
+            distance = _after_rounding(shrunk, direction, _along(direction, state.offset.round()) + distance, distance)
+        state.velocity = ((age - EASY_STEPS) / 10).clamp(0, MOMENTUM) * state.velocity + distance * direction
+        moved = shrunk + state.velocity
         moved = moved.clamp(-state.levels, 255 - state.levels)
         state.offset = state.offset.where(state.finished.view(-1, 1, 1, 1), moved)
         state.age = state.age + 1
+
+
+def _along(direction: Tensor, offset: Tensor) -> Tensor:
+    return (direction * offset).sum((1, 2, 3), keepdim=True)
+
+
+def _after_rounding(start: Tensor, direction: Tensor, wanted: Tensor, guess: Tensor) -> Tensor:
+    """The length of the step whose rounded end lies so far along the direction, by bisection."""
+    short, far = 0 * guess, 2 * guess + 255 * LONGEST_STEP
+    for _ in range(HALVINGS):
+        middle = (short + far) / 2
+        enough = _along(direction, start.addcmul(middle, direction).round_()) >= wanted
+        short, far = short.where(enough, middle), middle.where(enough, far)
+    return far
 
 
 def _among(mask: Tensor, function: Callable[..., Tensor], others: Tensor, *inputs: Tensor) -> Tensor:
