@@ -36,7 +36,7 @@ def cost(attack: Attack) -> int:
 def threaded(attack: Attack) -> bool:
     """Whether it is given all cores. The others run side by side."""
     *small, _ = STANDARD["tiers"]
-    return not any(attack.full_name() in tier for tier in small)
+    return not any(attack.full_name() in tier for tier in [*small, ["scan"]])
 
 
 def wanted(attack: Attack, target: Target, role: str) -> bool:

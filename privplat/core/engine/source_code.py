@@ -117,7 +117,7 @@ def _scan(source: bytes, package: str) -> tuple[str, list[str]]:
     """A digest that ignores comments, layout and where the core keeps things, and every module that may be imported."""
     tree = ast.parse(source)
     names, from_core, ignored = [], set(), set()
-    for node in ast.walk(tree):
+    for node in (statements := list(_statements(tree))):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
@@ -130,10 +130,18 @@ def _scan(source: bytes, package: str) -> tuple[str, list[str]]:
                     from_core.add((alias.asname or alias.name, "" if is_module else alias.name))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and _within(package, "privplat"):
             ignored.add(id(node))  # A docstring. Someone else's code might read its own.
-    for node in ast.walk(tree):
+    for node in statements:
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [statement for statement in body if id(statement) not in ignored]
     return hashlib.sha256(f"{ast.dump(tree)}{sorted(from_core)}".encode()).hexdigest(), names
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """The node, and all statements within it. `ast.walk` would also visit ten times as many expressions."""
+    yield node
+    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for inner in getattr(node, block, ()):
+            yield from _statements(inner)
 
 
 def _roots(top: str) -> list[Path]:

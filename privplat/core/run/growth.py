@@ -53,7 +53,7 @@ class Growth:
 
 
 def plan_growth(planned: Evaluation, executor: Executor) -> Growth:
-    """Once the attacks are done. Only the cheapest of the strongest is repeated, and not if the user named the attack."""
+    """Once the attacks are done. The cheapest of the strongest is repeated, unless the user named the attack."""
     done = [one for one in planned.attacks if executor.done(one.score)]
     done.sort(key=lambda one: executor.meta(one.score)["value"], reverse=True)
     curves = {}

@@ -138,7 +138,8 @@ class Learned(Linkage):
             total, rotation = torch.linalg.eigh(whiten.T @ (spread.square()[:, None] * whiten))
             self._rotation = whiten @ rotation
             self._between = (total - (self._rotation * (within @ self._rotation)).sum(0)).clamp(min=0)
-            for self._cosine in self.cosines:
+            for cosine in self.cosines:
+                self._cosine = cosine
                 yield
 
 
