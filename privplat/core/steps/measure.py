@@ -19,11 +19,13 @@ from privplat.core.interface.sources import Array
 from privplat.core.steps.defense import gather
 from privplat.errors import ContractError, NotApplicable
 from privplat.scoring.exposure import Claims, exposure
-from privplat.scoring.statistics import estimate
+from privplat.scoring.statistics import estimate, intervals, resampled_sums
 from privplat.storage.artifacts import Artifact
 from privplat.targets import kind_of
 from privplat.targets.base import Target, TargetSplit, Victims
 from privplat.targets.pooling import KeptLabels
+
+MOST_DISTINCT = 100
 
 
 @versioned("guess blind", 1)
@@ -110,14 +112,22 @@ def measure(
         table = json.loads(json.dumps(metric.table(values.copy(), victims.target), allow_nan=False))
         return Artifact({} if kind_of(victims.target).paired else {"values": values}, {"table": table})
 
-    def combine(weights: Array) -> Array:
+    # Images with equal values count as one with their weights added, which spares a label's metrics most of their work.
+    distinct, kinds = np.unique(values, axis=0, return_inverse=True)
+    few = len(distinct) <= min(MOST_DISTINCT, len(values) // 100)
+
+    def combine(weights: Array, values: Array = values) -> Array:
         result = np.asarray(metric.combine(values.copy(), weights), dtype=np.float64)
         if result.shape != (len(weights),):
             raise ContractError(f"combine() gave shape {list(result.shape)}, not one number for each row of weights")
         return result
 
     by_fold = combine((victims.folds == np.arange(len(guesses))[:, None]).astype(np.float64))
-    whole = estimate(combine, victims.subjects, context.seed, victims.effective_subjects)
+    if few:
+        counts = resampled_sums(np.eye(len(distinct))[kinds.ravel()], victims.subjects, context.seed)
+        (whole,) = intervals(combine(counts, distinct)[:, None], victims.effective_subjects)
+    else:
+        whole = estimate(combine, victims.subjects, context.seed, victims.effective_subjects)
     return Artifact({"values": values}, asdict(whole) | {"fold_values": _finite_or_none(by_fold.tolist())})
 
 
