@@ -89,8 +89,9 @@ class Backbone(nn.Module):
         """Of a ResNet: from images to its second stage's maps, and from those to the outputs. They share its layers."""
         import timm
 
-        if not isinstance(net := self.network, timm.models.ResNet):
+        if not isinstance(self.network, timm.models.ResNet):
             return None
+        net: Any = self.network
         early = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool, net.layer1, net.layer2)
         late = nn.Sequential(net.layer3, net.layer4, net.global_pool, net.fc)
         return lambda images: early(self.prepared(images)), late

@@ -51,9 +51,10 @@ class CoresExecutor(ParallelExecutor):
     def _collect_one(self) -> Settled:
         while step := self._next():
             # A twin with the same inputs may have ended since it became ready.
-            if outcome := self._known(step) or (self._send(step) if self._side_by_side else self._compute(step)):
-                yield from self._close(step, outcome)
+            if (outcome := self._known(step)) or not self._side_by_side:
+                yield from self._close(step, outcome or self._compute(step))
                 return
+            self._send(step)
         for connection in wait(list(self._running), timeout=1):
             yield from self._receive(connection)
         if self._running:

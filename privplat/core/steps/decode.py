@@ -57,11 +57,10 @@ def decode(
     # A dataset's own functions need not be safe in threads.
     threads = 1 if crop or any(map(callable, sources)) else min(MOST_THREADS, torch.get_num_threads())
     found = _for_each(read, range(len(sources)), threads, context)
-    ranges, problems = ([one for one in found if isinstance(one, kind)] for kind in (contrast.Range, InputError))
-    if problems:
+    if problems := [one for one in found if isinstance(one, InputError)]:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")
     names = [one.name if isinstance(one, Path) else f"image {row + 1}" for row, one in enumerate(sources)]
-    scaling = contrast.fit(ranges, names)
+    scaling = contrast.fit(found, names)
     if scaling.problems:
         raise InputError(scaling.problems[0])
     # These are read again: the scale is known only now, and resizing first would smear a hot pixel over its neighbours.

@@ -196,6 +196,14 @@ class Estimator(Attack):
         return task.victims[:].flatten(1)[:, :2] + task.learn.labels[task.target.name].mean()
 
 
+class Unaware(Guesser):
+    name = "unaware"
+    models_learn_plain = True
+
+    def uses(self, hide, keep):
+        return {"centred": Centred()}
+
+
 class Closeness(Metric):
     name = "closeness"
     targets = (*KINDS, "quantity")
@@ -258,5 +266,6 @@ STUDIES = [
         "kind": "age=quantity",
     }
     | {"keep": "coin"},
+    {"dataset": People(), "defense": Noisy, "attack": Unaware, "hide": "tone"},
 ]
 STUDIES = [{"size": 16, "folds": 1, "precision": "fp32", "metric": Closeness} | study for study in STUDIES]
