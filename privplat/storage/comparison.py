@@ -51,6 +51,8 @@ def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str,
     for one, other in ((first, second), (second, first)):
         if failed := [attempt.attack for attempt in one.attempts if attempt.error]:
             flags.append(f"{some(failed, 3)} did not finish on {one.defense}, which may score too low")
+        if queries.flagged(one)["partial"]:
+            flags.append(f"the attacks on {one.defense} stopped at a leak, so it may score far too low")
         unfit = {label for label, reason in other.unfit.items() if not reason}
         if only := sorted(attackers(one).keys() - attackers(other).keys() - unfit):
             flags.append(f"{some(only, 3)} ran on {one.defense} only, so {other.defense} may score too low")

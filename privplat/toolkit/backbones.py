@@ -176,7 +176,7 @@ def fine_tune(
     optimiser.zero_grad()
     # Batch norm's running statistics lag so far behind a short training that a network can answer at chance.
     last_epoch = orders[-1].tensor_split(batches)[:SETTLING_BATCHES]
-    torch.optim.swa_utils.update_bn((augment(images[rows]).float() for rows in last_epoch), backbone)
+    torch.optim.swa_utils.update_bn((augment(images[rows]) for rows in last_epoch), backbone)
     backbone.eval().requires_grad_(False)
 
 

@@ -84,13 +84,13 @@ class GridSearched(Attack):
 
     def scores(self, own: Array, labels: Array, subjects: Array, victims: Array, classes: int) -> Array:
         """Class scores [M, classes]. A class that the training data lacks scores below all others."""
-        weights = balanced(labels)
 
         def merits(candidates: list[Settings], rows: Array, held: Array) -> Array:
             found = self._scores(candidates, taken(own, rows), labels[rows], own[held], classes, final=False)
-            return np.stack([weights[held] * (one.argmax(axis=1) == labels[held]) for one in found])[..., None]
+            return np.stack([one.argmax(axis=1) == labels[held] for one in found])[..., None]
 
-        best = race(self.grid, subjects, self.context.seed, merits, self.costly, self.search_folds(own))
+        seed, folds = self.context.seed, self.search_folds(own)
+        best = race(self.grid, subjects, balanced(labels), seed, merits, self.costly, folds)
         return next(self._scores(best, own, labels, victims, classes, final=True))
 
     def _scores(

@@ -23,8 +23,8 @@ from privplat.core.engine.parallel import ParallelExecutor
 from privplat.errors import PrivplatError
 from privplat.storage.artifacts import Cache
 
-SPARE_BYTES = 2**31
-"""With less memory free, no step starts beside another."""
+SPARE_BYTES = 2**30
+"""Must be free for each step that runs, before one more starts."""
 _PR_SET_PDEATHSIG = 1
 
 
@@ -65,7 +65,9 @@ class CoresExecutor(ParallelExecutor):
         if not self._ready or len(self._running) == self._cores:
             return None
         place = max(self._ready, key=lambda place: (place[0], place[1] == self._side_by_side))
-        if self._running and not (place[1] and psutil.virtual_memory().available > SPARE_BYTES):
+        if self._running and not (
+            place[1] and psutil.virtual_memory().available > SPARE_BYTES * (len(self._running) + 1)
+        ):
             return None
         step, self._side_by_side = self._ready[place].popleft(), place[1]
         if not self._ready[place]:
@@ -94,6 +96,8 @@ class CoresExecutor(ParallelExecutor):
         self._idle.append(connection)
         if isinstance(answer, BaseException):
             raise answer
+        if "MemoryError" in (answer.trace or ""):
+            return self._keep_here(step)
         yield from self._close(step, answer)
 
     def _keep_here(self, step: Step) -> None:

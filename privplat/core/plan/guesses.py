@@ -112,7 +112,8 @@ class GuessPlanner:
         other = self._named(text)
         if self.target.kind not in other.targets:
             return self._on_pixels(plugin, other, self.roles)
-        given = {name: value for name in ("view", "restored_by") if plugin.relays and (value := getattr(plugin, name))}
+        alike = plugin.relays or plugin.name == other.name  # Its own family must see what it sees.
+        given = {name: value for name in ("view", "restored_by") if alike and (value := getattr(plugin, name))}
         return replace(self, depth=self.depth + 1).plan(ChosenAttack.anywhere(type(other)(**other.parameters | given)))
 
     def _restored(self, plugin: Attack) -> "GuessPlanner":

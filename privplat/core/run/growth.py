@@ -52,13 +52,15 @@ class Growth:
         return {name: curve for name, curve in curves.items() if len(curve) > 1}
 
 
-def plan_growth(planned: Evaluation, executor: Executor) -> Growth:
-    """Once the attacks are done. The cheapest of the strongest is repeated, unless the user named the attack."""
+def plan_growth(planned: Evaluation, executor: Executor, tolerance: float) -> Growth:
+    """Once the attacks are done. Only the strongest is repeated, and not if the user asked for just that attack."""
     done = [one for one in planned.attacks if executor.done(one.score)]
     done.sort(key=lambda one: executor.meta(one.score)["value"], reverse=True)
     curves = {}
     if done and not done[0].named:
-        enough = executor.meta(done[0].score)["value"] - NOTICEABLE
+        # After a leak no verdict hangs on the curve, and a cheaper attacker that is as good will do.
+        leaks = (strongest(planned, executor).low or 0) > tolerance
+        enough = executor.meta(done[0].score)["value"] - NOTICEABLE * leaks
         best = next(one for one in planned.by_cost if executor.meta(one.score).get("value", -np.inf) >= enough)
         counts = [count for share in SHARES_OF_DATA if (count := int(share * best.subjects)) >= FEWEST_SUBJECTS]
         curves["subjects"] = {count: [best.limited(subjects=count)] for count in counts} | {best.subjects: [best]}

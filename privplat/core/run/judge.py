@@ -1,7 +1,6 @@
 """Gathers the evidence on an evaluation, and gives its record a score, a verdict and findings."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from privplat.core.engine.graph import ancestry
 from privplat.core.interface.classes import ThreatModel
 from privplat.core.plan.evaluation import Control, Evaluation
 from privplat.core.plan.planner import Planner
-from privplat.core.run import findings, stored
+from privplat.core.run import findings, stopping, stored
 from privplat.core.run.growth import Growth, plan_growth, rises
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring import verdicts
@@ -48,21 +47,18 @@ class Judge:
             attempts[attack.label].control = {"name": control.name, **numbers}
 
     def growth(self, planned: Evaluation) -> Growth | None:
-        return plan_growth(planned, self._executor) if self.has_verdict(planned) and not planned.partial else None
+        wanted = self.has_verdict(planned) and not planned.partial
+        return plan_growth(planned, self._executor, self._study.tolerance) if wanted else None
 
     def conclude(self, planned: Evaluation, record: schema.Evaluation) -> verdicts.Evidence:
-        """From all of the record's attempts."""
+        """From all of the record's attempts. If it was stored before, it comes with its earlier findings."""
         # Whoever has an encoder can make up for what an attack lacked here. Stored vectors come without one.
         excused = {label for label, lack in record.unfit.items() if planned.chain.source or not lack}
         excused |= findings.without_weights(record, planned)
         kind, subjects = self._release_kind(planned), len(np.unique(self._cohort.subjects))
         owed = [one.label for one in planned.owed if kind in ThreatModel.of(one).releases and one.label not in excused]
         evidence = conclusion.evidence_of(record, planned.scorer, subjects, owed, self._findings(planned, record))
-        if planned.partial and evidence.missing:  # An earlier run may have done the rest.
-            message = "the score is partial: attacks stopped at the first proof of a leak, and others may get more"
-            evidence = replace(evidence, findings=[*evidence.findings, finding("stopped-at-leak", message)])
-        elif len(record.attempts) > len(planned.attacks):
-            evidence = replace(evidence, scorer=replace(planned.scorer, looks=0))
+        evidence = stopping.marked(evidence, planned, record.findings or [])
         conclusion.conclude(record, evidence, self.has_verdict(planned))
         if planned.role == "hide" and not self._study.gives_verdicts:
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"

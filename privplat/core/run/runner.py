@@ -54,11 +54,12 @@ def run_study(opened: OpenedStudy) -> Report:
         recorder = Recorder(study, cohort, prepared.hardware, executor)
         judge = Judge(study, cohort, planner, executor, prepared.registry.problems)
 
+        optional: set[str] = set()
         unproven: dict[str, tuple[Evaluation, PlannedAttack]] = {}
 
-        def settle(steps: list[Step], needed: bool = True) -> None:
+        def settle(steps: list[Step]) -> None:
             for step, outcome in executor.run(steps):
-                if outcome.status == "failed" and outcome.error is not None and needed:
+                if outcome.status == "failed" and outcome.error is not None and step.key not in optional:
                     report.failures.append(outcome.error)
                 if outcome.done and outcome.note:
                     report.warnings.append(f"{step.label}: {outcome.note}")
@@ -71,11 +72,11 @@ def run_study(opened: OpenedStudy) -> Report:
                         watcher.tell(f"{_name(planned)}: leak, of at least {low:.3f} by {attack.label}. Attacks go on")
                         unproven.clear()
 
-        def follow_up(steps: list[Step], ahead: list[set[str]], needed: bool = True) -> None:
+        def follow_up(steps: list[Step], ahead: list[set[str]]) -> None:
             """Work that only the results so far could call for."""
             store.use(run_id, more := _keys(steps))
             heartbeat.planned(len(more.union(executor.outcomes, *ahead)))
-            settle(steps, needed)
+            settle(steps)
 
         settle([planner.decode])
         if report.failures:
@@ -99,7 +100,8 @@ def run_study(opened: OpenedStudy) -> Report:
                 judge.note_control(planned, record, control)
             if growth := judge.growth(planned):
                 # An attacker may be unable to learn from so little. The curve then lacks that point.
-                follow_up(growth.steps, work[number + 1 :], needed=False)
+                optional.update(_keys(growth.steps) - keys)
+                follow_up(growth.steps, work[number + 1 :])
                 record.growth = growth.points(executor) or None
             heartbeat.planned(len(set(executor.outcomes).union(*work[number + 1 :])))  # Less what was skipped.
             judge.conclude(planned, record)

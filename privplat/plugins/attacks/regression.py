@@ -84,7 +84,8 @@ class Searched(Regression):
             rest, unseen = (own.take(one) if isinstance(own, Rows) else own[torch.tensor(one)] for one in (rows, held))
             return -np.square(self.predict(candidates, rest, numbers[rows], unseen, final=False) - numbers[held])
 
-        best = race(self.grid, task.learn.subjects, self.context.seed, merits, self.costly, self.search_folds(own), 2)
+        subjects, folds = task.learn.subjects, self.search_folds(own)
+        best = race(self.grid, subjects, np.ones(len(subjects)), self.context.seed, merits, self.costly, folds, 2)
         guessed = self.predict(best[: 1 + (best[0] != best[1])], own, numbers, victims, final=True)
         return guessed[[0, -1], :, [0, 1]].T
 

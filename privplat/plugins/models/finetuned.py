@@ -12,6 +12,7 @@ from torch import Tensor
 
 from privplat import Examples, InputError, Model, Rows, hookimpl
 from privplat.toolkit.backbones import Backbone, fine_tune, outputs_of
+from privplat.toolkit.batches import fitting
 from privplat.toolkit.filters import another_photo
 
 RESNET = "resnet18.a1_in1k"
@@ -86,13 +87,15 @@ class Quick(Classifier):
     name = "quick-classifier"
 
     def train(self, images: Rows, loss: Callable[[Tensor, Tensor], Tensor]) -> None:
-        if (halves := self._network.frozen(self.context.device).halves()) is None:
+        halves = self._network.frozen(self.context.device).halves()
+        if halves is None or fitting(2) < 2:  # All images' maps did not fit the GPU.
+            self._network.requires_grad_()
             return super().train(images, loss)
         early, late = halves
         with self.context.autocast():
             maps = outputs_of(early, images)
         epochs = min(self.epochs, max(2, math.ceil(QUICK_ROWS / len(images))))
-        fine_tune(late.requires_grad_(), maps, loss, epochs, self.context, rate=QUICK_RATE)
+        fine_tune(late.requires_grad_(), maps, loss, epochs, self.context, (), Tensor.float, QUICK_RATE)
 
 
 class Hardened(Classifier):

@@ -31,14 +31,14 @@ class LinearHead(Model):
         span = Span(data.images, scale)
         unit = len(span.axes) ** 0.5  # Rows of about unit length, whatever the release's width.
         own = each(lambda batch: (span(batch) / unit).float(), data.images, size=256).cpu().numpy()
-        weights = balanced(labels)
 
         def merits(candidates: list[Settings], rows: np.ndarray, held: np.ndarray) -> np.ndarray:
             heads, unseen = _heads(candidates, own[rows], labels[rows], len(classes)), own[held]
             right = [(unseen @ one[:-1].astype(np.float32) + one[-1]).argmax(axis=1) == labels[held] for one in heads]
-            return (weights[held] * np.stack(right))[..., None]
+            return np.stack(right)[..., None]
 
-        (head,) = _heads(race(GRID, data.subjects, self.context.seed, merits), own, labels, len(classes))
+        best = race(GRID, data.subjects, balanced(labels), self.context.seed, merits)
+        (head,) = _heads(best, own, labels, len(classes))
         self.lowest, self.highest, self.mean = scale.lowest, scale.highest, scale.mean
         self.slopes = span.axes @ self.mean.new_tensor(head[:-1]) / (unit * scale.scale.view(-1, 1))
         self.bias = self.mean.new_tensor(head[-1])

@@ -35,9 +35,9 @@ class ScreenedHead:
 
         def merits(candidates: list[Settings], rows: Array, held: Array) -> Array:
             guessed = self._fitted(candidates, rows, trees=10)(features[held])
-            return -weights[held, None] * np.square(guessed - numbers[held])
+            return -np.square(guessed - numbers[held])
 
-        best = race({"model": grid}, subjects, seed, merits, outputs=numbers.shape[1])
+        best = race({"model": grid}, subjects, weights, seed, merits, outputs=numbers.shape[1])
         self._final = self._fitted(best, np.arange(len(features)), trees=25)
 
     def __call__(self, features: Array) -> Array:

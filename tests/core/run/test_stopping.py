@@ -20,12 +20,24 @@ def test_a_proven_leak_ends_the_attacks_and_a_whole_run_replaces_the_partial_sco
     assert (early["verdict"], early["partial"], early["high"]) == ("leak", True, 1)
     assert list(scores(early)) == ["attribute:linear"] and "partial" in early["flags"][0]
     assert ", partial" in cli("results").stdout
+    evaluate(**study(1.5), attack="attribute:nearest")
+    assert api.summary()[["partial", "high"]].values.tolist() == [[True, 1]]
     (whole,) = evaluate(**study(1.5)).summary
     assert not whole["partial"] and len(scores(whole)) > 5
     assert 0.05 < early["low"] < whole["low"]
     evaluate(**study(1.5), stop_at_leak=True)
     (kept,) = api.summary().to_dict("records")
     assert (kept["partial"], kept["low"], kept["high"]) == (False, whole["low"], whole["high"])
+
+
+def test_a_stopped_run_keeps_what_a_whole_one_found_and_is_flagged_in_a_comparison():
+    options = study(1.5)
+    np.savez("vectors.npz", **np.load("vectors.npz"), twice=np.load("vectors.npz")["embeddings"][:, 0] * 2)
+    evaluate(**options)
+    evaluate(**options | {"defense": [options["defense"], options["defense"] + "+noise"]}, stop_at_leak=True)
+    whole, stopped = api.summary().to_dict("records")
+    assert "part-tells" in {one["code"] for one in whole["findings"]}
+    assert "stopped at a leak" in " ".join(api.compare(whole["defense"], stopped["defense"])["flags"][0])
 
 
 def test_without_a_leak_the_whole_suite_runs():

@@ -62,8 +62,20 @@ def test_a_race_drops_only_the_beaten_and_gives_each_output_its_own_winner():
             size=(len(held), 1)
         )
 
-    best = search.race({"a": [0, 1, 2]}, np.arange(120) // 2, 0, merits, outputs=2)
+    best = search.race({"a": [0, 1, 2]}, np.arange(600) // 2, np.ones(600), 0, merits, outputs=2)
     assert (best, met) == ([{"a": 1}, {"a": 2}], [[0, 1, 2], [1, 2], [1, 2]])
+
+
+def test_with_a_rare_class_no_setting_drops_out_before_the_last_fold():
+    labels, met = (np.arange(3000) < 4).astype(int), []
+
+    def merits(candidates, rows, held):
+        met.append(len(candidates))
+        return np.stack([labels[held] == 0, (labels[held] == 1) | (held % 20 > 0)])[..., None]
+
+    grid = {"finds_the_rare": [False, True]}
+    assert search.race(grid, np.arange(3000), balanced(labels), 0, merits, costly=True) == [{"finds_the_rare": True}]
+    assert met == [2, 2, 2]
 
 
 def test_the_plain_attacker_is_fitted_once_for_all_defenses_that_release_images(monkeypatch):

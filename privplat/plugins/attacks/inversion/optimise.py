@@ -81,15 +81,12 @@ class Optimise(Attack):
         def like_the_errors(gradient: Tensor) -> Tensor:
             return ((gradient.flatten(1) @ axes * spread**2) @ axes.T).view_as(gradient)
 
-        before = (held_starts - held_images).square().flatten(1).mean(1)
-        best, plan = (1 - WORTHWHILE) * before.mean().item(), None
+        best, plan = (1 - WORTHWHILE) * (held_starts - held_images).square().mean().item(), None
         for shape in (like_the_errors, torch.clone):
             descent, errors = Descent(mismatch, shape, reach), []
             for guess in islice(descent(held_starts, held_release), self.steps):
-                after = (guess - held_images).square().flatten(1).mean(1)
-                self.context.record("held-out mse", after.mean().item())
-                # On so few images, a gain within its standard error is luck, and following it up is costly.
-                errors.append((after.mean() + (after - before).std(correction=0) / len(after) ** 0.5).item())
+                errors.append((guess - held_images).square().mean().item())
+                self.context.record("held-out mse", errors[-1])
                 if len(errors) > PATIENCE and min(errors) > (1 - WORTHWHILE) * min(errors[:-PATIENCE]):
                     break
             if min(errors) < best:
