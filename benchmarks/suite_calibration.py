@@ -69,7 +69,7 @@ def best_score(target, shift):
 
 
 def studies(target, shift, count, many, folds):
-    for seed in range(many):
+    for seed in range(1000, 1000 + many):
         options = {"dataset": Cohort(seed=seed, count=count), "hide": target, "folds": folds, "seed": seed}
         options["defense"] = Shifted(seed=seed, count=count, **{f"by_{target}": shift})
         with tempfile.TemporaryDirectory() as store:
