@@ -33,7 +33,7 @@ def test_every_imported_package_is_declared():
     names = {canonicalize_name(one.name) for one in declared("cluster", "dicom")}
     providers = packages_distributions()
     modules = set(imported("privplat")) - sys.stdlib_module_names - {"privplat"}
-    assert {"joblib", "cloudpickle", "PIL"} < modules
+    assert {"xgboost", "cloudpickle", "PIL"} < modules
     assert {module for module in modules if names.isdisjoint(map(canonicalize_name, providers[module]))} == set()
 
 

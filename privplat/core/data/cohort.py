@@ -90,7 +90,6 @@ def load_cohort(
 ) -> Cohort:
     """Without `audit`, it only serves to train a defense for real use."""
     dataset, listing = listed or load_listing(study, registry)
-    require_known_targets(study, listing)
     if listing.images is None and (needy := [chain.links[0].label for chain in chains if not chain.source]):
         raise InputError(
             f"none of the dataset's files exists ({some(listing.files, 3)}), and {needy[0]} needs images. "
@@ -142,6 +141,7 @@ def load_cohort(
         pairs=_pair_rows(listing, files) if study.split == "pairs" else None,
         stored={label: contents_of(joined, rows, listing.files, subjects) for label, joined in stored.items()},
     )
+    require_known_targets(study, listing)
     hide, keep, kinds = study.hide, study.keep, labels.declared_kinds(study.kind, columns)
     if not hide and not keep:
         hide, keep = list(default_targets(listing, cohort.subjects, study.folds)), list(listing.keep)

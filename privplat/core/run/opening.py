@@ -24,7 +24,8 @@ class OpenedStudy:
                 for text in (one for one in choices if isinstance(one, str)):
                     self.registry.resolve(kind, text)
             self.listed = load_listing(study, self.registry)
-            require_known_targets(study, self.listed[1])
+            if not study.named:  # Its roster says more of a wrong dataset.
+                require_known_targets(study, self.listed[1])
         finally:
             # Said even if the study is refused: a plugin that did not load is often why its name is unknown.
             self.warn_of_plugins()

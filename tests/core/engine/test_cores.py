@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -61,11 +62,15 @@ def test_steps_run_side_by_side_with_the_same_results_even_if_a_fork_dies():
 @pytest.mark.parametrize("how, status", [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_no_fork_outlives_its_run(how, status):
     arguments, environment = started(2, "--defense none --attack attribute:linear --metric where:fate=hang")
-    with subprocess.Popen([sys.executable, *arguments], env=environment, stderr=subprocess.PIPE, text=True) as run:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits SIG_IGN.
+    run = subprocess.Popen([sys.executable, *arguments], env=environment, stderr=subprocess.PIPE, preexec_fn=heeding)
+    try:
         while not Path("hanging").exists():
             assert run.poll() is None, run.stderr.read()
             time.sleep(0.05)
         forks = psutil.Process(run.pid).children()
         run.send_signal(how)
-        assert "Traceback" not in run.communicate(timeout=30)[1]  # It ends once every fork has closed the pipe.
+        assert b"Traceback" not in run.communicate(timeout=20)[1]  # It ends once every fork has closed the pipe.
+    finally:
+        run.kill()
     assert forks and run.returncode == status

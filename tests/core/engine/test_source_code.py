@@ -26,7 +26,7 @@ print(privplat.__file__)
 def rerun():
     print([privplat.run(progress=False, **study).attrs["steps"]["computed"] for study in json.loads(sys.argv[1])])
 rerun()
-with open(sys.modules[privplat.Rows.__module__].__file__, "a") as file:
+with open(sys.modules[privplat.Context.__module__].__file__, "a") as file:
     file.write("EDITED = True")
 rerun()
 """

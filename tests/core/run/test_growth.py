@@ -18,11 +18,11 @@ from privplat.scoring import suite
 def small_family(monkeypatch):
     """Curves are not drawn for an attack that is named, so the family stands for two quick members."""
 
-    classes = Registry.classes
+    entries, wanted = Registry.entries, (Logistic.full_name(), PooledLabel.full_name())
     monkeypatch.setattr(
         Registry,
-        "classes",
-        lambda self, kind: [one for one in classes(self, kind) if kind != "attack" or one in (Logistic, PooledLabel)],
+        "entries",
+        lambda self, kind: [one for one in entries(self, kind) if kind != "attack" or one.full_name in wanted],
     )
     monkeypatch.setattr(PooledLabel, "sources", {"linear": [{}]})
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -76,6 +78,7 @@ def test_strong_is_no_worse_than_linear_and_beats_it_where_the_code_is_not_linea
     patterns = torch.randn(3, 3, 4, 4, generator=generator).repeat_interleave(4, 2).repeat_interleave(4, 3)
     images = (0.5 + 0.05 * torch.tensordot(codes + bend * (codes**2 - 1), patterns, 1)).clamp(0, 1)
     problem = task(codes[:200], codes[200:], images[:200])
+    problem = replace(problem, earlier={"linear": Rows(guess(Linear, problem)[0].numpy())})
     guesses = {attack: guess(attack, problem) for attack in (Linear, Strong, PaperDecoder)}
     error = {attack: (images[200:] - guessed).square().mean() for attack, (guessed, _) in guesses.items()}
     assert error[Strong] <= error[Linear] * (0.3 if bend else 1.001)

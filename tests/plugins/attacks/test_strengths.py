@@ -64,7 +64,7 @@ def test_a_classifier_that_is_misled_reads_the_label_once_the_release_is_purifie
 
 def test_facenet_links_whom_its_network_tells_apart(monkeypatch):
     monkeypatch.setattr(FaceNet, "network", staticmethod(lambda faces: F.adaptive_avg_pool2d(faces, 4).flatten(1)))
-    assert found("matcher:facenet", "identity", dataset=People(), defense="none") == [1, 1]
+    assert found("matcher:facenet", "identity", dataset=People(), defense="none") == [1, 1, 1]  # And restored.
 
 
 def test_the_plain_cosine_links_vectors_that_nothing_disturbed():

@@ -199,7 +199,7 @@ def test_a_file_that_is_not_facenets_weights_is_refused(tmp_path, save):
 
 def test_weights_that_cannot_be_had_fail_that_attack_alone(made_weights):
     folder = made_weights[1].parent
-    attacks = [f"matcher:facenet,gallery=original,folder={folder},weights={name}" for name in facenet.FILES]
+    attacks = [f"matcher:facenet,gallery=released,folder={folder},weights={name}" for name in facenet.FILES]
     report = evaluate(dataset="phantom:subjects=15,photos=2", defense="none", attack=attacks, hide="identity", folds=1)
     (failure,) = report.failures
     assert "Save https://" in failure and "casia-webface" in failure
