@@ -15,6 +15,7 @@ from conftest import PLANTED, SAVED, evaluate, make_folder, row
 import privplat
 from privplat import InputError, text
 from privplat.core.data.images import read_image
+from privplat.scoring.suite import STANDARD
 from privplat.storage.schema import Base
 from privplat.storage.store import Store, sqlite_uri
 
@@ -41,8 +42,10 @@ def test_a_store_of_every_released_format_opens_whole(saved):
     assert set(summary[["defense", "target", "score", "verdict"]].itertuples(index=False)) == set(verdicts)
     everything = privplat.summary("s", superseded=True)
     stored = [[one if isinstance(one, str) else one["message"] for one in found] for found in remarks]
-    assert [[one["message"] for one in found[:-1]] for found in everything["findings"]] == stored
-    assert {found[-1]["code"] for found in everything["findings"]} == {"older-suite"}
+    older = [(suite or {}).get("version", 0) < STANDARD["version"] for suite in everything["suite"]]
+    for found, messages, is_older in zip(everything["findings"], stored, older, strict=True):
+        assert [one["message"] for one in found[: len(messages)]] == messages
+        assert [one["code"] for one in found[len(messages) :]] == ["older-suite"] * is_older
     assert list(everything["defense"]) == list(map(text.chain_label, everything["chain"]))
     assert list(results["attack"]) == list(map(text.label_of, results["spec"]))
     mse = results.query("defense == 'pca:dims=4' and metric == 'mse'").iloc[0]
