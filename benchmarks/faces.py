@@ -78,5 +78,18 @@ class Bench:
         lengths = (perturbed - faces).flatten(1).norm(dim=1)[fooled].tolist()
         length = np.median(lengths) if lengths else np.nan
         share = flipped.float().mean().item()
-        print(f"{name:28} {len(faces):4} faces {speed:7.2f} images/s {share:6.1%} flipped  L2 {length:.3f}", flush=True)
+        sizes = f"L2 {length:.3f}, and {self.saved_length(faces, perturbed, answers):.3f} once it survives saving"
+        print(f"{name:28} {len(faces):4} faces {speed:7.2f} images/s {share:6.1%} flipped  {sizes}", flush=True)
         return speed, share, length
+
+    @torch.no_grad()
+    def saved_length(self, faces, perturbed, answers):
+        """The median L2 at 8 bits, with each perturbation enlarged by steps of 2% until it flips the saved image."""
+        lengths = torch.full((len(faces),), torch.inf, device=faces.device)
+        for factor in 1.02 ** np.arange(60):
+            if not (left := lengths.isinf()).any():
+                break
+            saved = (faces[left].lerp(perturbed[left], factor).clamp(0, 1) * 255).round() / 255
+            flipped = self.classifier.apply(saved).argmax(1) != answers[left]
+            lengths[left] = (saved - faces[left]).flatten(1).norm(dim=1).where(flipped, torch.inf)
+        return lengths.median().item()

@@ -4,7 +4,7 @@
     python benchmarks/perturbation.py --dataset CELEBA [--published --faces 24]
 
 The libraries run as they come, in fp32, which is what their users get. L2 is the median over the images that a method
-fooled, before any rounding.
+fooled, before any rounding. Most of theirs do not survive saving, so it is also given for when they are made to.
 """
 
 import foolbox
