@@ -13,6 +13,7 @@ from privplat.toolkit.linear import Scaler, exact_ridge, subject_folds
 
 STRENGTHS = (0.003, 0.01, 0.03, 0.3)
 PENALTIES = (100, 10, 3, 1, 0.3, 0.1, 0.01, 1e-3, 1e-5)
+ENOUGH_ROWS = 400
 
 
 def standardised(features: Tensor) -> tuple[Tensor, Tensor, Array]:
@@ -56,12 +57,17 @@ def ridge_head(own: Rows, outputs: Array, subjects: Array, victims: Rows, seed: 
     def predict(weights: Tensor, rows: Rows) -> Array:
         return each(lambda batch: torch.einsum("nd,pdk->npk", scale(batch), weights), rows).cpu().numpy()
 
-    unseen = np.zeros((len(own), len(PENALTIES), outputs.shape[1]))
+    penalties, unseen, seen = np.array(PENALTIES), np.zeros((len(own), len(PENALTIES), outputs.shape[1])), 0
+    errors = np.zeros(len(PENALTIES))
     for held in subject_folds(subjects, 4, seed):
         rest = centred[torch.as_tensor(~held, device=own.device)]
-        unseen[held] = predict(exact_ridge(own.take(~held), scale, rest, PENALTIES), own.take(held))
-    best = int(np.square(unseen - centred.cpu().numpy()[:, None]).sum(axis=(0, 2)).argmin())
-    return unseen[:, best], predict(exact_ridge(own, scale, centred, [PENALTIES[best]]), victims)[:, 0]
+        unseen[held] = predict(exact_ridge(own.take(~held), scale, rest, penalties.tolist()), own.take(held))
+        errors += np.square(unseen[held] - centred.cpu().numpy()[held, None]).sum(axis=(0, 2))
+        if (seen := seen + held.sum()) >= ENOUGH_ROWS:  # Each penalty costs a factorisation in each fold.
+            alive = np.sort(errors.argsort()[:3])
+            penalties, unseen, errors = penalties[alive], unseen[:, alive], errors[alive]
+    best = int(errors.argmin())
+    return unseen[:, best], predict(exact_ridge(own, scale, centred, [penalties[best].item()]), victims)[:, 0]
 
 
 def class_chances(unseen: Array, labels: Array, victims: Array, classes: int) -> Array:

@@ -51,7 +51,7 @@ def race(
         rows, held = np.sort(rows[: round(COSTLY_TRAINING_ROWS / worth) if costly else None]), np.sort(held[:most])
         person = np.unique(people[held], return_inverse=True)[1]
         latest = np.zeros((len(candidates), person.max() + 1, outputs))
-        np.add.at(latest, (slice(None), person), weights[held, None] * merits(candidates, rows, held))
+        np.add.at(latest.swapaxes(0, 1), person, (weights[held, None] * merits(candidates, rows, held)).swapaxes(0, 1))
         gained, seen = np.concatenate([gained, latest], axis=1), seen + len(held)
         if hasty:
             behind = gained[gained.sum(axis=1).argmax(axis=0), :, np.arange(outputs)].T - gained

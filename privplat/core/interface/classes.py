@@ -160,6 +160,8 @@ class Attack(UsesModels, ABC):
     """Whether it is told which of the victims' releases are of one person, as `task.pseudonyms`."""
     relays: ClassVar[bool] = False
     """Whether it only combines the guesses that it builds on. Its `view` and `restored_by` then go to those attacks."""
+    reads_plain: ClassVar[bool] = True
+    """Whether it reads `task.learn_plain`. If not, its `view` need not be taken of the originals too."""
     models_learn_plain: ClassVar[bool] = False
     """Whether the models that it `uses` are fitted on `task.learn_plain`, and not always on the originals."""
     fresh_draws: ClassVar[int] = 0

@@ -65,7 +65,8 @@ class GuessPlanner:
             "stages": chain.stages,
             "runnable": chain.runnable,
         }
-        plain_view, source = view and build.view(view, build.originals), build.originals
+        plain_view = build.view(view, build.originals) if view and plugin.reads_plain else None
+        source = build.originals
         if plugin.models_learn_plain:
             stages = {"released": released, "stages": [plain_view] if plain_view else [source, *chain.releases]}
             source = Step("take the plain data", plain_rows, {"rows": np.sort(role.rows)}, stages, by_row=True)

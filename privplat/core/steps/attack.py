@@ -71,12 +71,12 @@ def attack(
     attacker = attacker.fresh(context)
     attacker.models = restore_models(context, uses, models)
     membership, shape = kind_of(target).releases_members, released.arrays["values"].shape[1:]
-    plain = plain_view or _first_like(released, [originals, *releases])
+    plain = plain_view if view else _first_like(released, [originals, *releases])
     learn_release, *fresh = (rows_of(context, one, role.rows) for one in lessons if len(one.arrays["rows"]))
     # An attacker who puts suspects or a gallery through the encoder must practise on images of that size.
     encodes = membership or (victims[0].gallery is not None and len(shape) == 1)
     learn = role.examples(context, own := undefended or (source if encodes else originals))
-    learn_plain = learn.images if plain is own else rows_of(context, plain, role.rows)
+    learn_plain = None if plain is None else learn.images if plain is own else rows_of(context, plain, role.rows)
     access = _access(context, stages, defense_states, [source, *releases][not runnable :], view)
     gallery_source = released if ThreatModel.of(attacker).released_gallery else undefended or source
 

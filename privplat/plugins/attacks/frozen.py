@@ -21,6 +21,7 @@ class Frozen(Attack):
     variant = "frozen"
     releases: ClassVar[tuple[str, ...]] = ("vectors",)
     fresh_draws = 1  # Each costs a pass of the model.
+    reads_plain = False
 
     def expand(self) -> Sequence[Self]:
         return [one for attack in super().expand() for one in variations(attack, VIEWS)]
@@ -29,6 +30,7 @@ class Frozen(Attack):
 class Naive(Frozen):
     variant = "frozen-naive"
     knows = "naive"
+    reads_plain = True
     utility = False
     fresh_draws = 0
 
