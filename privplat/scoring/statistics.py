@@ -30,8 +30,12 @@ class Estimate:
 
 def effective_count(subjects: Array) -> float:
     """How many equally photographed subjects these are worth (Kish). One person with most images counts as few."""
-    sizes = np.unique(subjects, return_counts=True)[1]
-    return float(sizes.sum() ** 2 / (sizes**2).sum())
+    return equal_worth(np.unique(subjects, return_counts=True)[1])
+
+
+def equal_worth(weights: Array) -> float:
+    """How many of equal weight these weights are worth."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 def estimate(statistic: Statistic, subjects: Array, seed: int, effective_subjects: float | None = None) -> Estimate:

@@ -80,22 +80,19 @@ class GridSearched(Attack):
         task = with_fresh_draws(task, MOST_ROWS if task.victims.kind == "vectors" else EXACT_ROWS)
         own, victims = (features.cpu().numpy() for features in self.features(task))
         labels, classes = task.learn.labels[task.target.name], len(task.target.classes)
-        return torch.from_numpy(self.scores(own, labels, task.learn.subjects, victims, classes))
-
-    def scores(self, own: Array, labels: Array, subjects: Array, victims: Array, classes: int) -> Array:
-        """Class scores [M, classes]. A class that the training data lacks scores below all others."""
 
         def merits(candidates: list[Settings], rows: Array, held: Array) -> Array:
             found = self._scores(candidates, taken(own, rows), labels[rows], own[held], classes, final=False)
             return np.stack([one.argmax(axis=1) == labels[held] for one in found])[..., None]
 
         seed, folds = self.context.seed, self.search_folds(own)
-        best = race(self.grid, subjects, balanced(labels), seed, merits, self.costly, folds)
-        return next(self._scores(best, own, labels, victims, classes, final=True))
+        best = race(self.grid, task.learn.subjects, balanced(labels), seed, merits, self.costly, folds)
+        return torch.from_numpy(next(self._scores(best, own, labels, victims, classes, final=True)))
 
     def _scores(
         self, candidates: list[Settings], own: Array, labels: Array, unseen: Array, classes: int, final: bool
     ) -> Iterator[Array]:
+        """Class scores [M, classes]. A class that the training data lacks scores below all others."""
         present, dense = np.unique(labels, return_inverse=True)
         one_class = (np.ones((len(unseen), 1)) for _ in candidates)
         for known in self.answers(candidates, own, dense, unseen, final) if len(present) > 1 else one_class:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from privplat.core.interface.sources import Array
+from privplat.scoring.statistics import equal_worth
 from privplat.toolkit.linear import subject_folds
 
 Grid = Mapping[str, Sequence[Any]]
@@ -43,8 +44,8 @@ def race(
     """
     candidates, rng, people = points(grid), np.random.default_rng(seed), np.unique(subjects, return_inverse=True)[1]
     # With a rare class, rows are worth less, and a single fold may hold none of it.
-    worth = _effective(weights) / len(weights)
-    hasty, most = _effective(np.bincount(people, weights)) >= FEWEST_SUBJECTS, round(ENOUGH_ROWS / worth)
+    worth = equal_worth(weights) / len(weights)
+    hasty, most = equal_worth(np.bincount(people, weights)) >= FEWEST_SUBJECTS, round(ENOUGH_ROWS / worth)
     gained, seen = np.zeros((len(candidates), 0, outputs)), 0
     for mask in subject_folds(subjects, SEARCH_FOLDS, seed)[:folds]:
         rows, held = (rng.permutation(np.flatnonzero(one)) for one in (~mask, mask))
@@ -60,8 +61,3 @@ def race(
             if len(candidates) == 1 or seen >= (COSTLY_ENOUGH_ROWS / worth if costly else most):
                 break
     return [candidates[best] for best in gained.sum(axis=1).argmax(axis=0)]
-
-
-def _effective(weights: Array) -> float:
-    """How many of equal weight they are worth (Kish)."""
-    return float(weights.sum() ** 2 / np.square(weights).sum())
