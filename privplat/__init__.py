@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from privplat.core.interface.context import Context
     from privplat.core.interface.data import Examples, Release, Rows, Task
     from privplat.core.interface.hooks import hookimpl
-    from privplat.core.interface.sources import Listing, Vectors
-    from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, unknown
+    from privplat.core.interface.sources import Copies, Listing, Vectors
+    from privplat.errors import ContractError, InputError, NotApplicable, PrivplatError, some, unknown
     from privplat.targets.base import Target
     from privplat.targets.pairs import Pairs
 
@@ -34,6 +34,7 @@ __all__ = [
     "Attack",
     "Context",
     "ContractError",
+    "Copies",
     "Dataset",
     "Defense",
     "Examples",
@@ -64,6 +65,7 @@ __all__ = [
     "report",
     "results",
     "run",
+    "some",
     "summary",
     "unknown",
 ]

@@ -23,7 +23,8 @@ def run(study: str | Path | None = None, /, *, progress: bool = True, **options:
     """Run a study and store it. Returns one row for each defense, attack, target and metric.
 
     `study` is a TOML file. `options` are those of `privplat run`, and replace the file's. Plugins are given by name
-    or as instances, and any callable is a defense. The frame's `attrs` hold the run's `summary`, `steps`, `failures`
+    or as instances, any callable is a defense, and arrays, tensors and DataFrames stand for files.
+    The frame's `attrs` hold the run's `summary`, `steps`, `failures`
     and `warnings`.
     """
     found = evaluate(study, progress=progress, **options)
@@ -40,10 +41,16 @@ def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **opt
 
     checked = make_study(None if study is None else Path(study), options)
     with ProgressDisplay(quiet=not progress) as display:
-        opened = OpenedStudy(checked, display)
-        from privplat.core.run.runner import run_study
+        reports = []
+        for one in checked.for_each_seed():
+            opened = OpenedStudy(one, display)
+            from privplat.core.run.runner import Report, run_study
 
-        return run_study(opened)
+            if checked.repeats:
+                display.tell(f"seed {one.seed}")
+                display.planned(0, anew=True)
+            reports.append(run_study(opened))
+        return Report.over_seeds(reports)
 
 
 def dry_run(study: str | Path | None = None, /, **options: Any) -> dict[str, Any]:
@@ -54,7 +61,9 @@ def dry_run(study: str | Path | None = None, /, **options: Any) -> dict[str, Any
     from privplat.progress import ProgressDisplay
 
     checked = make_study(None if study is None else Path(study), options)
-    return preview(OpenedStudy(checked, ProgressDisplay(quiet=True)))
+    display = ProgressDisplay(quiet=True)
+    each = [preview(OpenedStudy(one, display)) for one in checked.for_each_seed()]
+    return {name: [label for listed in each for label in listed[name]] for name in each[0]}
 
 
 def overview(store: str | Path | None = None) -> dict[str, Any]:
@@ -135,12 +144,13 @@ def report(
     *,
     dataset: str | None = None,
     images: int = 0,
+    names: bool = False,
     export: str | Path | None = None,
 ) -> list[Path]:
     """Write the store's results as one HTML page, and return the files written. The options are `privplat report`'s."""
     from privplat.dashboard.report import write
 
-    return write(Path(out), store, dataset, images, None if export is None else Path(export))
+    return write(Path(out), store, dataset, images, None if export is None else Path(export), names)
 
 
 def leaderboard(out: str | Path, *stores: str | Path) -> list[Path]:
@@ -155,7 +165,7 @@ def inspect(dataset: Any, *, every_image: bool = False, **options: Any) -> dict[
     from privplat.core.config.study import make_study
     from privplat.core.data.inspection import survey
 
-    return survey(make_study(None, options | {"defense": "none", "dataset": dataset}), every_image)
+    return survey(make_study(None, {"defense": "none"} | options | {"dataset": dataset}), every_image)
 
 
 def protect(

@@ -37,6 +37,7 @@ class ProgressDisplay:
         self._study = self._bars.add_task("reading the dataset", total=None)
         self._step = self._bars.add_task("", total=None, visible=False)
         self._total = self._done = 0
+        self._warned: set[str] = set()
         self._label, self._last_line = "", time.monotonic()
 
     def __enter__(self) -> Self:
@@ -73,7 +74,9 @@ class ProgressDisplay:
             self._line(f"{label}: {outcome.seconds:.1f} s")
 
     def warn(self, message: str) -> None:
-        self._console.print(f"warning: {message}")
+        if message not in self._warned:  # Each seed of a study has the same ones.
+            self._warned.add(message)
+            self._console.print(f"warning: {message}")
 
     def tell(self, message: str) -> None:
         if not self._quiet:

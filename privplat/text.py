@@ -9,6 +9,10 @@ NAME = r"[A-Za-z][\w-]*"
 
 GROWTH = {"photos": "photos of each person", "subjects": "subjects that the attacker learns from"}
 
+OVER_SEEDS = (
+    "Figures are means over the seeds ± their standard deviation. A range holds every seed's interval, and a verdict "
+    "is the worst."
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SPLITS = {
     "roles": "of subject-disjoint roles",
@@ -36,9 +40,14 @@ def number(value: float, digits: int | None = None) -> str:
     return f"{value:.{_digits(value) if digits is None else digits}f}"
 
 
-def interval(value: float, low: float, high: float, digits: int | None = None) -> str:
+def interval(value: float, low: float, high: float, digits: int | None = None, spread: float | None = None) -> str:
     digits = _digits(value) if digits is None else digits
-    return f"{number(value, digits)} [{number(low, digits)}, {number(high, digits)}]"
+    across = "" if spread is None else f" ± {number(spread, digits)}"
+    return f"{number(value, digits)}{across} [{number(low, digits)}, {number(high, digits)}]"
+
+
+def score(row: Mapping[str, Any]) -> str:
+    return interval(row["score"], row["low"], row["high"], 3, row.get("spread"))
 
 
 def data_of(setting: Mapping[str, Any]) -> str:
@@ -48,7 +57,33 @@ def data_of(setting: Mapping[str, Any]) -> str:
 
 
 def split_of(setting: Mapping[str, Any]) -> str:
-    return f"{setting['folds']} fold{'s' * (setting['folds'] > 1)} {_SPLITS[setting['split']]}, seed {setting['seed']}"
+    seeds = f"seeds {'/'.join(map(str, setting['repeats']))}" if "repeats" in setting else f"seed {setting['seed']}"
+    return f"{setting['folds']} fold{'s' * (setting['folds'] > 1)} {_SPLITS[setting['split']]}, {seeds}"
+
+
+def remarks(row: Mapping[str, Any]) -> list[str]:
+    """On a summary row's score: its seeds, its galleries, its masked control and its growth."""
+    found = []
+    if scored := [one for one in row.get("seeds", ()) if one["score"] is not None]:
+        found.append("By seed: " + ", ".join("{score:.3f} with {seed}".format(**one) for one in scored) + ".")
+    galleries = {
+        name: max(scores)
+        for name, released in (("the originals", False), ("other releases", True))
+        if (scores := [one["score"] for one in row["attackers"] if _meets(one, released)])
+    }
+    if row["kind"] == "identity" and len(galleries) == 2:
+        found.append("By gallery: " + ", ".join(f"{best:.3f} against {name}" for name, best in galleries.items()) + ".")
+    if row["masked"]:
+        found.append(
+            f"With each face painted over, the photos still score {score(row['masked'])}, "
+            "from hair, clothes and the background."
+        )
+    return found + growth(row["growth"])
+
+
+def _meets(attacker: Mapping[str, Any], released: bool) -> bool:
+    model = attacker["threat_model"]
+    return attacker["score"] is not None and model is not None and model["released_gallery"] == released
 
 
 def finding(difference: Mapping[str, Any]) -> str:

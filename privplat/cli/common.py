@@ -15,7 +15,10 @@ from privplat.cli import interrupt, render
 from privplat.errors import InputError, PrivplatError, authors_line, describe, printable, tracebacks
 
 Dataset = Annotated[str | None, Option(metavar="PATH|NAME", help="A folder or file, or a name. Default: phantom.")]
-Column = Annotated[list[str] | None, Option(metavar="NAME=HEADER", help="Such as subject=MRN. Repeatable.")]
+Column = Annotated[list[str] | None, Option(metavar="NAME=HEADER", help="Such as subject=MRN. Repeatable, file= too.")]
+Images = Annotated[Path | None, Option(metavar="DIR", help="Where a table's images are. Default: beside it.")]
+SkipMissing = Annotated[bool | None, Option("--skip-missing", help="Leave out listed images that do not exist.")]
+SubjectPattern = Annotated[str | None, Option(metavar="REGEX", help=r"The subject within a file's name, as in (\d+)_")]
 Folders = Annotated[str | None, Option(metavar="LEVELS", help="What folder names are, such as label/subject.")]
 Kind = Annotated[list[str] | None, Option(metavar="COLUMN=KIND", help="classes, ranges or quantity. Repeatable.")]
 Hide = Annotated[list[str] | None, Option(metavar="T", help="pixels, identity, membership or a column. Repeatable.")]

@@ -31,13 +31,16 @@ app = typer.Typer(
 @app.command()
 def run(
     study: Annotated[
-        Path | None, Argument(metavar="[STUDY]", help="Options as a TOML file, or retina or faces.")
+        Path | None, Argument(metavar="[STUDY]", help="Options as a TOML file, or retina, faces or deid.")
     ] = None,
     defense: Annotated[list[str] | None, Option(metavar="D", help="Such as colorspace:rgb-hsv. Repeatable.")] = None,
     attack: Annotated[list[str] | None, Option(metavar="A", help="Repeatable. Default: all that fit.")] = None,
     metric: Annotated[list[str] | None, Option(metavar="M", help="Repeatable. Default: all that fit.")] = None,
     dataset: common.Dataset = None,
     column: common.Column = None,
+    images: common.Images = None,
+    skip_missing: common.SkipMissing = None,
+    subject_pattern: common.SubjectPattern = None,
     folders: common.Folders = None,
     kind: common.Kind = None,
     hide: common.Hide = None,
@@ -45,13 +48,14 @@ def run(
     unseen: Annotated[
         list[str] | None, Option(metavar="T", help="Measured as if kept, but no defense is told.")
     ] = None,
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Score each of its groups too. Repeatable.")] = None,
     size: common.Size = None,
     limit: common.Limit = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 3.")] = None,
     split: Annotated[
         str | None, Option(metavar="HOW", help="roles (default), development, final, pairs, cv-images, cv-subjects.")
     ] = None,
-    seed: common.Seed = None,
+    seed: Annotated[str | None, Option(metavar="S", help="Default: 0. Several, as in 0/1/2, repeat the study.")] = None,
     device: common.Device = None,
     precision: common.Precision = None,
     max_leak: Annotated[
@@ -146,13 +150,14 @@ def report(
     store: common.Store = None,
     dataset: Annotated[str | None, Option(metavar="NAME", help="Only this one, as `results` names it.")] = None,
     images: Annotated[int, Option(metavar="N", min=0, max=100, help="Show the N worst leaks: people's images.")] = 0,
+    names: Annotated[bool, Option("--names", help="Name files, and the most exposed people.")] = False,
     export: Annotated[
         Path | None, Option(metavar="DIR", help="Also write tables as CSV, Markdown and LaTeX, and figures as SVG.")
     ] = None,
 ) -> None:
     """Write the store's results as one page that opens offline."""
     with working():
-        written = api.report(out, store, dataset=dataset, images=images, export=export)
+        written = api.report(out, store, dataset=dataset, images=images, names=names, export=export)
     render.message(f"wrote {out}" + (f", and {len(written) - 1} files in {export}" if export else ""))
 
 
@@ -161,7 +166,7 @@ def leaderboard(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write a Markdown page, with its frontiers.")] = None,
     store: Annotated[list[Path] | None, Option(metavar="DIR", help="Repeatable. Default: as for `run`.")] = None,
 ) -> None:
-    """Show the store's results on the named studies, retina and faces."""
+    """Show the store's results on the named studies."""
     from privplat.dashboard.leaderboard import standings
 
     with working():

@@ -18,14 +18,20 @@ Training = Annotated[str | None, Option(metavar="PATH|NAME", help="The data to f
 def inspect(
     dataset: Annotated[str, Argument(metavar="PATH", help="A folder, a table, an archive or a name.")],
     column: common.Column = None,
+    images: common.Images = None,
+    skip_missing: common.SkipMissing = None,
+    subject_pattern: common.SubjectPattern = None,
     folders: common.Folders = None,
     kind: common.Kind = None,
+    defense: Annotated[list[str] | None, Option(metavar="D", help="Also read its stored vectors or copies.")] = None,
+    hide: common.Hide = None,
+    keep: common.Keep = None,
     every_image: Annotated[bool, Option("--every-image", help="Decode all, not what five seconds allow.")] = False,
     plugins_dir: common.PluginsDir = None,
     as_json: common.Json = False,
     debug: common.Debug = False,
 ) -> None:
-    """Show what is understood of a dataset, and what would stop a run."""
+    """Show what is understood of a dataset, what would stop a run, and the command that runs it."""
     options = study_options(locals())
     with working(debug):
         found = api.inspect(**options)
@@ -53,6 +59,9 @@ def protect(
         int | None, Option(metavar="PX", help="The side to work at. Default: one at which a filter hides a face.")
     ] = None,
     column: common.Column = None,
+    images: common.Images = None,
+    skip_missing: common.SkipMissing = None,
+    subject_pattern: common.SubjectPattern = None,
     folders: common.Folders = None,
     kind: common.Kind = None,
     limit: common.Limit = None,
@@ -83,6 +92,9 @@ def export(
     dataset: Training = None,
     size: common.Size = None,
     column: common.Column = None,
+    images: common.Images = None,
+    skip_missing: common.SkipMissing = None,
+    subject_pattern: common.SubjectPattern = None,
     folders: common.Folders = None,
     kind: common.Kind = None,
     limit: common.Limit = None,

@@ -12,6 +12,7 @@ from privplat.errors import printable, some
 
 Row = Mapping[str, Any]
 
+_EXPOSED = (("subject", 5), ("file", 3))
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -36,6 +37,8 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], note
 
 def findings(results: Sequence[Row], summary: Sequence[Row]) -> None:
     """One block for each setting, since results from different data, sizes or splits do not compare."""
+    from privplat.storage import seeds  # Not at the top, so that --help needs no SQLAlchemy.
+
     by_evaluation = _grouped(results, lambda row: row["evaluation"])
     for rows in _grouped(summary, lambda row: row["setting"]).values():
         _heading(rows[0])
@@ -43,7 +46,10 @@ def findings(results: Sequence[Row], summary: Sequence[Row]) -> None:
         several = len({row["tuned_for"] for row in rows} - {None}) > 1
         rows = [{**row, "fitted_to": row["tuned_for"] if several else None} for row in rows]
         for row in rows:
-            _details(row, by_evaluation.get(row["evaluation"], []))
+            measured = [one for seed in row.get("seeds", [row]) for one in by_evaluation.get(seed["evaluation"], [])]
+            _details(row, seeds.results(measured))
+        _groups(rows)
+        _exposed(rows)
         _summary(rows)
 
 
@@ -85,10 +91,16 @@ def survey(found: Row) -> None:
     ]
     if rows:
         table("Columns", ["name", "unlabelled", "classes", ""], rows)
+    for label, release in found["releases"].items():
+        _say(f"{label}: {release['holds']}, joined to {release['joined']} of the images.")
+        for finding in release["findings"]:
+            _say(f"  ! {finding['message']}")
     for problem in found["problems"]:
         _say(f"problem: {problem}")
     if not found["problems"]:
         _say("No problem was found.")
+    if found["command"]:
+        _say(f"{'These options would read it' if found['problems'] else 'To audit it'}:\n{found['command']}")
 
 
 def protection(defense: str, files: Sequence[Row], checked: str) -> None:
@@ -161,7 +173,7 @@ def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:
 def _heading(row: Row) -> None:
     _say(text.data_of(row))
     _say(f"{text.split_of(row)}. Ranges are 95% intervals that resample subjects.")
-    for note in row["notes"]:
+    for note in [text.OVER_SEEDS] * ("repeats" in row) + row["notes"]:
         _say(note)
     _say()
 
@@ -175,12 +187,12 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
 
         how = KINDS[evaluation["kind"]].score.finer_words.capitalize()
         notes.append(f"{how} the score is {_interval(fine, 'score', 3)}, by {fine['attack']}.")
-    notes += text.growth(evaluation["growth"])
+    notes += text.remarks(evaluation)
     rows = []
     for attacker in evaluation["attackers"]:
         name = attacker["attack"]
         cells = [_interval(numbers[name, m], "value") if (name, m) in numbers else "-" for m in floors]
-        rows.append([name, *cells, "failed" if attacker["error"] else f"{attacker['score']:.3f}"])
+        rows.append([name, *cells, "failed" if attacker["error"] else _mean(attacker)])
     if rows:
         rows.append(["floor (no release)", *("-" if v is None else text.number(v) for v in floors.values()), "0"])
         what = "Leakage" if evaluation["role"] == "hide" else "Utility"
@@ -195,11 +207,12 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
 
 
 def _summary(evaluations: Sequence[Row]) -> None:
-    rows, notes = [], []
+    rows, notes, any_masked = [], [], any(row["masked"] for row in evaluations)
     for row in evaluations:
         score = "-" if row["score"] is None else _interval(row, "score", 3) + ", partial" * row["partial"]
         alone = f"{row['kept_alone']['score']:.3f}" if row["kept_alone"] else ""
-        cells = [row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or "", alone]
+        masked = [f"{row['masked']['score']:.3f}" if row["masked"] else ""] * any_masked
+        cells = [row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or "", *masked, alone]
         rows.append([_defense(row), *cells])
         remarks = [row["reason"]] if row["reason"] and row["verdict"] != "leak" else []
         remarks += [flag for flag in row["flags"] if flag not in "".join(remarks)]
@@ -209,7 +222,44 @@ def _summary(evaluations: Sequence[Row]) -> None:
     demo = " on demonstration data" if evaluations[0]["demo"] else ""
     title = f"Summary{demo}: the strongest attacker's score, from 0 (the floor) to 1 (perfect)"
     alone_title = "kept labels alone" if any(row["kept_alone"] for row in evaluations) else ""
-    table(title, ["defense", "role", "target", "score", "attack", "verdict", alone_title], rows, notes)
+    header = ["defense", "role", "target", "score", "attack", "verdict", *["face masked"] * any_masked, alone_title]
+    table(title, header, rows, notes)
+
+
+def _groups(evaluations: Sequence[Row]) -> None:
+    rows = [
+        [
+            _defense(row),
+            row["role"],
+            row["target"],
+            f"{one['column']} = {one['group']}",
+            str(one["subjects"]),
+            _interval(one, "score", 3),
+            one["attack"] or "",
+        ]
+        for row in evaluations
+        for one in row["groups"] or ()
+    ]
+    if rows:
+        table("By group", ["defense", "role", "target", "group", "subjects", "score", "attack"], rows)
+
+
+def _exposed(evaluations: Sequence[Row]) -> None:
+    rows = [
+        [
+            _defense(row),
+            row["target"],
+            *(some([one[key] for one in row["exposed"][f"{key}s"][:most]]) for key, most in _EXPOSED),
+        ]
+        for row in evaluations
+        if row["exposed"] and row["defense"] != "none" and not row["demo"]
+    ]
+    if rows:
+        table("Most exposed, worst first. --json lists more", ["defense", "target", "subjects", "files"], rows)
+
+
+def _mean(row: Row) -> str:
+    return f"{row['score']:.3f}" + ("" if row.get("spread") is None else f" ± {row['spread']:.3f}")
 
 
 def _defense(row: Row) -> str:
@@ -218,7 +268,11 @@ def _defense(row: Row) -> str:
 
 
 def _interval(row: Row, name: str, digits: int | None = None) -> str:
-    return row["note"] if row[name] is None else text.interval(row[name], row["low"], row["high"], digits)
+    return (
+        row["note"]
+        if row[name] is None
+        else text.interval(row[name], row["low"], row["high"], digits, row.get("spread"))
+    )
 
 
 def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Hashable, list[Row]]:

@@ -19,6 +19,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "…": r"\ldots{}",
+    "±": r"$\pm$",
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # At the start of a row, they would be read as options of \\.
 }
@@ -31,6 +32,8 @@ class Interval:
     low: float
     high: float
     digits: int | None = 3
+    spread: float | None = None
+    """Across seeds."""
 
 
 Cell = str | int | float | Interval | None
@@ -46,8 +49,8 @@ class Table:
     def html(self) -> str:
         def cell(value: Cell) -> str:
             if isinstance(value, Interval):
-                shown, _, bounds = _shown(value).partition(" ")
-                return f'<td class="pp-number">{shown} <span class="pp-faint">{bounds}</span></td>'
+                shown, _, bounds = _shown(value).partition(" [")
+                return f'<td class="pp-number">{shown} <span class="pp-faint">[{bounds}</span></td>'
             return f"""<td{' class="pp-number"' * isinstance(value, int | float)}>{html.escape(_shown(value))}</td>"""
 
         head = "".join(f"<th>{html.escape(name)}</th>" for name in self.header)
@@ -56,20 +59,18 @@ class Table:
         return f'<div class="pp-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{notes}'
 
     def csv(self) -> str:
-        """An interval takes three columns, and numbers keep all their digits. The notes fill a last column."""
-        wide = [any(isinstance(row[n], Interval) for row in self.rows) for n in range(len(self.header))]
+        """An interval takes three columns or four, and numbers keep all their digits. The notes fill a last column."""
+        columns = [[row[n] for row in self.rows if isinstance(row[n], Interval)] for n in range(len(self.header))]
+        wide = [1 + 2 * bool(own) + any(getattr(one, "spread", None) is not None for one in own) for own in columns]
 
-        def cells(value: Cell, three: bool) -> list[object]:
+        def cells(value: Cell, count: int) -> list[object]:
             if isinstance(value, Interval):
-                return [value.value, value.low, value.high]
-            return [text.spreadsheet_cell(_unmarked(value) if isinstance(value, str) else value), *[None] * 2 * three]
+                return [*(value.value, value.low, value.high, value.spread)[:count]]
+            return [text.spreadsheet_cell(_unmarked(value) if isinstance(value, str) else value), *[None] * (count - 1)]
 
         writer = csv.writer(out := io.StringIO())
-        names = [
-            f"{name}{end}"
-            for name, three in zip(self.header, wide, strict=True)
-            for end in ["", " low", " high"][: 1 + 2 * three]
-        ]
+        ends = ["", " low", " high", " spread"]
+        names = [f"{name}{end}" for name, count in zip(self.header, wide, strict=True) for end in ends[:count]]
         notes = [text.spreadsheet_cell(" ".join(self.notes))] if self.notes else []
         writer.writerow(map(text.spreadsheet_cell, names + ["notes"] * len(notes)))
         writer.writerows([part for parts in map(cells, row, wide) for part in parts] + notes for row in self.rows)
@@ -127,7 +128,7 @@ def write_all(contents: Mapping[Path, str], private: Collection[Path] = ()) -> l
 
 def _shown(value: Cell) -> str:
     if isinstance(value, Interval):
-        return text.interval(value.value, value.low, value.high, value.digits)
+        return text.interval(value.value, value.low, value.high, value.digits, value.spread)
     return "" if value is None else text.number(value, 3) if isinstance(value, float) else str(value)
 
 

@@ -1,6 +1,7 @@
 """Where each defense lies between two measures, and which ones no other beats."""
 
 import json
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -10,6 +11,7 @@ from privplat import text
 from privplat.dashboard.results import UNDEFENDED, Objective, SettingResults, one_release
 from privplat.errors import some
 from privplat.scoring.scores import counts
+from privplat.storage import seeds
 from privplat.storage.queries import Row
 
 SCORE = "score"
@@ -21,6 +23,20 @@ class Measurement:
     low: float
     high: float
     attack: str
+    seeds: tuple[float, ...] = ()
+    """The value with each, if there are several."""
+
+    @property
+    def spread(self) -> float | None:
+        return statistics.stdev(self.seeds) if self.seeds else None
+
+    @staticmethod
+    def mean(each: Sequence["Measurement | None"]) -> "Measurement | None":
+        if len(known := list(filter(None, each))) < 2:
+            return next(iter(known), None)
+        joint = seeds.numbers([vars(one) for one in known], "value")
+        attack = statistics.mode(one.attack for one in known)
+        return Measurement(joint["value"], joint["low"], joint["high"], attack, tuple(one.value for one in known))
 
 
 class Axis:
@@ -33,7 +49,9 @@ class Axis:
         self._recovers = -1 if about["lower_is_better"] else 1
         self.sign = self._recovers * (1 if objective.role == "keep" else -1)
         """1 if a defense wants it high, and -1 if low."""
-        self._numbers = None if measure == SCORE else results.reader.numbers(results.setting["key"], measure)
+        self._numbers = (
+            None if measure == SCORE else results.reader.numbers([m["key"] for m in results.members], measure)
+        )
 
     @property
     def title(self) -> str:
@@ -45,16 +63,22 @@ class Axis:
         if row is None or row["score"] is None:
             return None
         if self._numbers is None and not papers:
-            return Measurement(row["score"], row["low"], row["high"], row["attack"])
+            scored = [one for one in row["each"] if one["score"] is not None]
+            return Measurement.mean(
+                [Measurement(*(one[key] for key in ("score", "low", "high", "attack"))) for one in scored]
+            )
         return self.strongest_among(name, lambda one: one["from_paper"] or not papers)
 
     def strongest_among(self, name: str, chosen: Callable[[Row], bool]) -> Measurement | None:
+        return Measurement.mean([self._strongest(row, chosen) for row in self.rows.get(name, {}).get("each", ())])
+
+    def _strongest(self, row: Row, chosen: Callable[[Row], bool]) -> Measurement | None:
         measurements = []
-        for one in self.rows[name]["attackers"] if name in self.rows else ():
+        for one in row["attackers"]:
             if one["score"] is not None and counts(one["knows"], self.objective.role) and chosen(one):
                 if self._numbers is None:
                     score, low, high = (max(0, one[key]) for key in ("score", "low", "high"))
-                    high = max(high, self.rows[name]["smallest_tolerance"])
+                    high = max(high, row["smallest_tolerance"])
                     measurements.append(Measurement(score, low, high, one["attack"]))
                 elif numbers := self._numbers.get(one["id"]):
                     measurements.append(Measurement(numbers[0], numbers[1], numbers[2], one["attack"]))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from privplat.dashboard.results import SettingResults
+from privplat.storage import exposed
 from privplat.storage.queries import Row
 from privplat.targets import KINDS
 
@@ -28,7 +29,7 @@ class NoPictures(Exception):
     """Says why there are none."""
 
 
-def as_html(results: SettingResults, evaluation: Row, count: int) -> str:
+def as_html(results: SettingResults, evaluation: Row, count: int, names: bool = True) -> str:
     """A table of pictures, with as many victims abreast as fit."""
     victims = _worst(results, evaluation, count)
     columns = list(dict.fromkeys(name for victim in victims for name in victim.pictures))
@@ -40,7 +41,7 @@ def as_html(results: SettingResults, evaluation: Row, count: int) -> str:
         cells = [
             f"<td>{_picture(victim.pictures[name], name) if name in victim.pictures else ''}</td>" for name in columns
         ]
-        about = f'{html.escape(victim.remark)}<br><span class="pp-faint">{html.escape(victim.file)}</span>'
+        about = f'{html.escape(victim.remark)}<br><span class="pp-faint">{html.escape(victim.file) * names}</span>'
         entries.append(f"{''.join(cells)}<td class=pp-about>{about}</td>")
     abreast = min(len(entries), max(1, 8 // (len(columns) + 1)))
     rows = (f"<tr>{''.join(entries[start : start + abreast])}</tr>" for start in range(0, len(entries), abreast))
@@ -56,6 +57,8 @@ def _worst(results: SettingResults, evaluation: Row, count: int) -> list[_Victim
         attempts = sorted((one for one in record.attempts if one.score is not None), key=lambda one: -(one.score or 0))
         guesses = {one.attack: one.guesses for one in attempts}
         values = next(one.values for one in attempts if one.attack == record.attack)
+        assert values is not None
+        loss, remarks = exposed.losses(record, values)
         rows, folds, ok = record.victims.T
         files, subjects, keys = record.setting.files, record.setting.subject_names, record.artifacts
 
@@ -63,17 +66,9 @@ def _worst(results: SettingResults, evaluation: Row, count: int) -> list[_Victim
         artifact = results.reader.artifact(key)
         return artifact and artifact.arrays["values"][np.searchsorted(artifact.arrays["rows"], wanted)]  # type: ignore[return-value]
 
-    assert values is not None
     kind = KINDS[evaluation["kind"]]
-    loss, remarks = kind.losses(values, evaluation["classes"], evaluation["target"])
-    # Among those whose class was found, or missed, the attacker's surest come first.
-    for fold, key in enumerate(guesses[evaluation["attack"]] if evaluation["kind"] == "label" else ()):
-        if (scores := rows_of(key, rows[folds == fold])) is not None:
-            confidence = scores[np.arange(len(scores)), values[folds == fold, 0].astype(int)]
-            loss[folds == fold] += confidence.argsort().argsort() / len(confidence)
-
     victims = []
-    order = np.argsort(-loss, kind="stable")
+    order = np.argsort(-loss, kind="stable")[: np.count_nonzero(~np.isnan(loss))]
     people = rows[order] if subjects is None else np.array(subjects)[rows[order]]
     for place in order[np.sort(np.unique(people, return_index=True)[1])][:count]:  # Each person's worst.
         row, fold = rows[place], folds[place]

@@ -12,6 +12,7 @@ import jinja2
 
 from privplat import text
 from privplat.dashboard import gallery, tables, wording
+from privplat.dashboard.anonymous import remove_names
 from privplat.dashboard.charts import frontier as frontier_chart
 from privplat.dashboard.charts import matrix
 from privplat.dashboard.charts.style import Figure
@@ -33,6 +34,7 @@ class Chapter:
     frontiers: list[tuple[wording.Advice, list[Figure], Table]] = field(default_factory=list)
     matrices: list[Figure] = field(default_factory=list)
     attackers: list[Table] = field(default_factory=list)
+    exposed: list[Table] = field(default_factory=list)
     galleries: list[tuple[str, str | None, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -46,27 +48,34 @@ class Chapter:
                 figures = [frontier_chart.draw(results, view) for view in views]
                 self.frontiers.append((wording.advice(results, *pair), figures, tables.frontier(results, strongest)))
         self.matrices = [matrix.draw(results, one, matrix.best_first(results.of_objective(one))) for one in every]
-        measured = {row["key"]: results.reader.results(row["key"]) for row in results.evaluations}
+        measured = {row["key"]: results.measured(row) for row in results.evaluations}
         self.attackers = [
             tables.attackers(results, row, measured[row["key"]]) for row in results.evaluations if row["attackers"]
         ]
         self.summary, self.flags = tables.summary(results, results.evaluations), tables.flags(results.evaluations)
+        self.groups = tables.groups(results, results.evaluations)
         self.provenance = tables.provenance(
             results, results.evaluations, [r for rows in measured.values() for r in rows]
         )
 
-    def add_pictures(self, count: int) -> None:
+    def add_pictures(self, count: int, names: bool) -> None:
         for row in self.results.evaluations:
             if row["role"] == "hide":
                 title = f"{row['name']}: {row['target']}"
                 try:
-                    self.galleries.append((title, gallery.as_html(self.results, row, count), ""))
+                    self.galleries.append((title, gallery.as_html(self.results, row, count, names), ""))
                 except gallery.NoPictures as reason:
                     self.galleries.append((title, None, str(reason)))
 
     def files(self) -> Iterator[tuple[str, str, str]]:
         """Each table and figure: a name, a suffix and the content."""
-        for table in [self.summary, *(table for *_, table in self.frontiers), *self.attackers, self.flags]:
+        for table in [
+            self.summary,
+            *(table for *_, table in self.frontiers),
+            *self.attackers,
+            self.flags,
+            *filter(lambda one: one.rows, [self.groups, *self.exposed]),
+        ]:
             yield from ((table.title, suffix, write(table)) for suffix, (_, write) in FORMATS.items())
         for _, figures, table in self.frontiers:
             yield from (
@@ -76,22 +85,33 @@ class Chapter:
 
 
 def write(
-    out: Path, store: str | Path | None, dataset: str | None = None, images: int = 0, export: Path | None = None
+    out: Path,
+    store: str | Path | None,
+    dataset: str | None = None,
+    images: int = 0,
+    export: Path | None = None,
+    names: bool = False,
 ) -> list[Path]:
     """Returns the files that it wrote."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out}: the report is an .html file. For CSV, Markdown, LaTeX and SVG, add --export DIR")
-    chapters = [Chapter(results) for results in _settings(store, printable(dataset))]
+    settings = _settings(store, printable(dataset))
+    for results in () if names else settings:
+        remove_names(results)
+    chapters = [Chapter(results) for results in settings]
+    for chapter in chapters if names else ():
+        rows = chapter.results.evaluations
+        chapter.exposed = [table for row in rows for table in tables.exposed(chapter.results, row)]
     for chapter in chapters if images else ():
-        chapter.add_pictures(images)
+        chapter.add_pictures(images, names)
     contents = {out: _page(chapters)}
     for chapter in chapters if export else ():
         assert export is not None
         folder = export / f"{file_stem(chapter.results.setting['dataset'])}-{chapter.results.setting['key'][:8]}"
         for title, suffix, content in chapter.files():
-            names = (folder / f"{file_stem(title)}{f'-{n}' * (n > 1)}.{suffix}" for n in range(1, len(contents) + 2))
-            contents[next(path for path in names if path not in contents)] = content
-    return write_all(contents, private=[out] if images else [])
+            paths = (folder / f"{file_stem(title)}{f'-{n}' * (n > 1)}.{suffix}" for n in range(1, len(contents) + 2))
+            contents[next(path for path in paths if path not in contents)] = content
+    return write_all(contents, private=list(contents) if names else [out] if images else [])
 
 
 def _settings(store: str | Path | None, dataset: str | None) -> list[SettingResults]:
@@ -101,7 +121,8 @@ def _settings(store: str | Path | None, dataset: str | None) -> list[SettingResu
     chosen = [setting for setting in settings if dataset is None or setting["dataset"].casefold() == dataset.casefold()]
     if not chosen:
         raise unknown("stored dataset", dataset or "", {setting["dataset"] for setting in settings})
-    return [SettingResults(reader, setting) for setting in chosen]
+    repeated = [member for setting in chosen for member in setting.get("members", ())]
+    return [SettingResults(reader, setting) for setting in chosen if setting not in repeated]
 
 
 def _page(chapters: list[Chapter]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from privplat import text
+from privplat.storage import seeds
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
 from privplat.targets import KINDS
@@ -33,13 +34,22 @@ class Objective:
 
 def one_release(first: Row, second: Row) -> bool:
     """False if the defense changed between the runs of these two targets. A release with members has more rows."""
-    return first["release"] == second["release"] or any(KINDS[row["kind"]].releases_members for row in (first, second))
+    releases = [[one["release"] for one in row["each"]] for row in (first, second)]
+    return releases[0] == releases[1] or any(KINDS[row["kind"]].releases_members for row in (first, second))
 
 
 class SettingResults:
     def __init__(self, reader: Reader, setting: Row) -> None:
         self.reader, self.setting = reader, setting
-        self.evaluations = reader.evaluations(setting["key"])
+        self.members = setting.get("members", [setting])
+        """Its settings, which are several if it was repeated with several seeds."""
+        alike = defaultdict(list)
+        for member in self.members:
+            for row in reader.evaluations(member["key"]):
+                row |= {"seed": member["seed"], "evaluation": row["key"]}
+                alike[row["defense"], row["tuned_for"], row["target"].casefold(), row["role"]].append(row)
+        joined = seeds.summary if len(self.members) > 1 else lambda own: own[0]
+        self.evaluations: list[Row] = [joined(own) | {"each": own} for own in alike.values()]
         fitted_to = defaultdict(set)
         for row in self.evaluations:
             fitted_to[row["defense"]].add(row["tuned_for"])
@@ -54,6 +64,21 @@ class SettingResults:
         """A table or a figure that is pasted elsewhere must still say what it was measured on."""
         demo = " Demonstration data." * self.setting["demo"]
         return f"{text.data_of(self.setting)}, {text.split_of(self.setting)}.{demo}"
+
+    @property
+    def notes(self) -> list[str]:
+        """For under a table."""
+        return [text.OVER_SEEDS] * (len(self.members) > 1) + [self.caption]
+
+    def measured(self, row: Row) -> list[Row]:
+        """An evaluation's results. Its tables and curves are those of the worst seed."""
+        each = sorted(row["each"], key=lambda one: one["key"] != row["key"])
+        return seeds.results(result for one in each for result in self.reader.results(one["key"]))
+
+    def differences(self, first: Row, second: Row) -> list[Row]:
+        """None, or one over the seeds that both were run with."""
+        pairs = [(a["key"], b["key"]) for a in first["each"] for b in second["each"] if a["seed"] == b["seed"]]
+        return [seeds.difference(rows)] if (rows := self.reader.differences(pairs)) else []
 
     @cached_property
     def objectives(self) -> dict[str, Objective]:

@@ -17,6 +17,7 @@ SCALE = "Scores run from 0 (guessing with no release) to 1 (perfect). Brackets a
 
 
 def summary(results: SettingResults, rows: Sequence[Row]) -> Table:
+    masked = any(row["masked"] for row in rows)
     lines = [
         [
             row["name"],
@@ -24,13 +25,56 @@ def summary(results: SettingResults, rows: Sequence[Row]) -> Table:
             _score(row),
             row["attack"],
             VERDICTS.get(row["verdict"]),
+            *[row["masked"] and row["masked"]["score"]] * masked,
             row["kept_alone"] and row["kept_alone"]["score"],
             ", ".join(filter(None, ["part of the suite" * wording.partial(row), flag_count(row)])),
         ]
         for row in rows
     ]
-    header = ["defense", "target", "score", "strongest attack", "verdict", "kept labels alone", "flags"]
-    return Table("Summary", header, lines, [SCALE, results.caption])
+    header = [
+        "defense",
+        "target",
+        "score",
+        "strongest attack",
+        "verdict",
+        *["face masked"] * masked,
+        "kept labels alone",
+        "flags",
+    ]
+    return Table("Summary", header, lines, [SCALE, *results.notes])
+
+
+def groups(results: SettingResults, rows: Sequence[Row]) -> Table:
+    lines = [
+        [
+            row["name"],
+            str(row["objective"]),
+            f"{one['column']} = {one['group']}",
+            one["subjects"],
+            _score(one) or one["note"],
+            one["attack"],
+        ]
+        for row in rows
+        for one in row["groups"] or ()
+    ]
+    header = ["defense", "target", "group", "subjects", "score", "strongest attack"]
+    return Table("By group", header, lines, [SCALE, *results.notes])
+
+
+def exposed(results: SettingResults, row: Row) -> list[Table]:
+    """They name people."""
+    found, where = results.reader.exposed(row["key"]), f"{row['target']} of {row['name']}"
+    if found is None:
+        return []
+    notes = [f"Worst first, by {found['attack']}."] * bool(found["attack"])
+    notes += [f"With seed {row['seed']}, the worst."] * (len(results.members) > 1)
+    subjects = [[one["subject"], one["remark"], ", ".join(one["files"])] for one in found["subjects"]]
+    files = [[one["file"], one["subject"], one["remark"]] for one in found["files"]]
+    both = [
+        Table(f"Most exposed subjects: {where}", ["subject", "in their worst image", "files"], subjects, notes),
+        Table(f"Most exposed files: {where}", ["file", "subject", "what is lost"], files, notes),
+    ]
+    return [table for table in both if table.rows]
 
 
 def frontier(results: SettingResults, chart: Frontier) -> Table:
@@ -46,7 +90,7 @@ def frontier(results: SettingResults, chart: Frontier) -> Table:
         measurements = point.at(chart.papers)
         cells: list[Cell] = [point.name]
         for one, axis in zip(measurements, chart.axes, strict=True):
-            cells.append(Interval(one.value, one.low, one.high, 3 if axis.measure == SCORE else None))
+            cells.append(Interval(one.value, one.low, one.high, 3 if axis.measure == SCORE else None, one.spread))
         for axis in hidden:
             place = chart.axes.index(axis)
             cells += [measurements[place].attack, VERDICTS.get(axis.rows[point.name]["verdict"])]
@@ -58,7 +102,7 @@ def frontier(results: SettingResults, chart: Frontier) -> Table:
     title, who = f"{y.objective.target} against {x.objective.target}", "By the strongest attackers."
     if chart.papers:
         title, who = f"{title}, papers", "By the papers' attackers, where one ran. Verdicts are still the strongest's."
-    return Table(title, [*header, "remarks"], lines, [who, *chart.warnings, SCALE, results.caption])
+    return Table(title, [*header, "remarks"], lines, [who, *chart.warnings, SCALE, *results.notes])
 
 
 def attackers(results: SettingResults, evaluation: Row, measured: Sequence[Row]) -> Table:
@@ -66,7 +110,7 @@ def attackers(results: SettingResults, evaluation: Row, measured: Sequence[Row])
     floors = {metric: row["floor"] for (_, metric), row in numbers.items()}
 
     def cell(row: Row | None) -> Cell:
-        return row and (row["note"] or Interval(row["value"], row["low"], row["high"], None))  # type: ignore[return-value]
+        return row and (row["note"] or Interval(row["value"], row["low"], row["high"], None, row.get("spread")))  # type: ignore[return-value]
 
     lines: list[list[Cell]] = [
         [one["attack"], one["knows"], _score(one) or "failed", *(cell(numbers.get((one["attack"], m))) for m in floors)]
@@ -75,11 +119,10 @@ def attackers(results: SettingResults, evaluation: Row, measured: Sequence[Row])
     lines.append(["floor", "no release", 0.0, *(floor and text.number(floor) for floor in floors.values())])
     notes = [f"The gallery holds {evaluation['gallery']} people."] if evaluation["gallery"] else []
     if fine := evaluation["detail"]:
-        score = text.interval(fine["score"], fine["low"], fine["high"], 3)
-        notes.append(f"{KINDS[evaluation['kind']].score.finer_words.capitalize()} the score is {score}.")
-    notes += text.growth(evaluation["growth"])
+        notes.append(f"{KINDS[evaluation['kind']].score.finer_words.capitalize()} the score is {text.score(fine)}.")
+    notes += text.remarks(evaluation)
     title = f"Attacks on {evaluation['target']} of {evaluation['name']}"
-    return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, results.caption])
+    return Table(title, ["attack", "knows", "score", *floors], lines, [*notes, *results.notes])
 
 
 def flags(rows: Sequence[Row]) -> Table:
@@ -98,7 +141,7 @@ def differences(results: SettingResults, rows: Sequence[Row], first: str, second
     lines = [[row["target"], row["first_score"], row["second_score"], _gap(row), text.finding(row)] for row in rows]
     notes = [f"{row['target']}: {flag}." for row in rows for flag in row["flags"]]
     header = ["target", f"first: {first}", f"second: {second}", "first less second", "finding"]
-    return Table("Paired differences", header, lines, [*notes, results.caption])
+    return Table("Paired differences", header, lines, [*notes, *results.notes])
 
 
 def provenance(results: SettingResults, evaluations: Sequence[Row], measured: Sequence[Row]) -> Table:
@@ -124,8 +167,8 @@ def provenance(results: SettingResults, evaluations: Sequence[Row], measured: Se
 
 
 def _score(row: Row) -> Interval | None:
-    return None if row["score"] is None else Interval(row["score"], row["low"], row["high"])
+    return None if row["score"] is None else Interval(row["score"], row["low"], row["high"], spread=row.get("spread"))
 
 
 def _gap(row: Row) -> Interval:
-    return Interval(row["difference"], row["low"], row["high"])
+    return Interval(row["difference"], row["low"], row["high"], spread=row.get("spread"))

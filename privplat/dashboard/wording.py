@@ -30,6 +30,8 @@ def verdict(row: Row) -> str:
         return f"An honest user can still {deed}, with a score of {score}."
     if row["verdict"] == "leak":
         more = " Only a part of the attack suite ran, so it may leak more." * bool(row["missing"])
+        if row["masked"]:
+            more += f" With each face painted over, the photos still score {_score(row['masked'])}."
         return f"It leaks {row['target']}. An attacker can {deed}, with a score of {score}.{more}"
     if row["verdict"] is None:
         return f"An attacker's score on {row['target']} is {score}. There is no verdict, since the roles overlap."
@@ -87,7 +89,8 @@ def advice(results: SettingResults, hidden: Objective, kept: Objective) -> Advic
 
 
 def _score(row: Row) -> str:
-    return "unknown" if row["score"] is None else f"{row['score']:.2f} ({row['low']:.2f} to {row['high']:.2f})"
+    spread = "" if row.get("spread") is None else f" ± {row['spread']:.2f}"
+    return "unknown" if row["score"] is None else f"{row['score']:.2f}{spread} ({row['low']:.2f} to {row['high']:.2f})"
 
 
 def threat_model(setting: Row) -> list[str]:
@@ -98,8 +101,9 @@ def threat_model(setting: Row) -> list[str]:
     )
     return [
         f"The attacker has other images with their labels, and the releases of those. {roles}",
-        "It can run the defense on images of its choice, read the models that the defense makes public, and tell which "
-        "releases are of one person. Of the victims it has the releases, and other photos of them to link those to.",
+        "Unless the release was made elsewhere, it can run the defense on images of its choice and read the models "
+        "that the defense makes public. It can tell which releases are of one person. "
+        "Of the victims it has the releases, and other photos of them to link those to.",
         "A naive attacker learned on undefended data, and an informed one on the defense's output. The own model is "
         "the one that a defense was tuned against.",
         "A score is the strongest attacker's, from 0 (guessing with no release) to 1 (perfect), with a 95% interval "

@@ -69,6 +69,8 @@ def protect(
     for problem in registry.problems:
         watcher.warn(problem)
     defense = saved_defense.obtain(study, registry, hardware, watcher, _vet)
+    if faces is None and any(one.covers_faces for one in defense.chain.defenses):
+        faces = True
     defense = defense if faces is None else replace(defense, origin=replace(defense.origin, faces=faces))
     # Real noise must not follow from a seed that anyone could guess.
     context = Context(secrets.randbits(32), hardware.device, hardware.precision, watcher.advanced)

@@ -104,6 +104,10 @@ class Protector:
     def _apply(self, pixels: Array, box: Box, faces: int | None) -> None:
         """In place. Nothing finer than the working size survives, just as in a study."""
         place = box.within(pixels.shape)
+        if self.faces and any(one.covers_faces for one in self.chain.defenses):
+            # The search here finds turned and cut faces, which the defense's own would miss.
+            pixels[place] = _pixels(self._released(torch.zeros(1, 3, 1, 1, device=self.chain.context.device), faces))
+            return
         if self.size is not None:
             released = filters.resized(self._released(self._tensor(box.cut(pixels)), faces), box.side)
             pixels[place] = _pixels(released)[box.inner(pixels.shape)]

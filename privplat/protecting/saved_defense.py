@@ -101,6 +101,8 @@ def obtain(
     `vet` can refuse a chain before it is trained.
     """
     (choice, *others), has_data = study.defense, "dataset" in study.model_fields_set
+    if study.repeats:
+        raise InputError("a defense is fitted once: give one seed")
     if not others and isinstance(choice, str) and choice.lower().endswith(SUFFIX) and "=" not in choice:
         if has_data or study.hide or study.keep:
             raise InputError(f"{choice} is already fitted, for its own targets: leave out --dataset, --hide and --keep")
@@ -111,7 +113,9 @@ def obtain(
         return saved
     chain, *more = Selection(study, registry).chains
     if more or chain.source:
-        raise InputError("name one defense that takes images: not several, a sweep, or stored vectors")
+        raise InputError(
+            "name one defense that takes images: not several, a sweep, or a release that was made elsewhere"
+        )
     vet(chain)
     if has_data:
         made = _fit(study, chain, registry, hardware, watcher)

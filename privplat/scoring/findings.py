@@ -1,7 +1,11 @@
 """A finding is a reason to trust a result less. docs/method.md explains each code."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
+
+from privplat.errors import some
+
+MOST_NAMES = 10_000
 
 
 class Finding(TypedDict):
@@ -10,6 +14,8 @@ class Finding(TypedDict):
     remedy: str
     blocks: bool
     """Whether it bars `none-found`."""
+    files: NotRequired[list[str]]
+    """Those that it is about. Its message ends in the first few."""
 
 
 CONDITIONS = {
@@ -31,10 +37,14 @@ BLOCKING = {
     "attack-deleted": "Run the study again",
     "check-failed": "Mend the step that failed, and run again",
     "defense-doubt": "Run the defense as production does",
-    "kept-at-floor": "Check that each vector has its own name, and that the encoder works",
-    "uncertain-join": "Give the vectors and the dataset the same folders",
+    "kept-at-floor": "Check that each vector or copy has its own name, and that the pipeline works",
+    "uncertain-join": "Give the release and the dataset the same folders",
     "not-audited": "Save the file without it",
     "part-tells": "Save the file without it",
+    "copies-unchanged": "Withhold them, or anonymise them again",
+    "preview-shows-original": "Strip the metadata",
+    "subjects-unnamed": "Give --subject-pattern. If each image is of another person, give --subject-pattern '.*'",
+    "group-exposed": "Protect or withhold that group",
     "no-face-recogniser": "Run with a network, or save an ArcFace-style ONNX file as $PRIVPLAT_DOWNLOADS/arcface.onnx",
     "rises-with-photos": "Release fewer images of each person, or do not let them be linked",
     "rises-with-data": "Audit with more subjects, until the score levels off",
@@ -58,9 +68,11 @@ CAUTIONS = {
     "rare-class": "Use more data, or merge classes",
     "unseen-class": "Use more data, or merge classes",
     "duplicates": "Give the copies one subject",
-    "not-joined": "List the same images in the dataset and in the file",
+    "not-joined": "List the same images in the dataset and in the release",
+    "metadata": "Strip it, unless it is meant to be shared",
+    "under-transparency": "Save the copies without transparency",
     "failed-rows": "Encode those images again",
-    "join-unchecked": "--keep a label that the vectors should tell",
+    "join-unchecked": "--keep a label that the release should tell",
 }
 REMEDIES = CONDITIONS | BLOCKING | CAUTIONS
 
@@ -69,6 +81,15 @@ def finding(code: str, message: str, remedy: str | None = None, blocks: bool | N
     """By default, with the remedy that its code has, and blocking as its code does."""
     blocks = code not in CAUTIONS if blocks is None else blocks
     return Finding(code=code, message=message, remedy=remedy or REMEDIES[code], blocks=blocks)
+
+
+def naming(
+    code: str, what: str, files: Sequence[str], remedy: str | None = None, blocks: bool | None = None, shown: int = 10
+) -> Finding:
+    """A finding that counts some files, says `what` of them, and names them."""
+    return finding(code, f"{len(files)} {what}: {some(files, shown)}", remedy, blocks) | {
+        "files": [*files[:MOST_NAMES]]
+    }
 
 
 def flags(findings: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from privplat.errors import InputError, some
 from privplat.scoring.scores import Scorer, counts
 from privplat.scoring.statistics import Array, Estimate
-from privplat.storage import queries, schema
+from privplat.storage import queries, schema, seeds
 from privplat.targets import KINDS
 
 
@@ -27,7 +27,7 @@ def differences(session: Session, first: str, second: str) -> list[dict[str, Any
             f"{first} and {second} share no target on the same data, size, split, seed and victims. Run both in one "
             "study, and leave out of it any images whose encoding failed"
         )
-    return rows
+    return seeds.differences(rows, seeds.repeated(session))
 
 
 def defenses(session: Session) -> dict[str, Any]:

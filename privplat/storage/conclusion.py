@@ -1,13 +1,13 @@
 """Gives a stored evaluation its score and verdict, from the attempts that it holds."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from privplat.scoring import verdicts
 from privplat.scoring.exposure import Exposure
 from privplat.scoring.findings import Finding
 from privplat.scoring.scores import Scorer, counts
-from privplat.storage import schema
+from privplat.storage import exposed, groups, schema
 
 
 def evidence_of(
@@ -27,7 +27,12 @@ def evidence_of(
     return verdicts.Evidence(scorer, attackers, subjects, missing, list(findings))
 
 
-def conclude(record: schema.Evaluation, evidence: verdicts.Evidence, with_verdict: bool) -> None:
+def conclude(record: schema.Evaluation, evidence: verdicts.Evidence, with_verdict: bool) -> verdicts.Evidence:
+    """Returns the evidence, with what its groups add."""
+    if record.grouping:
+        record.groups = groups.scores(record, evidence)
+        others = [one for one in evidence.findings if one["code"] != "group-exposed"]
+        evidence = replace(evidence, findings=[*others, *groups.exposed(record, evidence)])
     best, fine = evidence.strongest, evidence.finer
     record.attack, record.score, record.low, record.high = best.attack, best.score, best.low, best.high
     record.missing, record.findings = list(evidence.missing), list(evidence.findings)
@@ -36,3 +41,5 @@ def conclude(record: schema.Evaluation, evidence: verdicts.Evidence, with_verdic
         judged = verdicts.judge(evidence, record.tolerance)
         record.verdict, record.reason, record.subjects_needed = judged.verdict, judged.reason, judged.subjects_needed
         record.findings = [*record.findings, *judged.unmet]
+    record.exposed = exposed.ranked(record, evidence)
+    return evidence

@@ -11,7 +11,7 @@ from sqlalchemy.orm import selectinload
 from privplat.errors import InputError
 from privplat.scoring.findings import flags
 from privplat.scoring.suite import age_findings
-from privplat.storage import schema
+from privplat.storage import exposed, schema, seeds
 from privplat.storage.store import Store, has_store
 
 Row = dict[str, Any]
@@ -35,6 +35,8 @@ _SUMMARY = (
     "kept_alone",
     "growth",
     "detail",
+    "masked",
+    "groups",
     "failed_images",
     "chain",
     "suite",
@@ -84,6 +86,7 @@ def read(path: str | Path | None, superseded: bool = False) -> Contents:
                 mark = {"superseded": evaluation.key not in current} if superseded else {}
                 contents.summary.append(summary_row(evaluation.setting, evaluation) | mark)
                 contents.results += [row | mark for row in result_rows(evaluation.setting, evaluation)]
+        contents.summary = seeds.summaries(contents.summary, [] if superseded else seeds.repeated(session))
     return contents
 
 
@@ -114,7 +117,8 @@ def setting_row(setting: schema.Setting) -> Row:
 
 def summary_row(setting: schema.Setting, evaluation: schema.Evaluation) -> Row:
     attackers = [_pick(one, _ATTACKER) for one in evaluation.attempts]
-    return _pick(evaluation, _SUMMARY) | flagged(evaluation) | {"attackers": attackers} | _where(setting, evaluation)
+    more = {"attackers": attackers, "exposed": exposed.named(setting, evaluation.exposed)}
+    return _pick(evaluation, _SUMMARY) | flagged(evaluation) | more | _where(setting, evaluation)
 
 
 def flagged(evaluation: Any) -> Row:

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ from sqlalchemy import Select, String, cast, func, literal_column, select
 from sqlalchemy.orm import Session
 
 from privplat.errors import PrivplatError
-from privplat.storage import comparison, queries
+from privplat.storage import comparison, exposed, queries, seeds
 from privplat.storage.artifacts import Artifact
 from privplat.storage.queries import Row
 from privplat.storage.schema import Attempt, Evaluation, Result, Run, Setting, StepLog, Use
 from privplat.storage.store import Store
 
 _ATTACKER = ("id", "evaluation_key", "attack", "knows", "from_paper", "subjects", "score", "low", "high", "error")
+_SHARED = ("spec", "threat_model")
 
 
 class Reader:
@@ -27,9 +28,27 @@ class Reader:
         self.path = self._store.path
 
     def settings(self) -> list[Row]:
-        """Those that have results, the most recently run first."""
+        """Those that have results, the most recently run first.
+
+        A study with several seeds also stands before its `members`, as a setting of its own.
+        """
         query = _columns(Setting, "files", "subject_names").join(Evaluation).group_by(Setting.key)
-        return self._rows(query.order_by(func.max(Evaluation.run_id).desc()))
+        with self._store.session() as session:
+            rows, studies = _dicts(session, query.order_by(func.max(Evaluation.run_id).desc())), seeds.repeated(session)
+        for study in studies:
+            if len(members := sorted((row for row in rows if row["key"] in study), key=lambda row: row["seed"])) > 1:
+                joint = seeds.as_setting({row["key"]: row["seed"] for row in members})
+                whole = members[0] | {"key": joint["setting"], "repeats": joint["repeats"], "members": members}
+                rows.insert(min(map(rows.index, members)), whole)
+        return rows
+
+    def files(self, settings: Iterable[str]) -> set[str]:
+        with self._store.session() as session:
+            return set().union(*session.scalars(select(Setting.files).where(Setting.key.in_(list(settings)))))
+
+    def exposed(self, evaluation: str) -> Row | None:
+        with self.record(evaluation) as record:
+            return exposed.named(record.setting, record.exposed)
 
     def named_studies(self) -> dict[str, Row]:
         """For each setting that one was run in: the latest run's."""
@@ -39,16 +58,24 @@ class Reader:
 
     def evaluations(self, setting: str) -> list[Row]:
         """The current ones, each with its `attackers`."""
-        query = _columns(Evaluation, "victims", "curves", "artifacts").where(Evaluation.setting_key == setting)
-        attempts = select(*(getattr(Attempt, name) for name in _ATTACKER), cast(Attempt.spec, String))
+        query = _columns(Evaluation, "victims", "curves", "artifacts", "grouping", "exposed").where(
+            Evaluation.setting_key == setting
+        )
+        attempts = select(
+            *(getattr(Attempt, name) for name in _ATTACKER), *(cast(getattr(Attempt, n), String) for n in _SHARED)
+        )
         attempts, decoded = attempts.join(Evaluation), functools.cache(json.loads)  # Thousands share a few specs.
         with self._store.session() as session:
             rows = session.execute(query.order_by(literal_column("evaluations.rowid"))).all()
             attackers = defaultdict(list)
-            for *attempt, spec in session.execute(
+            for *attempt, spec, model in session.execute(
                 attempts.where(Evaluation.setting_key == setting).order_by(Attempt.id)
             ):
-                attackers[attempt[1]].append(dict(zip(_ATTACKER, attempt, strict=True), spec=decoded(spec)))
+                attackers[attempt[1]].append(
+                    dict(
+                        zip(_ATTACKER, attempt, strict=True), spec=decoded(spec), threat_model=decoded(model or "null")
+                    )
+                )
         current = queries.current_keys(rows)
         return [
             {**row._mapping, **queries.flagged(row), "attackers": attackers[row.key]}
@@ -56,10 +83,10 @@ class Reader:
             if row.key in current
         ]
 
-    def numbers(self, setting: str, metric: str) -> dict[int, Any]:
+    def numbers(self, settings: list[str], metric: str) -> dict[int, Any]:
         """One metric's value and bounds, by the attacker's id."""
         query = select(Result.attempt_id, Result.value, Result.low, Result.high).join(Attempt).join(Evaluation)
-        query = query.where(Evaluation.setting_key == setting, Result.metric == metric, Result.value.is_not(None))
+        query = query.where(Evaluation.setting_key.in_(settings), Result.metric == metric, Result.value.is_not(None))
         with self._store.session() as session:
             return {row[0]: tuple(row[1:]) for row in session.execute(query)}
 

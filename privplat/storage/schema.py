@@ -161,6 +161,13 @@ class Evaluation(Base):
     growth: Mapped[dict[str, list[dict[str, Any]]] | None] = mapped_column(JSON(none_as_null=True))
     """The score at each `count` of `photos` of a person, and of `subjects` that the attacker learned from."""
     detail: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    masked: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The score of the same photos with their faces painted over."""
+    exposed: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """Dataset rows: those that lie `open`, and the worst `files` and those of the worst `subjects`, with remarks."""
+    grouping: Mapped[dict[str, list[str]] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    """For each column that it is broken down by, every victim's group."""
+    groups: Mapped[list[dict[str, Any]] | None] = mapped_column(JSON(none_as_null=True))
     unfit: Mapped[dict[str, str | None]] = mapped_column(JSON)
     """The attacks that turned out not to fit this release, each with its reason if it gave one."""
     missing: Mapped[list[str]] = mapped_column(JSON)

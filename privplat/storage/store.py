@@ -160,9 +160,11 @@ class Store:
             _use(session, new.run_id, [new.key])
             stored = session.get(schema.Evaluation, new.key) or _copy(new)
             session.add(stored)
-            for name in ("run_id", "target", "kept_alone", "artifacts", "suite"):
+            for name in ("run_id", "target", "kept_alone", "artifacts", "suite", "exposed"):
                 setattr(stored, name, getattr(new, name))
             stored.growth = _higher_curves(stored.growth or {}, new.growth or {}) or None
+            stored.grouping = (stored.grouping or {}) | (new.grouping or {}) or None
+            stored.masked = max(filter(None, [new.masked, stored.masked]), key=lambda one: one["score"], default=None)
             stored.commands = list(dict.fromkeys([*stored.commands, *new.commands]))
             stored.tolerance = min(stored.tolerance, new.tolerance)
             stored.unfit, stored.metrics = stored.unfit | new.unfit, stored.metrics | new.metrics

@@ -146,8 +146,22 @@ class TargetKind(ABC):
         return Scorer(self.score, victims.subjects, victims.effective_subjects, seed, self.smallest_tolerance(victims))
 
     def losses(self, values: Array, classes: Sequence[str], name: str) -> tuple[Array, list[str]]:
-        """How much each victim lost, from an attacker's per-image values, and a remark on each."""
+        """How much each victim of a fold lost, from an attacker's per-image values, and a remark on each."""
         return values, [""] * len(values)
+
+    # A group of the victims.
+
+    def breaks_down(self, values: Array) -> bool:
+        """False for per-image values from before they held what `within` reads."""
+        return values.ndim == 2
+
+    def within(self, values: Array, folds: Array) -> Array:
+        """A group's per-image values, as if its people were the only victims. A row of NaN does not count."""
+        return values
+
+    def worth(self, values: Array, subjects: Array) -> float:
+        """How many subjects these per-image values are worth."""
+        return effective_count(subjects)
 
     # The checks.
 

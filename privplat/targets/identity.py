@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from privplat.scoring.scores import Score
 from privplat.scoring.statistics import Array, effective_count
 from privplat.targets.base import People, Target, TargetKind, TargetSplit, Victims, pair_counts
 from privplat.targets.label import PRIOR
-from privplat.targets.pairs import FEWEST_MATCHED, Lineup, Pairs, fixed_lineup, gallery_lineup
+from privplat.targets.pairs import FEWEST_MATCHED, Lineup, Pairs, fixed_lineup, gallery_lineup, share_below
 from privplat.targets.pooling import KeptLabels, person_means
 
 if TYPE_CHECKING:
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 
 
 class PairedKind(TargetKind):
-    """Per-image values are each image's share of the AUC."""
+    """Per-image values are each image's share of the AUC, which is all that older stores hold, and its `standing`."""
 
     paired = True
     score = Score(
-        lambda values: np.column_stack([values, np.ones(len(values))]),
+        lambda values: np.column_stack([values.reshape(len(values), -1)[:, 0], np.ones(len(values))]),
         lambda sums: np.clip(2 * sums[:, 0] / sums[:, 1] - 1, -1, 1),
     )
 
@@ -39,7 +40,12 @@ class PairedKind(TargetKind):
     def assess(self, guess: Tensor, blind: Tensor, truth: Pairs, subjects: Array) -> tuple[Array, list[Claims]]:
         scores, same = guess.cpu().numpy(), truth.same
         others = subjects[truth.probe[~same]] if truth.gallery is None else None
-        return truth.auc(scores), [Claims(scores[same], subjects[truth.probe[same]], scores[~same], others)]
+        values = np.column_stack([truth.auc(scores), *self.standing(scores, truth)])
+        return values, [Claims(scores[same], subjects[truth.probe[same]], scores[~same], others)]
+
+    @abstractmethod
+    def standing(self, scores: Array, truth: Pairs) -> Sequence[Array]:
+        """Columns that say how each image itself fared."""
 
 
 class Identity(PairedKind):
@@ -83,6 +89,29 @@ class Identity(PairedKind):
             return np.log((same + PRIOR) / (expected + PRIOR))[column[probes, None], column[gallery]]
 
         return [person_means(np.asarray(sum(map(evidence, kept.classes.T)), np.float32), kept.subjects[probes])]
+
+    def standing(self, scores: Array, truth: Pairs) -> Sequence[Array]:
+        """For a probe: the share of its own strangers, and then of all impostor pairs, that its true match beats."""
+        probes, genuine = truth.probe[truth.same], scores[truth.same]
+        with np.errstate(invalid="ignore"):
+            matches = np.bincount(probes, minlength=truth.images)
+            beats = np.bincount(probes, share_below(genuine, scores[~truth.same]), truth.images) / matches
+        if truth.gallery_size is None:  # Fixed pairs give a probe no strangers of its own.
+            return beats, beats
+        table, own = scores.reshape(-1, truth.gallery_size), np.full(truth.images, np.nan)
+        below = (table < genuine[:, None]).sum(axis=1) + ((table == genuine[:, None]).sum(axis=1) - 1) / 2
+        own[probes] = below / (truth.gallery_size - 1)
+        return own, beats
+
+    def losses(self, values: Array, classes: Sequence[str], name: str) -> tuple[Array, list[str]]:
+        if values.ndim == 1:
+            return super().losses(values, classes, name)
+        ranks = ["first" if own == 1 else f"above {own:.0%} of strangers" for own in values[:, 1]]
+        return values[:, 1] + values[:, 2] / 1000, [f"the right person ranks {rank}" for rank in ranks]
+
+    def within(self, values: Array, folds: Array) -> Array:
+        """The group's probes still meet the whole gallery."""
+        return values[:, 1:2]
 
     def blind_variance(self, victims: Victims) -> float:
         return 1 / (3 * victims.effective_subjects)

@@ -13,6 +13,7 @@ from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import Score
 from privplat.scoring.statistics import Array, effective_count
 from privplat.targets.base import People, Target, TargetKind, TargetSplit, Victims, pair_counts
+from privplat.targets.pairs import share_below
 from privplat.targets.pooling import KeptLabels, agreement, pooled
 
 if TYPE_CHECKING:
@@ -53,8 +54,16 @@ def sparseness(victims: Victims) -> float:
     return sum(1 / effective_count(victims.subjects[victims.labels == one]) for one in np.unique(victims.labels))
 
 
+def balanced_worth(classes: Array, subjects: Array) -> float:
+    """Classes weigh the same, so the rarest decides."""
+    counts = [effective_count(subjects[classes == one]) for one in np.unique(classes)]
+    return len(counts) ** 2 / sum(1 / count for count in counts)
+
+
 class Label(TargetKind):
-    """Per-image values are the true class, whether it was guessed, and the share of the others ranked below it."""
+    """Per-image values are the true class, whether it was guessed, the share of the others ranked below it, and its
+    lead on the best of those.
+    """
 
     name = "label"
     is_column = True
@@ -107,16 +116,22 @@ class Label(TargetKind):
 
     def assess(self, guess: Tensor, blind: Tensor, truth: Tensor, subjects: Array) -> tuple[Array, list[Claims]]:
         scores, labels = guess.double().cpu().numpy(), truth.cpu().numpy()
-        claims = []
+        claims, leads = [], np.zeros(len(labels))
         for index, column in enumerate(scores.T):
             lead, own = column - np.delete(scores, index, axis=1).max(axis=1), labels == index
             claims.append(Claims(lead[own], subjects[own], lead[~own], subjects[~own]))
+            leads[own] = lead[own]
         order = np.sign(scores[np.arange(len(labels)), labels, None] - scores).sum(axis=1) / (scores.shape[1] - 1)
-        return np.column_stack([labels, scores.argmax(axis=1) == labels, (1 + order) / 2]), claims
+        return np.column_stack(
+            [labels, scores.argmax(axis=1) == labels, (1 + order) / 2, leads.clip(-1e30, 1e30)]
+        ), claims
 
     def losses(self, values: Array, classes: Sequence[str], name: str) -> tuple[Array, list[str]]:
         remarks = [f"{name} {classes[int(true)]}: {'found' if hit else 'missed'}" for true, hit in values[:, :2]]
-        return values[:, 1].astype(float), remarks
+        return values[:, 1] + share_below(values[:, -1], values[:, -1]), remarks
+
+    def worth(self, values: Array, subjects: Array) -> float:
+        return balanced_worth(values[:, 0], subjects)
 
     def questions(self, asked: Sequence[Sequence[Claims]]) -> Sequence[Sequence[Claims]]:
         """The exposed may be spread over the classes."""

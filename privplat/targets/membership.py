@@ -8,8 +8,8 @@ from privplat.errors import InputError
 from privplat.scoring.statistics import Array
 from privplat.targets.base import People, Target, TargetSplit, Victims
 from privplat.targets.identity import PairedKind
-from privplat.targets.label import Label, sparseness
-from privplat.targets.pairs import Pairs
+from privplat.targets.label import Label, balanced_worth, sparseness
+from privplat.targets.pairs import Pairs, share_below
 
 MEMBERSHIP = Target("membership", "membership", ("non-member", "member"))
 
@@ -37,6 +37,27 @@ class Membership(PairedKind):
         members = np.asarray(victims.labels)[victims.folds == fold] == 1
         leads = [np.broadcast_to(guess[:, 1] - guess[:, 0], len(members)).copy() for guess in guesses]
         return Pairs(np.arange(len(members)), None, members, len(members), None), leads
+
+    def standing(self, scores: Array, truth: Pairs) -> Sequence[Array]:
+        """Whether it is a member, and the share of the fold that looks less like one."""
+        return truth.same, share_below(scores, scores)
+
+    def losses(self, values: Array, classes: Sequence[str], name: str) -> tuple[Array, list[str]]:
+        if values.ndim == 1:
+            return super().losses(values, classes, name)
+        remarks = [f"a member, ranked above {share:.0%} of the suspects" for share in values[:, 2]]
+        return np.where(values[:, 1] == 1, values[:, 2], np.nan), remarks
+
+    def within(self, values: Array, folds: Array) -> Array:
+        own = values.copy()
+        for rows in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+            members = values[rows, 1] == 1
+            pairs = Pairs(np.arange(len(rows)), None, members, len(rows), None)
+            own[rows, 0] = pairs.auc(values[rows, 2]) if 0 < members.mean() < 1 else np.nan
+        return own
+
+    def worth(self, values: Array, subjects: Array) -> float:
+        return balanced_worth(values[:, 1], subjects)
 
     def cautions(self, target: Target, splits: Sequence[TargetSplit], people: People) -> Mapping[str, str]:
         return Label().cautions(target, splits, people) if target.name in people.labels else {}

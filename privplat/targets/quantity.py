@@ -119,6 +119,14 @@ class Quantity(TargetKind):
         remarks = [f"{name} {one:.6g}: guessed {guess:.6g}" for one, guess in values[:, 4:]]
         return np.abs(true - np.median(true)) - np.abs(true - guessed), remarks
 
+    def within(self, values: Array, folds: Array) -> Array:
+        """Ranked among themselves. Otherwise a group that is old would seem to leak its ages."""
+        own = values.copy()
+        for rows in (folds == fold for fold in np.unique(folds)):
+            true, guessed = (_ranks(column) for column in values[rows, 4:].T)
+            own[rows, :2] = np.column_stack([guessed * true, true * true])
+        return own
+
     def questions(self, asked: Sequence[Sequence[Claims]]) -> Sequence[Sequence[Claims]]:
         """The exposed may be spread over both ends."""
         return [*asked, [*asked[0], *asked[1]]]

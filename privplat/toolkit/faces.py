@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from privplat.core.data.faces import SMALLEST_FACE, detector, prominence
+from privplat.core.data.faces import FEWEST_PIXELS, SMALLEST_FACE, detector, prominence
 from privplat.core.interface.sources import Array
 
-SEARCH_SIDE, LARGEST_SEARCH = 256, 4096
+ENLARGED_SIDE, SEARCH_SIDE, LARGEST_SEARCH = 112, 256, 4096
 MARGIN = 0.1
 """Around the detected box, as a share of its longer side."""
 
@@ -40,6 +40,21 @@ def find_faces(pixels: Array) -> list["Box"]:
     return [
         Box.about((x0 + x1) / 2, (y0 + y1) / 2, (1 + 2 * MARGIN) * max(x1 - x0, y1 - y0)) for x0, y0, x1, y1 in edges
     ]
+
+
+def face_edges(pixels: Array, scale: float) -> list[tuple[slice, slice]]:
+    """The rows and columns of each upright face of an 8-bit image, widened by `scale`. A small image is enlarged."""
+    height, width = pixels.shape[:2]
+    zoom = np.clip(max(height, width), ENLARGED_SIDE, LARGEST_SEARCH) / max(height, width)
+    # MTCNN misses a face that fills the picture, unless it has a border.
+    border, size = ENLARGED_SIDE // 8, (max(1, round(zoom * width)), max(1, round(zoom * height)))
+    padded = np.pad(np.asarray(Image.fromarray(pixels).resize(size)), [(border, border)] * 2 + [(0, 0)])
+    boxes = detector(SMALLEST_FACE).detect(padded)[0] if min(height, width) >= FEWEST_PIXELS else None
+    found = []
+    for corners in () if boxes is None else (boxes.astype(float).reshape(-1, 2, 2) - border) / zoom:
+        (left, top), (right, bottom) = (corners.mean(axis=0) + scale * (corners - corners.mean(axis=0))).clip(0)
+        found.append((slice(math.floor(top), math.ceil(bottom)), slice(math.floor(left), math.ceil(right))))
+    return found
 
 
 def square(pixels: Array, x: float, y: float, side: float) -> Array:

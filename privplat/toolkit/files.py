@@ -13,6 +13,7 @@ import huggingface_hub
 from privplat.core.data import dicom, images
 from privplat.errors import InputError
 
+SUFFIXES = images.SUFFIXES
 RETRY_SECONDS = 600
 _failures: dict[object, tuple[float, str]] = {}
 
@@ -74,7 +75,7 @@ def files_below(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
 def is_photo(path: Path) -> bool:
     """By its suffix, or for DICOM with none, by its content."""
     unnamed = not path.suffix[1:].isalpha()
-    return path.suffix.lower() in images.SUFFIXES or (unnamed and path.is_file() and dicom.is_dicom(path))
+    return path.suffix.lower() in SUFFIXES or (unnamed and path.is_file() and dicom.is_dicom(path))
 
 
 def downloads() -> Path:

@@ -14,12 +14,14 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from privplat.errors import InputError, some
 
 Records = Iterator[tuple[int, list[str]]]
 """Each line's number and cells."""
 
-SUFFIXES = (".csv", ".tsv", ".xlsx")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 MAX_WORKBOOK_BYTES = 2**29
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
@@ -37,6 +39,8 @@ class Table:
     """Each row's line in the file, for messages."""
     other_sheets: Sequence[str] = ()
     """Those of a workbook that hold anything, hidden ones too."""
+    unit: str = "line"
+    """What `lines` counts."""
 
     def __contains__(self, name: str) -> bool:
         return _fold(name) in self._positions
@@ -48,6 +52,15 @@ class Table:
     def __getitem__(self, name: str) -> list[str]:
         position = self._positions[_fold(name)]
         return [row[position] for row in self.rows]
+
+    def spelled(self, name: str) -> str:
+        """A column's header as the table has it."""
+        return self.header[self._positions[_fold(name)]]
+
+    def with_column(self, name: str, cells: Sequence[str]) -> "Table":
+        """It takes the place of one that has this name."""
+        header = [*self.renamed({name: ""}).header, name]
+        return replace(self, header=header, rows=[[*row, cell] for row, cell in zip(self.rows, cells, strict=True)])
 
     def other_columns(self, *names: str) -> dict[str, list[str]]:
         """All named columns but these."""
@@ -65,49 +78,98 @@ class Table:
 
     def problems(self, bad: Sequence[object], problem: str, shown: Sequence[object] | None = None) -> list[str]:
         """One message that names the lines where `bad` is true, if there are any."""
-        places = [f"line {self.lines[n]}" + (f" ({shown[n]})" if shown else "") for n, b in enumerate(bad) if b]
-        return [f"{self.path}: {problem}: {some(places, 10)}"] if places else []
+        return [f"{self.path}: {problem}: {some(places, 10)}"] if (places := self.places(bad, shown)) else []
+
+    def places(self, bad: Sequence[object], shown: Sequence[object] | None = None) -> list[str]:
+        return [f"{self.unit} {self.lines[n]}" + (f" ({shown[n]})" if shown else "") for n, b in enumerate(bad) if b]
+
+    def with_images(self, images: Sequence[Path]) -> tuple["Table", list[Path], list[str]]:
+        """The rows whose image exists, those images, and the others as a listing's `absent`."""
+        there = [image.is_file() for image in images]
+        absent = [f"{self.path.name} {place}" for place in self.places([not one for one in there], images)]
+        return self.where(there), list(compress(images, there)), absent
 
     def refuse(self, bad: Sequence[object], problem: str, shown: Sequence[object] | None = None) -> None:
         for message in self.problems(bad, problem, shown):
             raise InputError(message)
 
-    def first_of_each(self, keys: Sequence[object]) -> "Table":
-        first = {key: number for number, key in reversed(list(enumerate(keys)))}
-        return self.where([first[key] == number for number, key in enumerate(keys)])
+    def merged(self, keys: Sequence[object], shown: Sequence[object]) -> tuple["Table", dict[str, str]]:
+        """One row for each key, and the problem of each column in which a key's rows differ. Such a cell is left empty.
 
-    def clashes(self, keys: Sequence[object]) -> list[str]:
-        """The problem of rows that share a key but differ in another cell."""
-        versions = defaultdict(set)
-        for row, key in zip(self.rows, keys, strict=True):
-            versions[key].add(tuple(_fold(cell.replace("\\", "/").removeprefix("./")) for cell in row))
-        return self.problems(
-            [len(versions[key]) > 1 for key in keys], "an image is listed twice, with different values", keys
-        )
+        An empty cell contradicts nothing.
+        """
+        members = defaultdict(list)
+        for number, key in enumerate(keys):
+            members[key].append(number)
+        rows, differing = [], defaultdict(set)
+        for numbers in members.values():
+            rows.append(row := list(self.rows[numbers[0]]))
+            for place in range(len(row)) if len(numbers) > 1 else ():
+                cells = {_plain(cell): cell for number in reversed(numbers) if (cell := self.rows[number][place])}
+                row[place] = cells.popitem()[1] if len(cells) == 1 else ""
+                if cells:
+                    differing[self.header[place]].update(numbers)
+        conflicts = {
+            name: self.problems(
+                [number in numbers for number in range(len(keys))],
+                f"an image is listed twice, with different values of {name}",
+                shown,
+            )[0]
+            for name, numbers in differing.items()
+            if name
+        }
+        return replace(self, rows=rows, lines=[self.lines[numbers[0]] for numbers in members.values()]), conflicts
 
     def unique_by(self, keys: Sequence[object]) -> "Table":
         """Without repeated rows. Rows that share a key but differ are an error."""
-        for message in self.clashes(keys):
+        table, conflicts = self.merged(keys, keys)
+        for message in conflicts.values():
             raise InputError(message)
-        return self.first_of_each(keys)
+        return table
+
+
+class NoHeader(InputError):
+    """No line of a table has the required columns."""
 
 
 def read_table(path: Path, required: Sequence[str | tuple[str, ...]], long_cells: bool = False) -> Table:
-    """Read an .xlsx or UTF-8 table. Its header is the first line, in any sheet or by any separator, with these columns.
+    """Read a Parquet, .xlsx or UTF-8 table.
 
+    Its header is the first line, in any sheet or by any separator, with these columns.
     A tuple is one column's several names. `long_cells` may span lines.
     """
     spellings = [(names,) if isinstance(names, str) else names for names in required]
-    try:
-        workbook = path.suffix.lower() == ".xlsx"
-        for records, others in _sheets(path) if workbook else ((one, []) for one in _splittings(path)):
-            for _, header in islice(records, _LINES_BEFORE_HEADER):
-                if all(set(map(_fold, names)) & set(map(_fold, header)) for names in spellings):
-                    return replace(_table(path, header, list(records), long_cells or workbook), other_sheets=others)
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read: {error}") from None
+    for records, others in _readings(path):
+        for _, header in islice(records, _LINES_BEFORE_HEADER):
+            if all(set(map(_fold, names)) & set(map(_fold, header)) for names in spellings):
+                table = _table(path, header, list(records), long_cells or path.suffix.lower() in (".xlsx", ".parquet"))
+                return replace(table, other_sheets=others)
     wanted = ", ".join(names[0] for names in spellings)
-    raise InputError(f"{path} has no header line with the column{'s' * (len(required) > 1)} {wanted}")
+    raise NoHeader(f"{path} has no header line with the column{'s' * (len(required) > 1)} {wanted}")
+
+
+def read_any_table(path: Path) -> Table:
+    """For a table whose columns are not known. Its header is the first line that is about as wide as most are."""
+    found = []
+    for records, _ in _readings(path):
+        if start := [cells for _, cells in islice(records, 2 * _LINES_BEFORE_HEADER)]:
+            width = Counter(len(cells) for cells in start).most_common(1)[0][0]
+            filled = [list(filter(None, cells)) for cells in start]
+            found.append((width, next(cells for cells in filled if 2 * len(cells) > max(map(len, filled)))))
+    if not found:
+        raise InputError(f"{path} is empty")
+    return read_table(path, max(found, key=lambda one: one[0])[1])
+
+
+def table_of(frame: Any, name: str) -> Table:
+    """A DataFrame as a table."""
+    (_, header), *records = _records(frame)
+    return _table(Path(name), header, records, long_cells=True, unit="row")
+
+
+def read_lines(path: Path) -> list[str]:
+    """Those that hold anything, stripped."""
+    return list(filter(None, map(str.strip, _text(path).splitlines())))
 
 
 def read_words(path: Path) -> list[tuple[int, list[str]]]:
@@ -125,12 +187,53 @@ def _text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
 
 
+def _readings(path: Path) -> Iterable[tuple[Records, list[str]]]:
+    """Each way to read it, with the names of the sheets that this leaves out."""
+    if path.suffix.lower() == ".parquet":
+        return [(_parquet(path), [])]
+    return _sheets(path) if path.suffix.lower() == ".xlsx" else ((one, []) for one in _splittings(path))
+
+
+def _parquet(path: Path) -> Records:
+    import pandas as pd
+    import pyarrow
+
+    try:
+        return _records(pd.read_parquet(path))
+    except (pyarrow.ArrowException, OSError, ValueError):
+        raise InputError(f"{path} is not a Parquet file, or is cut short") from None
+
+
+def _records(frame: Any) -> Records:
+    """A named index is a column too. A cell that is no single value, such as an image's bytes, is empty."""
+
+    def shown(cell: Any) -> str:
+        if isinstance(cell, float) and cell.is_integer():  # One gap turns a column of IDs into floats.
+            return str(int(cell))
+        return "" if cell is None or isinstance(cell, bytes | dict | list | np.ndarray) else str(cell).strip()
+
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    elif frame.index.inferred_type == "string" and "file" not in frame.columns:
+        frame = frame.rename_axis("index").reset_index(allow_duplicates=True)
+    yield 0, [str(name).strip() for name in frame.columns]
+    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    yield from ((number, list(map(shown, row))) for number, row in enumerate(rows, 1))
+
+
 def _splittings(path: Path) -> Iterator[Records]:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     text = _text(path)
     for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        yield _filled((reader.line_num, cells) for cells in reader)
+        yield _filled(_numbered(reader, path))
+
+
+def _numbered(reader: Any, path: Path) -> Records:
+    try:
+        yield from ((reader.line_num, cells) for cells in reader)
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
 
 
 def _sheets(path: Path) -> list[tuple[Records, list[str]]]:
@@ -164,7 +267,9 @@ def _filled(records: Iterable[tuple[int, list[str]]]) -> Records:
             yield line, cells
 
 
-def _table(path: Path, header: list[str], records: list[tuple[int, list[str]]], long_cells: bool) -> Table:
+def _table(
+    path: Path, header: list[str], records: list[tuple[int, list[str]]], long_cells: bool, unit: str = "line"
+) -> Table:
     names = [_fold(column) for column in header]
     if repeated := sorted(name for name, count in Counter(names).items() if name and count > 1):
         raise InputError(f"{path} has two columns called {some(repeated)}")
@@ -176,11 +281,15 @@ def _table(path: Path, header: list[str], records: list[tuple[int, list[str]]], 
         raise InputError(f"{path} has no rows below its header")
     width = len(header)
     rows = [(cells + [""] * width)[:width] for _, cells in records]
-    table = Table(path, header, rows, [line for line, _ in records])
+    table = Table(path, header, rows, [line for line, _ in records], unit=unit)
     table.refuse([any(cells[width:]) for _, cells in records], "more cells than the header has columns")
     if not long_cells:
         table.refuse([any("\n" in cell for cell in row) for row in rows], "a cell spans lines, as after a stray quote")
     return table
+
+
+def _plain(cell: str) -> str:
+    return _fold(cell.replace("\\", "/").removeprefix("./"))
 
 
 def _fold(name: str) -> str:

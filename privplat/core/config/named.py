@@ -11,6 +11,7 @@ from privplat.errors import InputError
 
 FOLDER = resources.files("privplat") / "studies"
 _FIXED = {"hide", "keep", "unseen", "size", "seed", "limit", "metric", "column", "folders", "kind"}
+_FIXED |= {"subject_pattern"}
 
 
 class NamedStudy(pydantic.BaseModel):
@@ -38,7 +39,8 @@ def options_of(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if "dataset" not in given:
         raise InputError(f"{name} needs {study.data}: give --dataset")
     for option in _FIXED & given.keys():
-        raise InputError(f"{name} fixes --{option}, so that its results compare. Leave that out, or name no study")
+        typed = option.replace("_", "-")
+        raise InputError(f"{name} fixes --{typed}, so that its results compare. Leave that out, or name no study")
     if str(given.get("split", "final")).strip().lower() not in ("final", "development"):
         raise InputError(f"the splits of {name} are final, and development for tuning")
     return study.fixed | {"named": study, "defense": ours, "split": "final"}

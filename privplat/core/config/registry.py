@@ -21,6 +21,7 @@ from privplat.core.engine import source_code
 from privplat.core.interface import hooks
 from privplat.core.interface.classes import Attack, Dataset, Defense, Metric, Model, Stored
 from privplat.core.interface.declarations import check_class
+from privplat.core.interface.in_memory import InMemory
 from privplat.core.interface.plugin import Plugin
 from privplat.errors import ContractError, InputError, describe, unknown
 
@@ -33,6 +34,12 @@ KINDS: dict[str, tuple[type[Plugin], ...]] = {
     "dataset": (Dataset,),
     "model": (Model,),
 }
+_READERS = {
+    ("dataset", False): ("folder", "path"),
+    ("defense", False): ("embeddings", "file"),
+    ("defense", True): ("copies", "folder"),
+}
+"""The plugin and the parameter that take data in memory, by its kind and whether it is a release of images."""
 
 
 class Registry:
@@ -134,6 +141,9 @@ class Registry:
 
     def resolve(self, kind: str, text: str) -> list[tuple[list[Entry], dict[str, str]]]:
         """For each point of the sweep, its plugins and their parameters as typed. Wrong names are refused."""
+        if isinstance(text, InMemory):
+            name, key = _READERS[kind, kind == "defense" and text.holds_images]
+            return [self._resolve(kind, spec.Spec(name, None, {key: text}))]
         return [self._resolve(kind, point) for point in spec.parse(text, self._whole(kind, text))]
 
     def count(self, kind: str, text: str) -> int:

@@ -56,8 +56,8 @@ def links(text: str) -> list[str]:
 
 
 def links_of(choice: Any) -> Sequence[Any]:
-    """The members of a chain that is text, a tuple or one plugin."""
-    return links(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
+    """The members of a chain that is text, a tuple, or one plugin or piece of data."""
+    return links(choice) if type(choice) is str else choice if isinstance(choice, tuple) else [choice]
 
 
 def spells(typed: str, label: str, parameters: Sequence[Mapping[str, Any]]) -> bool:

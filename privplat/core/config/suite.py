@@ -33,6 +33,10 @@ def cost(attack: Attack) -> int:
     return names.index(attack.full_name()) if attack.full_name() in names else len(names)
 
 
+def is_quick(attack: Attack) -> bool:
+    return attack.full_name() in STANDARD["tiers"][0]
+
+
 def threaded(attack: Attack) -> bool:
     """Whether it is given all cores. The others run side by side."""
     *small, _ = STANDARD["tiers"]

@@ -4,20 +4,24 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from privplat.core.config.chain import Chain
+from privplat.core.config.command_line import typed
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data import faces, labels, resolution, roster, splits
 from privplat.core.data.listings import display_name, load_listing
-from privplat.core.data.stored import join
-from privplat.core.data.stored.contents import Contents, contents_of
+from privplat.core.data.stored import copies, join, vectors
+from privplat.core.data.stored.contents import Contents
+from privplat.core.data.subjects import likely_pattern
 from privplat.core.engine.keys import digest, file_digest
-from privplat.core.interface.classes import Dataset, Stored
-from privplat.core.interface.sources import Array, ImageSource, Listing
-from privplat.errors import InputError, PrivplatError, describe, some, unknown
+from privplat.core.interface.classes import Dataset
+from privplat.core.interface.sources import Array, Copies, ImageSource, Listing
+from privplat.errors import InputError, some, unknown
+from privplat.scoring.findings import Finding, finding
 from privplat.targets import kind_of
 from privplat.targets.base import Target, TargetSplit
 from privplat.targets.membership import MEMBERSHIP
@@ -49,11 +53,21 @@ class Cohort:
     """[M, 2] rows, if the study uses the dataset's fixed pairs."""
     stored: dict[str, Contents]
     """The ready-made releases, by their label."""
+    findings: list[Finding]
+    """About the dataset itself."""
     hide: list[Target] = field(default_factory=list)
     keep: list[Target] = field(default_factory=list)
     unseen: list[Target] = field(default_factory=list)
     """Measured as the kept targets are, but no defense is told of them."""
     labels: dict[str, Array] = field(default_factory=dict)
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    """For each column that results are broken down by: every image's group."""
+
+    def in_words(self, target: Target) -> Sequence[str | None]:
+        """Each image's class or subject, where the target is one of those."""
+        if target.kind == "label":
+            return [target.classes[index] if index >= 0 else None for index in self.labels[target.name]]
+        return (target.kind == "identity" and self.subject_names) or [None] * len(self.files)
 
     def draws(self, target: Target) -> bool:
         """Whether the split decides this target's truth: membership, unless a column gives it."""
@@ -98,17 +112,19 @@ def load_cohort(
     for defense in (defense for chain in chains for defense in chain.defenses):
         defense.input_size()  # It opens an encoder's file, so that a bad one is refused before any training.
     sources = {chain.source.label: chain.source for chain in chains if chain.source}
-    stored = {label: _read(source, listing) for label, source in sources.items()}
+    stored = {label: join.read(source, listing) for label, source in sources.items()}
+    if listing.crop and any(isinstance(joined.release, Copies) for joined in stored.values()):
+        listing = _uncropped(listing, study)
     complete = np.all([np.ones(len(listing.files), bool), *(joined.found for joined in stored.values())], axis=0)
     if not complete.any():
-        raise InputError(f"no file of the dataset has a vector in all of {some(list(stored))}")
+        raise InputError(f"no file of the dataset is in all of {some(list(stored))}")
     # Sorted, so that the order of a table's rows changes nothing.
     rows = sorted(np.flatnonzero(complete).tolist(), key=lambda row: listing.files[row])
     people = [str(subject) for subject in (listing.files if listing.subjects is None else listing.subjects)]
     if study.named:
         rows = sorted(wanted := roster.rows_of(study.named, listing), key=lambda row: listing.files[row])
         if not complete[wanted].all():
-            raise InputError(f"{study.named.name} needs a stored vector for each of its images")
+            raise InputError(f"{study.named.name} needs a stored vector or a copy of each of its images")
     if study.split == "development":
         reserved = splits.reserved(people)
         rows = [row for row in rows if not reserved[row]]
@@ -121,7 +137,9 @@ def load_cohort(
     subjects = np.unique(people, return_inverse=True)[1]
     pictures = files if images is None else _contents(dataset, files, images)
     images_key = digest(pictures, listing.crop and listing.crop.__name__)
-    own_size = resolution.own_size(listing) if audit else 0
+    contents = {label: contents_of(joined, rows, listing, subjects, label) for label, joined in stored.items()}
+    sides = [one.own_size for one in contents.values() if isinstance(one, copies.CopyContents)]
+    own_size = max([resolution.own_size(listing), *sides]) if audit else 0
     usual_size = resolution.audit_size(listing, own_size) if audit else resolution.training_size(listing)
     cohort = Cohort(
         name=display_name(dataset),
@@ -139,7 +157,8 @@ def load_cohort(
         notes=notes_on(listing, int((~complete).sum())),
         crop=listing.crop,
         pairs=_pair_rows(listing, files) if study.split == "pairs" else None,
-        stored={label: contents_of(joined, rows, listing.files, subjects) for label, joined in stored.items()},
+        stored=contents,
+        findings=findings_on(listing),
     )
     require_known_targets(study, listing)
     hide, keep, kinds = study.hide, study.keep, labels.declared_kinds(study.kind, columns)
@@ -157,14 +176,51 @@ def load_cohort(
         raise InputError(f"dataset {dataset.name} names no targets: give --hide or --keep")
     if any(kind_of(target).releases_members for target in cohort.keep + cohort.unseen):
         raise InputError("membership can be hidden, but not kept")
+    cohort.groups = {name.strip(): _groups(name.strip(), columns, kinds) for name in study.by}
     return cohort
+
+
+def contents_of(
+    joined: join.Joined[Any], rows: Sequence[int], listing: Listing, subjects: Array, label: str
+) -> Contents:
+    if isinstance(joined.release, Copies):
+        return copies.contents_of(joined, rows, label)
+    return vectors.contents_of(joined, rows, listing.files, subjects)
+
+
+def findings_on(listing: Listing) -> list[Finding]:
+    if listing.subjects is not None or not (pattern := likely_pattern(listing.files)):
+        return []
+    message = (
+        "no subjects are given, but the file names seem to hold them, so one person may be both teacher and victim. "
+        f"{typed({'subject_pattern': pattern})} reads them"
+    )
+    return [finding("subjects-unnamed", message)]
+
+
+def _uncropped(listing: Listing, study: Study) -> Listing:
+    """A copy is handed over whole, and a detector would not find its face."""
+    if study.named:
+        raise InputError(f"{study.named.name} crops its images, but copies are audited whole. Name no study")
+    return replace(listing, crop=None, notes=[*listing.notes, "Copies are audited whole, so no image is cropped."])
+
+
+def _groups(name: str, columns: dict[str, list[str | None]], kinds: dict[str, str]) -> list[str]:
+    column = next(cells for header, cells in columns.items() if header.casefold() == name.casefold())
+    kind = kinds.get(name.casefold())
+    target, index = labels.encode(name, column, "ranges" if kind == "quantity" else kind)
+    return [target.classes[place] if place >= 0 else "(no label)" for place in index]
 
 
 def require_known_targets(study: Study, listing: Listing) -> None:
     known, chosen = [*listing.labels, "pixels", "identity", "membership"], [*study.hide, *study.keep]
-    for name in map(str.strip, [*(chosen or [*(listing.hide or ()), *listing.keep]), *study.unseen]):
-        if name.casefold() not in map(str.casefold, known):
-            raise unknown("target", name, known)
+    targets = [name.strip() for name in (*(chosen or [*(listing.hide or ()), *listing.keep]), *study.unseen)]
+    for what, names, valid in (("target", targets, known), ("column", map(str.strip, study.by), list(listing.labels))):
+        for name in names:
+            if name.casefold() not in map(str.casefold, valid):
+                raise unknown(what, name, valid)
+            for problem in (text for column, text in listing.conflicts.items() if column.casefold() == name.casefold()):
+                raise InputError(problem)
 
 
 def default_targets(listing: Listing, subjects: Array, folds: int) -> Sequence[str]:
@@ -173,15 +229,6 @@ def default_targets(listing: Listing, subjects: Array, folds: int) -> Sequence[s
         return listing.hide
     linkable = (np.bincount(subjects) > 1).sum() >= FEWEST_MATCHED * max(folds, 3) and "identity" not in listing.keep
     return ["pixels"] * (listing.images is not None) + ["identity"] * int(linkable)
-
-
-def _read(defense: Stored, listing: Listing) -> join.Joined:
-    try:
-        return join.join(defense.read(), listing.files, defense.label, listing.labels)
-    except PrivplatError:
-        raise
-    except Exception as error:
-        raise InputError(f"{defense.label} could not be read: {describe(error)}") from error
 
 
 def _limited(rows: list[int], people: list[str], limit: int | None, seed: int) -> list[int]:
@@ -238,9 +285,12 @@ def notes_on(listing: Listing, without_vector: int = 0) -> list[str]:
     if listing.subjects is None:
         notes.append("The dataset names no subjects, so roles may share people and intervals may be too narrow.")
     if listing.images is None:
-        notes.append("None of the listed files exists, so only the table and the stored vectors are used.")
+        notes.append(
+            "None of the listed files exists, so only the table and the stored vectors are used. "
+            "--images DIR says where the images are."
+        )
     if without_vector:
-        notes.append(f"{without_vector} files have no stored vector, and are left out.")
+        notes.append(f"{without_vector} files have no stored vector or copy, and are left out.")
     return notes
 
 

@@ -44,7 +44,7 @@ def read_image(path: Path, blank_hidden: bool = False) -> Array:
     Values that have no range of their own, such as signed ones, are scaled by the range that they use.
     With `blank_hidden`, what is transparent turns white, as a viewer shows it.
     """
-    with _named_errors(path):
+    with named_errors(path):
         picture, _ = _read(path, blank_hidden)
     values = picture.values
     if picture.unit.startswith("floating") and values.min() >= 0 and contrast.ENOUGH < values.max() <= 1:
@@ -61,7 +61,7 @@ def load(source: ImageSource) -> Picture:
                 f"an image must be uint8 or uint16, [H, W] or [H, W, 3], not {pixels.dtype} {pixels.shape}"
             )
         return high_depth.picture(pixels, 8 * pixels.itemsize)
-    with _named_errors(source):
+    with named_errors(source):
         picture, several = _read(source, blank_hidden=False)
     if several:
         raise InputError(
@@ -74,7 +74,7 @@ def longer_side(source: ImageSource) -> int:
     """Of a file, from its header alone."""
     if not isinstance(source, Path):
         return max((source() if callable(source) else source).shape[:2])
-    with _named_errors(source):
+    with named_errors(source):
         if dicom.is_dicom(source):
             header = dicom.header(source)
             return int(max(header.Rows, header.Columns))
@@ -119,7 +119,7 @@ def letterbox(pixels: Array, size: int) -> Array:
 
 
 @contextlib.contextmanager
-def _named_errors(path: Path) -> Iterator[None]:
+def named_errors(path: Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have our own limit.

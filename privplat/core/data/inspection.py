@@ -7,28 +7,48 @@ from typing import Any
 
 import numpy as np
 
+from privplat.core.config import spec
+from privplat.core.config.command_line import typed
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data import contrast, images, labels, resolution, splits
-from privplat.core.data.cohort import default_targets, notes_on
-from privplat.core.data.listings import display_name, load_listing
-from privplat.core.interface.sources import Listing
+from privplat.core.data.cohort import contents_of, default_targets, findings_on, notes_on, require_known_targets
+from privplat.core.data.listings import display_name, read_listing, refusal
+from privplat.core.data.stored import join
+from privplat.core.data.stored.vectors import VectorContents
+from privplat.core.data.subjects import likely_pattern
+from privplat.core.interface.classes import Stored
+from privplat.core.interface.in_memory import InMemory
+from privplat.core.interface.sources import Array, Listing
 from privplat.errors import InputError
 
 SECONDS_FOR_IMAGES = 5
+MOST_TRIES = 6
 
 
 def survey(study: Study, every_image: bool) -> dict[str, Any]:
-    """`problems` are what would stop a run."""
-    dataset, listing = load_listing(study, Registry(study.plugins_dir), despite_problems=True)
+    """`problems` are what would stop a run. `command` runs it, with the options that mend those."""
+    registry = Registry(study.plugins_dir)
+    dataset, listing = read_listing(study, registry)
+    mended = _mended(study, listing, registry)
+    if not listing.files:
+        advice = f"\nThese options would read it:\n{command}" if (command := mended and _command(mended)) else ""
+        raise InputError(f"{refusal(dataset, listing)}{advice}")
     people = np.unique(listing.files if listing.subjects is None else listing.subjects, return_inverse=True)[1]
     sizes, unreadable, scaling = _look_at_images(listing, float("inf") if every_image else SECONDS_FOR_IMAGES)
     problems = [*listing.problems, *unreadable, *scaling.problems]
+    releases, faults = _releases(study, listing, people, registry)
+    problems += faults
+    try:
+        require_known_targets(study, listing)
+    except InputError as error:
+        problems.append(str(error))
     kinds = labels.declared_kinds(study.kind, listing.labels)
     try:
         splits.roles(people, study.folds, study.seed)
     except InputError as error:
         problems.append(str(error))
+    doubts = [f"Warning: {one['message']}." for one in findings_on(listing)]
     own_size = resolution.own_size(listing)
     size = None if listing.images is None else study.size or resolution.audit_size(listing, own_size)
     return {
@@ -43,10 +63,73 @@ def survey(study: Study, every_image: bool) -> dict[str, Any]:
         "audit_size": size,
         "hide": list(default_targets(listing, people, study.folds)),
         "keep": list(listing.keep),
-        "columns": {name: _column(name, column, kinds.get(name.casefold())) for name, column in listing.labels.items()},
-        "notes": notes_on(listing) + scaling.notes + _size_notes(size, own_size),
+        "columns": {
+            name: _column(name, column, kinds.get(name.casefold()))
+            | ({"note": f"cannot be used: {listing.conflicts[name]}"} if name in listing.conflicts else {})
+            for name, column in listing.labels.items()
+        },
+        "releases": releases,
+        "notes": notes_on(listing) + doubts + scaling.notes + _size_notes(size, own_size),
         "problems": problems,
+        "command": _command(mended) if mended and problems == list(listing.problems) else None,
     }
+
+
+def _mended(study: Study, listing: Listing, registry: Registry) -> Study | None:
+    """With the options under which the dataset is read with no problem, if it suggests any that do."""
+    for _ in range(MOST_TRIES):
+        if not listing.problems:
+            pattern = likely_pattern(listing.files) if listing.subjects is None else None
+            return _filled(study.model_copy(update={"subject_pattern": pattern}) if pattern else study, listing)
+        if not listing.options:
+            break
+        options = {**listing.options, "column": [*study.column, *listing.options.get("column", ())]}
+        try:
+            study = Study(**dict(study) | options)
+            listing = read_listing(study, registry)[1]
+        except InputError:
+            break
+    return None
+
+
+def _filled(study: Study, listing: Listing) -> Study:
+    """A table without images needs vectors, and a target that the user must choose."""
+    if listing.images is not None:
+        return study
+    defense = ["embeddings:file=VECTORS.npz"] if study.defense == ["none"] else study.defense
+    untold = not (study.hide or study.keep)
+    return study.model_copy(update={"defense": defense, "hide": list(listing.labels)[:1] if untold else study.hide})
+
+
+def _command(study: Study) -> str | None:
+    """None if it holds Python objects."""
+    given = [study.dataset, *study.defense]
+    if not all(type(one) is str for one in given) or isinstance(study.images, InMemory):
+        return None
+    options = {"dataset": study.dataset} | study.chosen()
+    return f"privplat run {typed({name: options[name] for name in sorted(options, key='defense'.__eq__)})}"
+
+
+def _releases(study: Study, listing: Listing, people: Array, registry: Registry) -> tuple[dict[str, Any], list[str]]:
+    """What each ready-made release holds, and the problems of those that cannot be used."""
+    found, problems = {}, []
+    for first in (spec.links_of(choice)[0] for choice in study.defense if choice != "none"):
+        try:
+            plugins = registry.create("defense", first) if isinstance(first, str) else [first]
+            for stored in (one for one in plugins if isinstance(one, Stored)):
+                joined = join.read(stored, listing)
+                rows = np.flatnonzero(joined.found).tolist()
+                contents = contents_of(joined, rows, listing, people[rows], stored.label)
+                what = (
+                    f"vectors of {contents.values.shape[1]} numbers"
+                    if isinstance(contents, VectorContents)
+                    else "copies"
+                )
+                holds = f"{len(joined.names)} {what}"
+                found[stored.label] = {"holds": holds, "joined": len(rows), "findings": contents.findings}
+        except InputError as error:
+            problems.append(str(error))
+    return found, problems
 
 
 def _size_notes(size: int | None, own_size: int) -> list[str]:

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from privplat.core.interface.fittable import Fittable
 from privplat.core.interface.plugin import Plugin
-from privplat.core.interface.sources import Array, Listing, Vectors
+from privplat.core.interface.sources import Array, Copies, Listing, Vectors
 from privplat.targets.base import Target
 
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ class Defense(Fittable, UsesModels, ABC):
     """Whether it brings weights whose training data the study does not know. Drawn members then prove nothing."""
     slow: ClassVar[bool] = False
     """Whether each batch of a release is worth a step of its own, which workers share and a stopped run keeps."""
+    covers_faces: ClassVar[bool] = False
+    """Whether it paints over faces. `protect` then looks for them by default, and gives it each as a single pixel."""
 
     if TYPE_CHECKING:
         release: Callable[..., Tensor | Release]  # Its keyword arguments are each defense's own.
@@ -121,8 +123,8 @@ class Stored(Plugin, ABC):
     """A release that was made elsewhere. A chain can start from it, and its hook is that of the defenses."""
 
     @abstractmethod
-    def read(self) -> Vectors:
-        """The platform joins the vectors to the dataset by file name."""
+    def read(self) -> Vectors | Copies:
+        """The platform joins the vectors or images to the dataset by file name."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ ImageSource = Path | Array | Callable[[], Array]
 class Vectors:
     """A ready-made release: `values` [N, D] in the file's own type and order, each with the name of its image."""
 
-    files: Sequence[str]
+    files: Sequence[str] | None
+    """None for rows that are in the order of the dataset's table."""
     values: Array
     left_out: Sequence[str] = ()
     """What else the file holds that cannot be read. It keeps a leak from being ruled out."""
@@ -27,6 +28,19 @@ class Vectors:
     """Which of the file's `names` and its row `order` are not shared."""
     header: Sequence[str] = ()
     """The name of each column of `values`, if they have names."""
+
+
+@dataclass(frozen=True)
+class Copies:
+    """A ready-made release of images: files or arrays, each with its name."""
+
+    files: Sequence[str] | None
+    """None for images that are in the order of the dataset's table."""
+    images: Sequence[Path | Array]
+    left_out: Sequence[str] = ()
+    """What else is handed over with them. It keeps a leak from being ruled out."""
+    private: Collection[str] = ()
+    """It holds `names` if those are not shared."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,14 @@ class Listing:
     """Why it cannot be run as it stands. Unlike an exception, they leave `privplat inspect` the rest to show."""
     training_size: int = 64
     """The side at which `protect` and `reproduce` train a defense, where neither `size` nor the user sets one."""
+    absent: Sequence[str] = ()
+    """The images that its table lists but that do not exist, and so are not among `files`. They need --skip-missing."""
+    conflicts: Mapping[str, str] = field(default_factory=dict)
+    """For a label column that contradicts itself, the problem. It stops only a study that uses that column."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Options of a study that would mend its `problems`. `privplat inspect` tries them."""
+    in_table_order: bool = False
+    """Whether `files` are the rows of one table, in order, so that rows without names can join them."""
 
 
 def check_listing(listing: Any) -> None:

@@ -7,12 +7,14 @@ import numpy as np
 
 from privplat.core.config.registry import Registry, of_type
 from privplat.core.data.cohort import Cohort
+from privplat.core.data.stored.copies import CopyContents
 from privplat.core.engine.graph import Hardware, Step
 from privplat.core.engine.keys import derive_seed
 from privplat.core.engine.source_code import code_of
 from privplat.core.interface.classes import Defense, Model
 from privplat.core.interface.fittable import Fittable
 from privplat.core.interface.sources import Array
+from privplat.core.steps import copies
 from privplat.core.steps.decode import decode, nothing
 from privplat.core.steps.defense import Role, Stage, apply_model, fail, fit_model
 from privplat.core.steps.views import enlarged
@@ -29,11 +31,16 @@ class Builder:
         self.seed, self.cohort, self.registry, self.hardware = seed, cohort, registry, hardware
         self.originals = self.decode(cohort.size)
 
+    def copies(self, label: str, file: CopyContents, size: int) -> Step:
+        if self._enlarges(size):
+            return _enlarged(label, self.copies(label, file, self.cohort.size), size)
+        arguments = {"sources": file.images, "size": size}
+        return Step(f"read {label}", copies.read, arguments, keyed_by=[file.key, size], by_row=True)
+
     def decode(self, size: int) -> Step:
         cohort = self.cohort
-        if self._one_size and size > cohort.size > 0:
-            label = f"enlarge {cohort.name} to {size} px"
-            return Step(label, enlarged, {"size": size}, {"images": self.originals}, by_row=True)
+        if self._enlarges(size):
+            return _enlarged(cohort.name, self.originals, size)
         if cohort.images is None:
             return Step(f"list {cohort.name}", nothing, {"count": len(cohort.files)}, by_row=True)
         return Step(
@@ -43,6 +50,9 @@ class Builder:
             keyed_by=[cohort.images_key, size, cohort.crop and code_of(cohort.crop)],
             by_row=True,
         )
+
+    def _enlarges(self, size: int) -> bool:
+        return self._one_size and size > self.cohort.size > 0
 
     def step(
         self, label: str, function: Any, arguments: dict[str, Any], inputs: dict[str, Any], *seed: Any, **traits: Any
@@ -81,6 +91,10 @@ class Builder:
             )
 
         return {name: fit(model) if model.learns() else None for name, model in models.items()}
+
+
+def _enlarged(name: str, images: Step, size: int) -> Step:
+    return Step(f"enlarge {name} to {size} px", enlarged, {"size": size}, {"images": images}, by_row=True)
 
 
 def models_named(wanted: Mapping[str, str | Model], registry: Registry) -> dict[str, Model]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from privplat.core.config.chain import Chain
 from privplat.core.data.splits import Fold
+from privplat.core.data.stored.copies import CopyContents
+from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.engine.graph import Step
 from privplat.core.engine.keys import derive_seed
 from privplat.core.interface.classes import Defense
@@ -100,11 +102,13 @@ def _defend(build: Builder, chain: Chain, number: int, fold: Fold, members_too: 
 
 
 def _start(build: Builder, chain: Chain) -> list[Step]:
-    """The step that reads a chain's stored vectors, if it starts from some."""
-    if not chain.source:
-        return []
-    values = build.cohort.stored[chain.source.label].values
-    return [Step(f"read {chain.source.label}", ready_made, {"values": values}, by_row=True)]
+    """The step that reads a chain's stored vectors or copies, if it starts from some."""
+    file = build.cohort.stored[chain.source.label] if chain.source else None
+    if isinstance(file, CopyContents):
+        return [build.copies(chain.links[0].label, file, chain.size or build.cohort.size)]
+    if isinstance(file, VectorContents):
+        return [Step(f"read {chain.links[0].label}", ready_made, {"values": file.values}, by_row=True)]
+    return []
 
 
 def _release(

@@ -28,7 +28,7 @@ class PlannedChain:
     releases: list[Step]
     """After each link."""
     runnable: bool = True
-    """False if it starts from stored vectors, which cannot be made for other images."""
+    """False if it starts from a release that was made elsewhere, which cannot be made for other images."""
     features: list[dict[str, Step]] = field(default_factory=list)
     """Those that each stage is given. The list is empty if `release` is not what the stages make."""
 
@@ -80,7 +80,7 @@ class PlannedAttack:
 
 @dataclass(frozen=True)
 class FilePart:
-    """Something that a stored file holds beside its vectors, and the scan of it."""
+    """Something that stored files hold beside their vectors or pixels, and the scan of it."""
 
     what: str
     remedy: str | None
@@ -113,6 +113,8 @@ class Evaluation:
     owed: list[Attack]
     """The standard suite's attacks on this target, for which a verdict waits."""
     file: Contents | None = None
+    comparison: Step | None = None
+    """Of copies with their originals."""
     parts: list[FilePart] = field(default_factory=list)
     everyone: "Evaluation | None" = None
     """If failed encodings are left out of this one: the scans of all rows, since failing can itself tell."""
@@ -137,7 +139,7 @@ class Evaluation:
     def steps(self) -> list[Step]:
         attacks = [*(part.attack for part in self.parts), *self.by_cost]
         return [
-            *filter(None, [*self.releases, self.inspection, *self.checks, self.kept_alone]),
+            *filter(None, [*self.releases, self.inspection, self.comparison, *self.checks, self.kept_alone]),
             *(attack.score for attack in attacks),
             *(step for attack in attacks for one in attack.measurements for step in (one.step, one.floor) if step),
             *(self.everyone.steps if self.everyone else ()),

@@ -10,6 +10,7 @@ from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.data.cohort import Cohort
+from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.engine.graph import Hardware, Step
 from privplat.core.interface.classes import Attack
 from privplat.core.plan import stored
@@ -26,6 +27,7 @@ CONTROLS = {
     "images": ("none", "undefended images"),
     "vectors": ("pca", "the principal components of undefended images"),
 }
+MASK = "mask"
 
 
 class Planner:
@@ -49,7 +51,7 @@ class Planner:
         build, kind = self._build, planned.kind
         planner = AttackPlanner(build, planned.victims.target, planned.role, planned.folds)
         # Undefended images say nothing of membership, and stored vectors may not have been made from these images.
-        if kind.releases_members or (planned.chain.source and not kind.guesses_images):
+        if kind.releases_members or (isinstance(planned.file, VectorContents) and not kind.guesses_images):
             name, defended = "a planted signal", []
             for one, split in zip(planned.defended, planned.splits, strict=True):
                 arguments = {"truth": kind.planted_groups(planner.truth(split)), "of_subjects": split.labels is None}
@@ -63,6 +65,13 @@ class Planner:
         defended = [replace(one, label="the control") for one in defended]
         return Control(name, [planner.plan(ChosenAttack.anywhere(attack), defended) for attack in attacks])
 
+    def masked(self, planned: Evaluation, attacks: Iterable[Attack]) -> Control:
+        """These attacks on the same photos with the faces painted over."""
+        build = self._build
+        planner = AttackPlanner(build, planned.victims.target, planned.role, planned.folds)
+        defended = defend(build, Chain.of([build.registry.one("defense", MASK)]), self.folds)
+        return Control(MASK, [planner.plan(ChosenAttack.anywhere(attack), defended) for attack in attacks])
+
     def _of_chain(self, chain: Chain, planners: list[AttackPlanner]) -> list[Evaluation]:
         usual, planned = defend(self._build, chain, self.folds), []
         checks = self_checks(self._build, usual[0], self.folds[0])
@@ -71,7 +80,7 @@ class Planner:
             defended = defend(self._build, chain, self.folds, members_too=True) if members else usual
             whole = self._evaluation(chain, defended, checks, planner)
             planned.append(whole)
-            if whole.file and whole.file.failures.any():
+            if isinstance(whole.file, VectorContents) and whole.file.failures.any():
                 with suppress(InputError):  # The rows that did not fail may be too few, or all of one class.
                     folds = [fold.only(whole.file.failures == 0) for fold in self.folds]
                     others = AttackPlanner(self._build, planner.target, planner.role, folds)
@@ -93,9 +102,11 @@ class Planner:
         chosen, metrics = self._selection.attacks(target, role), self._selection.metrics(target)
         attacks, parts = [planner.plan(one, defended, metrics) for one in chosen], []
         file = cohort.stored[chain.source.label] if chain.source else None
-        if file:
+        if isinstance(file, VectorContents):
             attacks += stored.wider_attacks(file, planner, defended, chosen, metrics)
-            parts = list(stored.parts(file, planner, defended, metrics)) if role == "hide" else []
+        compared = stored.comparison(file, cohort, chain.links[0].label) if role == "hide" else None
+        if file and role == "hide":
+            parts = list(stored.parts(file, compared, planner, defended, metrics))
         goals = [f"hide {one.name}" for one in cohort.hide] + [f"keep {one.name}" for one in cohort.keep]
         return Evaluation(
             chain=chain,
@@ -112,5 +123,6 @@ class Planner:
             attacks=attacks,
             owed=self._selection.owed(target, role),
             file=file,
+            comparison=compared,
             parts=parts,
         )

@@ -1,28 +1,33 @@
-"""Plans the attacks on all that a file of stored vectors holds beside the vectors' plain values."""
+"""Plans the attacks on all that the files of a release hold beside its plain vectors or pixels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from privplat.core.data.cohort import Cohort
 from privplat.core.data.stored.contents import Contents
+from privplat.core.data.stored.copies import NAMES, CopyContents
+from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.engine.graph import Step
 from privplat.core.interface.classes import Metric, ThreatModel
 from privplat.core.interface.sources import Array
 from privplat.core.plan.attacks import AttackPlanner
 from privplat.core.plan.evaluation import FilePart, PlannedAttack, PlannedChain
 from privplat.core.plan.selection import ChosenAttack
-from privplat.core.steps import views
+from privplat.core.steps import copies, views
 from privplat.core.steps.defense import ready_made
 from privplat.core.steps.scan import Scan
 from privplat.storage.artifacts import Artifact
 
 WIDEST_FOR_SPECIALISTS = 2048
 """Their cost can grow with the square of the width."""
+RENAME = "Use random names, or add names=private if they are not shared"
+STRIP = "Strip the metadata"
 
 
 def wider_attacks(
-    file: Contents,
+    file: VectorContents,
     planner: AttackPlanner,
     defended: list[PlannedChain],
     chosen: Sequence[ChosenAttack],
@@ -53,8 +58,19 @@ def wider_attacks(
                 yield planner.plan(replace(one, named=False), defended, metrics, f"{one.plugin.label} with {name}")
 
 
+def comparison(file: Contents | None, cohort: Cohort, label: str) -> Step | None:
+    if not isinstance(file, CopyContents):
+        return None
+    arguments, key = {"originals": cohort.images, "copies": file.images}, [cohort.images_key, file.key]
+    return Step(f"compare {label} with the originals", copies.compare, arguments, keyed_by=key, by_row=True)
+
+
 def parts(
-    file: Contents, planner: AttackPlanner, defended: list[PlannedChain], metrics: Sequence[Metric]
+    file: Contents,
+    compared: Step | None,
+    planner: AttackPlanner,
+    defended: list[PlannedChain],
+    metrics: Sequence[Metric],
 ) -> Iterator[FilePart]:
     def part(what: str, view: Step | Array, remedy: str | None, **traits: bool) -> FilePart:
         step = view if isinstance(view, Step) else Step(f"read {what}", ready_made, {"values": view}, by_row=True)
@@ -63,6 +79,14 @@ def parts(
             what, remedy, planner.plan(ChosenAttack.anywhere(Scan()), seen, measured, f"scan of {what}"), **traits
         )
 
+    if file.names is not None and file.names.size:
+        yield part(NAMES, file.names, RENAME)
+    if isinstance(file, CopyContents):
+        yield from (part(name, features, STRIP, scored=True) for name, features in file.columns.items())
+        if file.transparent and compared:
+            yield part("the transparency", compared, "Save the copies without transparency", scored=True)
+    if not isinstance(file, VectorContents):
+        return
     for name, features in file.columns.items():
         yield part(f"the column {name}", features, "Save the file without it", scored=True)
     if file.low_bits.size and not defended[0].stages:
@@ -70,8 +94,6 @@ def parts(
     if file.failures.any():
         features = np.column_stack([file.failures > 0, file.failures, file.values[:, 0] * (file.failures > 0)])
         yield part("the failed rows", features.astype(np.float32), "Encode those images again", scored=True)
-    if file.names is not None and file.names.size:
-        yield part("the file names", file.names, "Use random names, or add names=private if they are not shared")
     if file.order is not None:
         yield part("the row order", file.order, "Shuffle the rows, or add order=private if it is not shared")
     for name, order in file.other_joins.items():

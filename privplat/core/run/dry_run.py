@@ -27,8 +27,8 @@ def preview(opened: OpenedStudy) -> dict[str, Any]:
         planned = planned if due else headline(planned, executor, study.tolerance)
         if not due and (control := judge.control(planned, recorder.evaluation(planned, 0, None))):
             settled += executor.run(control.steps)
-        if not due and (growth := judge.growth(planned)):
-            settled += executor.run(growth.steps)
+        for more in () if due else filter(None, [judge.masked(planned), judge.growth(planned)]):
+            settled += executor.run(more.steps)
 
     doubtful: set[str] = set()
     for step, outcome in settled:

@@ -8,6 +8,7 @@ import numpy as np
 
 from privplat.core.data.cohort import Cohort
 from privplat.core.data.splits import Fold
+from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.interface.classes import Attack
 from privplat.core.interface.sources import Array
 from privplat.core.plan.evaluation import Evaluation
@@ -64,6 +65,7 @@ def of_scores(record: schema.Evaluation, evidence: Evidence) -> Iterator[Finding
 
 def of_release(record: schema.Evaluation, planned: Evaluation, inspection: Mapping[str, Any]) -> Iterator[Finding]:
     yield from _of_faces(record, planned)
+    compared = planned.comparison and not planned.chain.defenses  # At their own size, which is surer.
     if inspection.get("constant"):
         message = "the release is constant: every victim gets the same one, as from a broken pipeline"
         yield finding("constant-release", message)
@@ -74,7 +76,7 @@ def of_release(record: schema.Evaluation, planned: Evaluation, inspection: Mappi
         yield finding("defense-failed", message)
     if record.role == "hide" and not inspection:
         yield finding("check-failed", "the release could not be inspected")
-    elif record.role == "hide" and inspection["unchanged"] and not planned.kind.releases_members:
+    elif record.role == "hide" and inspection["unchanged"] and not (planned.kind.releases_members or compared):
         yield finding("released-unchanged", f"{inspection['unchanged']} victims' images are released unchanged")
 
 
@@ -94,13 +96,14 @@ def _recognisers(planned: Evaluation) -> list[Attack]:
 
 def of_data(planned: Evaluation, cohort: Cohort, targets_named: bool) -> Iterator[Finding]:
     target, count = planned.victims.target, planned.victims.effective_subjects
+    yield from cohort.findings
     if count < FEW_SUBJECTS:
         message = f"too few subjects: the result rests on about {count:.0f}, so the interval is unreliable"
         yield finding("few-subjects", message)
     yield from (finding(*one) for one in planned.kind.cautions(target, planned.splits, cohort).items())
     # Stored vectors, and an encoder with a size of its own, do not depend on the study's. What is rebuilt does.
     own_size = planned.chain.size and planned.defended[0].images.function is not enlarged
-    sized = planned.kind.guesses_images or not (planned.chain.source or own_size)
+    sized = planned.kind.guesses_images or not (isinstance(planned.file, VectorContents) or own_size)
     if planned.role == "hide" and sized and cohort.size < cohort.own_size:
         message = f"audited at {cohort.size} px, but the images have up to {cohort.own_size} px, and may leak more"
         yield finding("reduced-size", message)

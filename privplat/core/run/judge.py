@@ -1,22 +1,26 @@
 """Gathers the evidence on an evaluation, and gives its record a score, a verdict and findings."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 import numpy as np
 
 from privplat.core.config.study import Study
+from privplat.core.config.suite import is_quick
 from privplat.core.data.cohort import Cohort
 from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import ancestry
 from privplat.core.interface.classes import ThreatModel
 from privplat.core.plan.evaluation import Control, Evaluation
-from privplat.core.plan.planner import Planner
-from privplat.core.run import findings, stopping, stored
+from privplat.core.plan.planner import MASK, Planner
+from privplat.core.run import copies, findings, stopping, stored
 from privplat.core.run.growth import Growth, plan_growth, rises
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring import verdicts
 from privplat.scoring.findings import Finding, finding
 from privplat.storage import conclusion, schema
+
+STRONGEST = 3
 
 
 class Judge:
@@ -46,25 +50,40 @@ class Judge:
             numbers = {"score": own["value"], "low": own["low"], "simultaneous_low": together[attack.label].low}
             attempts[attack.label].control = {"name": control.name, **numbers}
 
+    def masked(self, planned: Evaluation) -> Control | None:
+        """For an identity in images of faces: the quick attacks and the strongest, with the faces painted over."""
+        faces = planned.victims.target.faces and self._release_kind(planned) == "images"
+        if not faces or not self.has_verdict(planned) or planned.partial or planned.chain.label == MASK:
+            return None
+        done = [one for one in planned.attacks if one.plain and self._executor.done(one.score)]
+        done = [one for one in done if ThreatModel.of(one.plugin).knows != "own-model"]
+        done.sort(key=lambda one: -self._executor.meta(one.score)["value"])
+        attacks = [one.plugin for place, one in enumerate(done) if place < STRONGEST or is_quick(one.plugin)]
+        return self._planner.masked(planned, attacks) if attacks else None
+
+    def note_masked(self, planned: Evaluation, record: schema.Evaluation, control: Control) -> None:
+        if values := values_of(control.attacks, self._executor):
+            record.masked = asdict(planned.scorer.strongest(values))
+
     def growth(self, planned: Evaluation) -> Growth | None:
         wanted = self.has_verdict(planned) and not planned.partial
         return plan_growth(planned, self._executor, self._study.tolerance) if wanted else None
 
     def conclude(self, planned: Evaluation, record: schema.Evaluation) -> verdicts.Evidence:
         """From all of the record's attempts. If it was stored before, it comes with its earlier findings."""
-        # Whoever has an encoder can make up for what an attack lacked here. Stored vectors come without one.
+        # Whoever has an encoder can make up for what an attack lacked here. A ready-made release comes without one.
         excused = {label for label, lack in record.unfit.items() if planned.chain.source or not lack}
         excused |= findings.without_weights(record, planned)
         kind, subjects = self._release_kind(planned), len(np.unique(self._cohort.subjects))
         owed = [one.label for one in planned.owed if kind in ThreatModel.of(one).releases and one.label not in excused]
         evidence = conclusion.evidence_of(record, planned.scorer, subjects, owed, self._findings(planned, record))
         evidence = stopping.marked(evidence, planned, record.findings or [])
-        conclusion.conclude(record, evidence, self.has_verdict(planned))
+        evidence = conclusion.conclude(record, evidence, self.has_verdict(planned))
         if planned.role == "hide" and not self._study.gives_verdicts:
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
         record.findings = [*record.findings, *findings.of_scores(record, evidence)]
         if planned.file and record.verdict == "none-found" and not planned.kept:
-            message = "no kept label shows that the vectors belong to their names"
+            message = "no kept label shows that the release belongs to its names"
             record.findings.append(finding("join-unchecked", message))
         return evidence
 
@@ -106,6 +125,7 @@ class Judge:
                 yield finding("kept-at-floor", message)
         yield from rises(record)
         yield from stored.findings(planned, executor, self._study.tolerance)
+        yield from copies.findings(planned, self._cohort, executor, self._study.tolerance)
         yield from findings.of_release(record, planned, executor.meta(planned.inspection))
         yield from findings.of_data(planned, self._cohort, bool(self._study.hide))
         if executor.done(duplicates):

@@ -19,6 +19,7 @@ from privplat.core.interface.classes import ThreatModel
 from privplat.core.interface.plugin import Plugin, spec_of
 from privplat.core.interface.sources import Array
 from privplat.core.plan.evaluation import Evaluation, Measurement, PlannedAttack
+from privplat.core.run.copies import laid_open
 from privplat.errors import some
 from privplat.scoring.suite import STANDARD
 from privplat.storage import schema
@@ -96,6 +97,8 @@ class Recorder:
                 "releases": [step.key for step in planned.releases],
             },
             curves=self._curves(planned.releases),
+            exposed={"open": laid_open(planned, self._executor)},
+            grouping={name: [own[row] for row in victims.rows] for name, own in self._cohort.groups.items()} or None,
             failed_images=int((~ok).sum()),
             gallery=round(np.mean(galleries)) if galleries else None,
             attempts=[attempt for attack in planned.attacks for attempt in self._attempt(planned, attack)],

@@ -1,10 +1,11 @@
 """Runs a study: computes what is not cached, and stores each evaluation as it finishes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from privplat.core.engine.graph import Step, ancestry
 from privplat.core.plan.evaluation import Evaluation, PlannedAttack
@@ -17,7 +18,7 @@ from privplat.core.run.setup import PreparedStudy
 from privplat.core.run.stopping import proven, until_leak
 from privplat.core.run.stored import headline
 from privplat.errors import InputError
-from privplat.storage import queries
+from privplat.storage import queries, seeds
 
 
 @dataclass
@@ -37,6 +38,19 @@ class Report:
         if self.max_leak is not None and any(row["verdict"] != "none-found" for row in hidden):
             return 3
         return 1 if self.failures else 0
+
+    @classmethod
+    def over_seeds(cls, reports: Sequence[Self]) -> Self:
+        """It has every seed's results, and one summary of them."""
+        summary = [row for report in reports for row in report.summary]
+        return cls(
+            results=[row for report in reports for row in report.results],
+            summary=seeds.summaries(summary, [{row["setting"]: row["seed"] for row in summary}] * (len(reports) > 1)),
+            steps={name: sum(report.steps[name] for report in reports) for name in reports[0].steps},
+            failures=[failure for report in reports for failure in report.failures],
+            warnings=list(dict.fromkeys(warning for report in reports for warning in report.warnings)),
+            max_leak=reports[0].max_leak,
+        )
 
 
 def run_study(opened: OpenedStudy) -> Report:
@@ -98,6 +112,9 @@ def run_study(opened: OpenedStudy) -> Report:
             if control := judge.control(planned, record):
                 follow_up(control.steps, work[number + 1 :])
                 judge.note_control(planned, record, control)
+            if masked := judge.masked(planned):
+                follow_up(masked.steps, work[number + 1 :])
+                judge.note_masked(planned, record, masked)
             if growth := judge.growth(planned):
                 # An attacker may be unable to learn from so little. The curve then lacks that point.
                 optional.update(_keys(growth.steps) - keys)

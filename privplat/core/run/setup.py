@@ -37,6 +37,8 @@ class PreparedStudy:
         self.planner = Planner(study, cohort, registry, self.hardware, selection)
         self.evaluations = self.planner.evaluations()
         opened.warn_of_plugins()
+        for finding in cohort.findings:
+            opened.warn(finding["message"])
         for label, file in cohort.stored.items():
             for finding in file.findings:
                 opened.warn(f"{label}: {finding['message']}")

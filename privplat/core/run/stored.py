@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.engine.executor import Executor
 from privplat.core.plan.evaluation import Evaluation, FilePart
 from privplat.core.run.results import strongest
@@ -34,16 +35,21 @@ def findings(planned: Evaluation, executor: Executor, tolerance: float) -> Itera
     if (file := planned.file) is None:
         return
     yield from file.findings
-    if file.failures.any():
+    if isinstance(file, VectorContents) and file.failures.any():
         included = file.failures[planned.victims.rows].any()
         which = "includes the failed rows" if included else "is that of the rows that did not fail"
         yield finding("failed-rows", f"the score {which}")
-    if file.rounded and planned.chain.defenses:
+    if isinstance(file, VectorContents) and file.rounded and planned.chain.defenses:
         message = "the rest of the chain gets the vectors as float32, which drops bits of their integers"
         yield finding("not-audited", message, "Apply the remedy yourself, and audit its file")
     told = [pair for one in (planned.everyone, planned) if one for pair in _telling(one, executor, tolerance)]
     # Each part once: as it blocks, or else as it tells of the rows that did not fail.
     yield from {part.what: found for part, found in sorted(told, key=lambda pair: pair[1]["blocks"])}.values()
+
+
+def scanned_leaks(planned: Evaluation, executor: Executor, tolerance: float) -> set[str]:
+    """The parts that a scan has shown to bar `none-found`."""
+    return {part.what for part, found in _telling(planned, executor, tolerance) if found["blocks"]}
 
 
 def _telling(planned: Evaluation, executor: Executor, tolerance: float) -> Iterator[tuple[FilePart, Finding]]:

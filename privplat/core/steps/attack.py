@@ -77,7 +77,7 @@ def attack(
     encodes = membership or (victims[0].gallery is not None and len(shape) == 1)
     learn = role.examples(context, own := undefended or (source if encodes else originals))
     learn_plain = None if plain is None else learn.images if plain is own else rows_of(context, plain, role.rows)
-    access = _access(context, stages, defense_states, [source, *releases][not runnable :], view)
+    access = _access(context, stages, defense_states, [source, *releases][not runnable :], view, runnable)
     gallery_source = released if ThreatModel.of(attacker).released_gallery else undefended or source
 
     def guess(block: VictimBatch) -> Array:
@@ -129,6 +129,7 @@ def _access(
     saved: Sequence[Mapping[str, Any]],
     inputs: Sequence[Artifact],
     view: Model | None,
+    runnable: bool,
 ) -> tuple[Callable[[Tensor], Tensor], Callable[[], Mapping[str, Any]]]:
     """An attacker's access to the fitted chain. It draws noise of its own, so the victims' cannot be replayed."""
     own = replace(context, seed=derive_seed(context.seed, "query"), curves={})
@@ -147,8 +148,8 @@ def _access(
         return values if viewer is None else applied(viewer, values)
 
     def query(images: Tensor) -> Tensor:
-        if len(shapes[0]) != 4:
-            raise NotApplicable("stored vectors cannot be made for other images")
+        if not runnable:
+            raise NotApplicable("a release that was made elsewhere cannot be made for other images")
         with seeded(int(draws.integers(2**31)), context.device):
             return torch.cat(
                 [through(part.to(context.device)) for part in images.detach().split(memory.fitting(BATCH))]

@@ -33,6 +33,17 @@ def decode(
     context: Context, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
 ) -> Artifact:
     """[N, 3, size, size]: uint16 if any image has more than 8 bits a channel or is scaled, and otherwise uint8."""
+    values, uncropped, scaling = decoded(context, sources, size, crop)
+    if scaling.problems:
+        raise InputError(scaling.problems[0])
+    arrays = {"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)}
+    return Artifact(arrays, {"uncropped": np.flatnonzero(uncropped).tolist(), "notes": scaling.notes})
+
+
+def decoded(
+    context: Context, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
+) -> tuple[Array, Array, contrast.Scaling]:
+    """The images, a mask of those in which `crop` found nothing, and how they were scaled."""
     values: Array = memory.blank((len(sources), 3, size, size), np.uint8)
     uncropped = np.zeros(len(sources), bool)
 
@@ -54,15 +65,11 @@ def decode(
             deep.add(row)
         return contrast.measure(picture)
 
-    # A dataset's own functions need not be safe in threads.
-    threads = 1 if crop or any(map(callable, sources)) else min(MOST_THREADS, torch.get_num_threads())
-    found = _for_each(read, range(len(sources)), threads, context)
+    found = for_each(read, range(len(sources)), [*sources, crop], context)
     if problems := [one for one in found if isinstance(one, InputError)]:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")
     names = [one.name if isinstance(one, Path) else f"image {row + 1}" for row, one in enumerate(sources)]
     scaling = contrast.fit(found, names)
-    if scaling.problems:
-        raise InputError(scaling.problems[0])
     # These are read again: the scale is known only now, and resizing first would smear a hot pixel over its neighbours.
     if again := sorted(deep | scaling.scales.keys()):
         values = np.multiply(values, np.uint16(_8_TO_16_BITS), out=memory.blank(values.shape, np.uint16))
@@ -70,12 +77,13 @@ def decode(
         def scale(row: int) -> None:
             place(row, images.shown(images.load(sources[row]), scaling.scales.get(row)))
 
-        _for_each(scale, again, threads, context)
-    arrays = {"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)}
-    return Artifact(arrays, {"uncropped": np.flatnonzero(uncropped).tolist(), "notes": scaling.notes})
+        for_each(scale, again, [*sources, crop], context)
+    return values, uncropped, scaling
 
 
-def _for_each(work: Callable[[int], Any], rows: Sequence[int], threads: int, context: Context) -> list[Any]:
+def for_each(work: Callable[[int], Any], rows: Sequence[int], uses: Sequence[object], context: Context) -> list[Any]:
+    """In threads, unless the work `uses` a dataset's own functions, which need not be safe in them."""
+    threads = 1 if any(map(callable, uses)) else min(MOST_THREADS, torch.get_num_threads())
     if threads == 1:
         return [work(row) for row in context.track(rows)]
     pool = ThreadPoolExecutor(threads)

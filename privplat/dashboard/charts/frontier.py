@@ -48,6 +48,8 @@ def draw(results: SettingResults, frontier: Frontier) -> Figure:
         at(swept, color=colour, order="order:Q").mark_line(strokeWidth=1.8),
         best.mark_point(size=380, color=INK, strokeWidth=1.2, opacity=0.8),
     ]
+    if each := [one for row, point in zip(rows, frontier.points, strict=True) for one in _seeds(row, point, frontier)]:
+        layers.append(at(each, color=colour).mark_point(filled=True, size=18, opacity=0.7))
     if frontier.papers:
         moved = at([row for row in rows if (row["x"], row["y"]) != (row["other_x"], row["other_y"])], color=colour)
         layers += [
@@ -70,6 +72,8 @@ def draw(results: SettingResults, frontier: Frontier) -> Figure:
     layers.append(points.add_params(alt.selection_point(PICK, fields=["defense"], toggle=False)))
 
     keys = ["Bars: 95% intervals", "rings: the Pareto set"]
+    if each:
+        keys[:1] = ["Points: means over the seeds", "dots: each seed", "bars: all seeds' 95% intervals"]
     keys += ["hollow: part of the suite ran"] * any(point.partial for point in frontier.points)
     keys += ["dashes lead to the strongest attackers"] * frontier.papers
     notes = ["; ".join(keys), *(shortened(one, 170) for one in [results.caption, *frontier.warnings])]
@@ -90,11 +94,16 @@ def _row(point: Point, papers: bool) -> Row:
         "fill": 0.1 if point.partial else 1,
         "suite": "a part ran, so it may leak more" if point.partial else "whole",
         "attack": f"{x.attack}; {y.attack}",
-        "horizontal": text.interval(x.value, x.low, x.high),
-        "vertical": text.interval(y.value, y.low, y.high),
+        "horizontal": text.interval(x.value, x.low, x.high, spread=x.spread),
+        "vertical": text.interval(y.value, y.low, y.high, spread=y.spread),
         **{"x": x.value, "x_low": x.low, "x_high": x.high, "other_x": other_x.value},
         **{"y": y.value, "y_low": y.low, "y_high": y.high, "other_y": other_y.value},
     }
+
+
+def _seeds(row: Row, point: Point, frontier: Frontier) -> list[Row]:
+    x, y = point.at(frontier.papers)
+    return [{"series": row["series"], "x": a, "y": b} for a, b in zip(x.seeds, y.seeds, strict=False)]
 
 
 def _domain(frontier: Frontier, place: int) -> Domain:

@@ -62,7 +62,7 @@ def _cells(row: Row, attacks: Sequence[str]) -> list[Row]:
         if (one := ran.get(attack)) and not counts(one.get("knows", ""), row["role"]):
             cell = {"state": "blank", "text": "n/a", "result": "a defense's own model is no measure of utility"}
         elif one and one["error"] is None:
-            result = text.interval(one["score"], one["low"], one["high"], 3)
+            result = text.score(one)
             cell = {"state": "scored", "score": one["score"], "text": f"{one['score']:z.2f}", "result": result}
         elif one:
             cell = {"state": "failed", "text": "failed", "result": one["error"]}

@@ -15,8 +15,8 @@ def show(results: SettingResults) -> None:
         first = widgets.choose("First", "first", {name: name for name in names})
     with right:
         second = widgets.choose("Second", "second", {name: name for name in names if name != first})
-    ours, theirs = ({row["objective"].key: row["key"] for row in results.of_defense(name)} for name in (first, second))
-    rows = results.reader.differences([(ours[key], theirs[key]) for key in ours if key in theirs])
+    ours, theirs = ({row["objective"].key: row for row in results.of_defense(name)} for name in (first, second))
+    rows = [row for key in ours if key in theirs for row in results.differences(ours[key], theirs[key])]
     if not rows:
         widgets.note("These two have no scored target in common.")
         return

@@ -28,13 +28,22 @@ def show(results: SettingResults) -> None:
     widgets.table(tables.summary(results, rows), "summary")
     if (flags := tables.flags(rows)).rows:
         widgets.table(flags, "flags")
+    if (groups := tables.groups(results, rows)).rows:
+        widgets.title(groups.title)
+        widgets.table(groups, "groups")
+    if len(results.members) > 1:
+        widgets.remark(f"The names, pictures and curves below are those of seed {row['seed']}, the worst.")
     widgets.title("What the attacker saw, worst leaks first" if row["role"] == "hide" else "What was released")
     try:
         st.html(gallery.as_html(results, row, PICTURES))
     except gallery.NoPictures as reason:
         widgets.remark(str(reason))
+    if exposed := tables.exposed(results, row):
+        with st.expander("The most exposed subjects and files"):
+            for number, table in enumerate(exposed):
+                widgets.table(table, f"exposed-{number}")
 
-    measured = results.reader.results(row["key"])
+    measured = results.measured(row)
     widgets.title(f"Attacks on {row['target']}")
     widgets.table(tables.attackers(results, row, measured), "attackers")
     widgets.charts([*details.growth(row), *filter(None, [details.against_data(row)])], "data")

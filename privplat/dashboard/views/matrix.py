@@ -21,6 +21,9 @@ def show(results: SettingResults) -> None:
     with st.container(key="matrix"):
         widgets.chart(matrix.draw(results, objective, rows), "heat")
     widgets.table(tables.summary(results, rows), "summary")
+    if (groups := tables.groups(results, rows)).rows:
+        widgets.title(groups.title)
+        widgets.table(groups, "groups")
     if (flags := tables.flags(rows)).rows:
         widgets.title("Flags")
         widgets.table(flags, "flags")

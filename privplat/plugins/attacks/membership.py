@@ -119,7 +119,7 @@ class Learned(GridSearched):
             signals.append(each(_distances, releases, _both(Tensor.detach, originals)))
         try:
             moved = _both(lambda batch: task.query(batch.roll((1, 1), (2, 3))), originals)
-        except NotApplicable:  # Stored vectors.
+        except NotApplicable:  # It was made elsewhere.
             return signals
         return [*signals, each(_distances, moved, releases)]
 

@@ -31,6 +31,7 @@ class DeepDrid(Dataset):
         if len({table.name.lower() for table in tables}) < len(tables):
             raise InputError(f"{self.path} holds several copies of DeepDRiD: name the folder of one")
         files: list[str] = []
+        absent: list[str] = []
         images: list[Path] = []
         subjects: list[str] = []
         labels: dict[str, list[str | None]] = {"grade": [], "eye": [], "quality": []}
@@ -38,11 +39,11 @@ class DeepDrid(Dataset):
             table = read_table(path, required=["patient_id", "image_path", LEFT, RIGHT, QUALITY])
             table = table.unique_by([name.casefold() for name in table["image_path"]])
             table.refuse([not patient for patient in table["patient_id"]], "no patient_id")
+            table, found, gone = table.with_images([_image(path.parent, name) for name in table["image_path"]])
+            absent += gone
             grades = list(zip(table[LEFT], table[RIGHT], strict=True))
             table.refuse([all(map(_graded, pair)) for pair in grades], "a grade for both eyes")
             listed = [PureWindowsPath(name) for name in table["image_path"]]
-            found = [_image(path.parent / "Images" / name.parent.name, name.name) for name in listed]
-            table.refuse([not image.is_file() for image in found], "no such image", found)
 
             files += [f"{path.stem.lower()}/{name.parent.name}/{name.name}" for name in listed]
             images += found
@@ -50,15 +51,16 @@ class DeepDrid(Dataset):
             labels["grade"] += [left if _graded(left) else right for left, right in grades]
             labels["eye"] += [_eye(name.stem) for name in listed]
             labels["quality"] += table[QUALITY]
-        return Listing(files, images, subjects, labels, keep=["grade"])
+        return Listing(files, images, subjects, labels, keep=["grade"], absent=absent)
 
 
 def _graded(cell: str) -> bool:
     return cell[:1].isdigit()
 
 
-def _image(folder: Path, name: str) -> Path:
+def _image(root: Path, listed: str) -> Path:
     """Some copies name a file l1.jpg where the table says 12_l1.jpg."""
+    folder, name = root / "Images" / PureWindowsPath(listed).parent.name, PureWindowsPath(listed).name
     short = folder / name.partition("_")[2]
     return short if short.is_file() and not (folder / name).is_file() else folder / name
 

@@ -26,17 +26,18 @@ class FairFace(Dataset):
         if not (tables := _tables(self.path)):
             raise InputError(f"{self.path} holds no fairface_label_train.csv or fairface_label_val.csv")
         files: list[str] = []
+        absent: list[str] = []
         labels: dict[str, list[str]] = {name: [] for name in COLUMNS}
         for path in tables:
             table = read_table(path, required=["file", *COLUMNS])
             table = table.unique_by(table["file"])
-            names = [name.replace("\\", "/") for name in table["file"]]
-            table.refuse([not (self.path / name).is_file() for name in names], "no such file", names)
-            files += names
+            table, _, gone = table.with_images([self.path / name.replace("\\", "/") for name in table["file"]])
+            files += [name.replace("\\", "/") for name in table["file"]]
+            absent += gone
             for name, column in labels.items():
                 column += table[name]
         images = [self.path / name for name in files]
-        return Listing(files, images, None, labels, ["gender"], ["age"], faces=True, training_size=96)
+        return Listing(files, images, None, labels, ["gender"], ["age"], faces=True, training_size=96, absent=absent)
 
 
 @hookimpl

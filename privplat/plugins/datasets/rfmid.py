@@ -24,6 +24,7 @@ class Rfmid(Dataset):
 
     def load(self) -> Listing:
         files: list[str] = []
+        absent: list[str] = []
         images: list[Path] = []
         rows: list[dict[str, str]] = []
         for part, (path, *copies) in _tables(self.path).items():
@@ -32,8 +33,8 @@ class Rfmid(Dataset):
             table = read_table(path, required=["ID", "Disease_Risk"])
             table = table.unique_by(table["ID"])
             folder = self._images(part)
-            found = [folder / f"{number}.png" for number in table["ID"]]
-            table.refuse([not image.is_file() for image in found], "no such image", found)
+            table, found, gone = table.with_images([folder / f"{number}.png" for number in table["ID"]])
+            absent += gone
             columns = {name.upper(): column for name, column in table.other_columns("ID", "Disease_Risk").items()}
             columns["Disease_Risk"] = table["Disease_Risk"]
 
@@ -41,7 +42,8 @@ class Rfmid(Dataset):
             images += found
             rows += [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
         names = dict.fromkeys(name for row in rows for name in row)
-        return Listing(files, images, None, {n: [row.get(n) for row in rows] for n in names}, keep=["Disease_Risk"])
+        labels = {name: [row.get(name) for row in rows] for name in names}
+        return Listing(files, images, None, labels, keep=["Disease_Risk"], absent=absent)
 
     def _images(self, part: str) -> Path:
         folders = [folder for folder in find(self.path, f"{part} Set", depth=2) if folder.is_dir()]

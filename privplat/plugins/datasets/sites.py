@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from privplat import InputError, unknown
-from privplat.plugins.datasets.subfolders import PARTS, SKIP
+from privplat.plugins.datasets.subfolders import SKIP
+from privplat.toolkit.locating import PARTS
 from privplat.toolkit.tables import Table
 
 FOLDER = "folder"
@@ -30,6 +31,10 @@ def split(given: str | None, table: Table | None = None) -> tuple[str | None, st
         return None, given
     site, _, header = given.partition("/")
     return site.strip(), header.strip()
+
+
+def cleaned(subjects: Sequence[str]) -> list[str]:
+    return [" ".join(subject.split()).casefold() for subject in subjects]
 
 
 def people(

@@ -60,7 +60,7 @@ def test_a_table_as_people_save_it_is_the_same_data(table, form):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text + "img/gone.png,s1,dark\n", r"no such file: line 26 \(img/gone.png\)"),
+        (lambda text: text + "img/gone.png,s1,dark\n", r"1 of 25 listed .* line 26 \(img/gone.png\). --skip-missing"),
         (lambda text: text + "img/0_0.png,s0,light\n", r"listed twice.*line 2 .*line 26"),
         (lambda text: text.replace("file,", "scan,"), "no header line with the column file"),
         (lambda text: text.replace(",s3,", ",,"), "no subject: line 8"),
@@ -69,7 +69,6 @@ def test_a_table_as_people_save_it_is_the_same_data(table, form):
         (lambda text: text.replace("subject", "Tone"), "two columns called tone"),
         (lambda text: text.replace("subject,tone", "patient,person"), "patient or person could be the subject"),
         (lambda text: text.replace(",s3,", ",Unknown,"), "no subject: line 8"),
-        (lambda text: text.replace("img/", ""), r"none of its files exists, but .*img.0_0\.png does"),
         (lambda text: text.splitlines()[0], "no rows"),
         (lambda text: text.replace("light", "dark"), "one class only"),
     ],

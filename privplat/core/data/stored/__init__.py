@@ -1,1 +1,1 @@
-"""A file of vectors that was made elsewhere: all that it holds, joined to the dataset and made ready for attackers."""
+"""A release that was made elsewhere: all that its files hold, joined to the dataset and made ready for attackers."""

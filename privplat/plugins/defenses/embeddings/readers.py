@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from privplat.toolkit.tables import read_table
 
 Array = NDArray[Any]
 
-NAME_COLUMNS = ("file", "files", "filename")
+NAME_COLUMNS = ("file", "files", "filename", "image_path", "path")
 VECTOR_COLUMNS = ("embedding", "embeddings", "vector", "vectors", "features")
 MAX_BYTES = 8 * 2**30
 LONGEST_NOTE = 100
@@ -34,15 +35,15 @@ def _npz(path: Path) -> Vectors:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB")
         with np.load(path, allow_pickle=False) as arrays:
-            keys = [_column(arrays.files, wanted) for wanted in (NAME_COLUMNS, VECTOR_COLUMNS)]
+            keys = [column_named(arrays.files, wanted) for wanted in (NAME_COLUMNS, VECTOR_COLUMNS)]
             if keys[0] is None or keys[1] is None:
                 raise InputError(f"{path} must hold the arrays files and embeddings, but holds {arrays.files}")
-            files, values = _names(arrays[keys[0]].ravel().tolist()), arrays[keys[1]]
+            files, values = as_names(arrays[keys[0]].ravel().tolist()), arrays[keys[1]]
             others: dict[str, Array] = {}
             unread = [name for name in arrays.files if name not in keys]
             for name in list(unread):
                 with suppress(ValueError):  # It holds Python objects.
-                    others |= _by_row(name, np.asarray(arrays[name]), len(files))
+                    others |= by_row(name, np.asarray(arrays[name]), len(files))
                     unread.remove(name)
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError):
         raise InputError(f"{path} is not an .npz file, or is cut short") from None
@@ -54,7 +55,7 @@ def _npz(path: Path) -> Vectors:
     return Vectors(files, values, unread, others)
 
 
-def _by_row(name: str, array: Array, count: int) -> dict[str, Array]:
+def by_row(name: str, array: Array, count: int) -> dict[str, Array]:
     if count in array.shape:
         array = np.moveaxis(array, array.shape.index(count), 0)
         return {f"{name}.{field}": array[field] for field in array.dtype.names or ()} or {name: array}
@@ -63,27 +64,62 @@ def _by_row(name: str, array: Array, count: int) -> dict[str, Array]:
     raise ValueError("it has no row for each vector")
 
 
+def in_memory(value: Any) -> Vectors:
+    """A DataFrame's names are a column, or its index. Rows that have none are in the order of the dataset's table."""
+    if isinstance(value, Vectors | np.ndarray):
+        return value if isinstance(value, Vectors) else Vectors(None, value)
+    import pyarrow
+
+    frame, where = value.rename(columns=str), Path("the DataFrame")
+    counted = list(frame.index) == list(range(len(frame))) and frame.index.name is None
+    nameless = column_named(list(frame.columns), NAME_COLUMNS) is None
+    if nameless:
+        frame = frame.assign(file=frame.index.astype(str))
+    try:
+        table = pyarrow.Table.from_pandas(frame, preserve_index=False)
+    except (pyarrow.ArrowException, ValueError) as error:
+        raise InputError(
+            f"{where} must hold numbers, lists of numbers or text, in columns of their own: {error}"
+        ) from None
+    vectors = _of_arrow(table, where)
+    return replace(vectors, files=None) if nameless and counted else vectors
+
+
 def _parquet(path: Path) -> Vectors:
+    return _of_arrow(parquet_table(path), path)
+
+
+def parquet_table(path: Path) -> Any:
     import pyarrow
     from pyarrow import parquet
 
     try:
-        table = parquet.read_table(path)
+        return parquet.read_table(path)
     except (pyarrow.ArrowException, OSError):
         raise InputError(f"{path} is not a Parquet file, or is cut short") from None
-    if (key := _column(table.column_names, (*NAME_COLUMNS, _PANDAS_INDEX))) is None:
+
+
+def arrow_columns(table: Any, path: Path) -> tuple[list[str], dict[str, Array], list[str]]:
+    """Its names, its other columns, and what cannot be read."""
+    if (key := column_named(table.column_names, (*NAME_COLUMNS, _PANDAS_INDEX))) is None:
         raise InputError(f"{path} has no column called file")
     notes = (table.schema.metadata or {}).items()
     unread = [
         f"the note {name!r}" for name, note in notes if len(note) > LONGEST_NOTE and not name.startswith(_SCHEMAS)
     ]
     columns = {name: _arrow_column(table[name]) for name in table.column_names if name != key}
-    widths = {name: one[0].size for name, one in columns.items() if one is not None and one.dtype.kind in "biuf"}
-    chosen = _vector_columns(path, [name for name in columns if name != _PANDAS_INDEX], widths)
+    read = {name: column for name, column in columns.items() if column is not None}
+    return as_names(table[key].to_pylist()), read, [*unread, *sorted(columns.keys() - read.keys())]
+
+
+def _of_arrow(table: Any, path: Path) -> Vectors:
+    files, columns, unread = arrow_columns(table, path)
+    widths = {name: one[0].size for name, one in columns.items() if one.dtype.kind in "biuf"}
+    names = [name for name in table.column_names if (name in columns or name in unread) and name != _PANDAS_INDEX]
+    chosen = _vector_columns(path, names, widths)
     if not set(chosen) <= widths.keys():
         raise InputError(f"{path}: its vectors must all be numbers, and of one length")
-    read = {name: column for name, column in columns.items() if column is not None}
-    return _assembled(_names(table[key].to_pylist()), read, chosen, [*unread, *sorted(columns.keys() - read.keys())])
+    return _assembled(files, columns, chosen, unread)
 
 
 def _arrow_column(column: Any) -> Array | None:
@@ -93,7 +129,7 @@ def _arrow_column(column: Any) -> Array | None:
     if values.dtype != object or not len(values):
         return values if len(values) else None
     if not any(isinstance(value, np.ndarray | bytes | dict | list) for value in values):
-        return _read_text(["" if value is None else str(value) for value in values])
+        return read_text(["" if value is None else str(value) for value in values])
     with suppress(ValueError, TypeError):
         stacked = np.stack(values)
         if (stacked := np.array(column.to_pylist()) if stacked.dtype == object else stacked).dtype.kind in "biufU":
@@ -101,7 +137,7 @@ def _arrow_column(column: Any) -> Array | None:
     return None
 
 
-def _read_text(column: Sequence[str]) -> Array:
+def read_text(column: Sequence[str]) -> Array:
     """As numbers, with NaN for a gap, or else as it is."""
     try:
         return cells.numbers([cell or "nan" for cell in column])
@@ -126,7 +162,7 @@ def _table(path: Path) -> Vectors:
     columns, within = {}, set(chosen)
     for name, column in (texts | nameless).items():
         try:
-            columns[name] = cells.numbers(column) if name in within else _read_text(column)
+            columns[name] = cells.numbers(column) if name in within else read_text(column)
         except cells.Unreadable as error:
             table.refuse(error.bad, error.problem, table[key])
     return _assembled(table[key], columns, chosen, [f"the sheet {name}" for name in table.other_sheets])
@@ -139,7 +175,7 @@ def _vector_columns(
 
     `widths` has how many numbers there are in a cell of each column that holds numbers.
     """
-    if whole := _column(names, VECTOR_COLUMNS):
+    if whole := column_named(names, VECTOR_COLUMNS):
         return [whole, *nameless]
     families: dict[object, list[str]] = defaultdict(list)
     for name in names:
@@ -168,11 +204,11 @@ def _assembled(
     return Vectors(files, values, unread, {name: others[name] for name in columns if name in others}, header=header)
 
 
-def _column(names: Sequence[str], wanted: Sequence[str]) -> str | None:
+def column_named(names: Sequence[str], wanted: Sequence[str]) -> str | None:
     return next((name for one in wanted for name in names if name.strip().casefold() == one), None)
 
 
-def _names(values: Sequence[object]) -> list[str]:
+def as_names(values: Sequence[object]) -> list[str]:
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
 
