@@ -52,6 +52,7 @@ class SettingResults:
         self.evaluations: list[Row] = [joined(own) | {"each": own} for own in alike.values()]
         fitted_to = defaultdict(set)
         for row in self.evaluations:
+            row["commands"] = list(dict.fromkeys(command for one in row["each"] for command in one["commands"]))
             fitted_to[row["defense"]].add(row["tuned_for"])
         for row in self.evaluations:
             # A defense that was fitted for other targets is another defense, though it has the same name.

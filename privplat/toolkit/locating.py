@@ -53,6 +53,7 @@ class ImageFolder:
         for name, rows in fits.items():  # As train/1 and test/1 would both claim 1.png.
             if name in found.names and any(len(claims.get(row, ())) > 1 for row in rows):
                 found.ambiguous[name] = [found.images.pop(name)]
+                del found.names[name]
         return found
 
     @cached_property

@@ -37,9 +37,8 @@ def listing_of(
     rows = {number for name, number in gone.items() if name not in found.ambiguous}
     absent = table.places([n in rows for n in range(len(there))], [name or "no file name" for name in table["file"]])
     table = table.where(there)
-    if found.names:
-        name, image = next((name, found.images[name]) for name in found.names)
-        notes += [f"The table's names are completed from the image folder: {name} is {image}."] * (name in found.images)
+    for name in list(found.names)[:1]:
+        notes.append(f"The table's names are completed from the image folder: {name} is {found.images[name]}.")
 
     sources = {found.names.get(name, name): found.images.get(name) for name in table["file"]}
     table = table.with_column("file", [found.names.get(name, name) for name in table["file"]])

@@ -289,8 +289,9 @@ def test_inspect_counts_what_it_understood_and_lists_every_problem_at_once():
     found = json.loads(run.stdout)
     assert (run.exit_code, found["images"], found["checked"]) == (2, 24, 24)
     assert found["sizes"] == {"16 x 16, 8 bits": 22, "30 x 20, 8 bits": 1}
-    assert found["columns"]["tone"] == {"classes": {"dark": 11, "light": 12}, "unlabelled": 1, "note": None}
-    for problem, part in zip(found["problems"], ["listed twice", "img/gone.png", "5_1.png"], strict=True):
+    tone = found["columns"]["tone"]
+    assert (tone["classes"], tone["unlabelled"]) == ({"dark": 10, "light": 12}, 2) and "listed twice" in tone["note"]
+    for problem, part in zip(found["problems"], ["img/gone.png", "5_1.png"], strict=True):
         assert part in problem
     assert not Path(".privplat").exists()
 

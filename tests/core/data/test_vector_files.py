@@ -9,12 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays, integer_dtypes, unsigned_integer_dtypes
 
-from privplat import InputError, Vectors
+from privplat import InputError, Listing, Vectors
 from privplat.core.data.stored import precision
-from privplat.core.data.stored.contents import contents_of
 from privplat.core.data.stored.failures import failure_kinds
-from privplat.core.data.stored.join import join
+from privplat.core.data.stored.join import join_vectors
+from privplat.core.data.stored.vectors import contents_of
 from privplat.plugins.defenses.embeddings import Embeddings
+
+
+def join(vectors, files, label, columns=()):
+    return join_vectors(vectors, Listing(files, None, labels=dict.fromkeys(columns, ())), label)
 
 
 def contents(name, files=None):
@@ -111,7 +115,7 @@ BROKEN = {
     "page.npz": (lambda p: Path(p).write_text("<html>"), "not an .npz file"),
     "page.parquet": (lambda p: Path(p).write_text("<html>"), "not a Parquet file"),
     "gap.csv": (lambda p: WIDE.replace(3, None).to_csv(p, index=False), r"not a number: line 4 \(c.png\)"),
-    "bare.npy": (lambda p: np.save(p, VALUES), "from .npz, .csv or .parquet"),
+    "bare.npy": (lambda p: np.save(p, VALUES), "holds no file names"),
 }
 
 
@@ -225,5 +229,5 @@ def test_gaps_in_a_category_and_the_number_of_an_images_rows_reach_the_scans():
 
 def test_a_column_of_the_dataset_is_no_part_of_the_vectors():
     pd.DataFrame({"file": FILES, "x": [1, 2, 3], "Grade": [0, 1, 0], "y": [4, 5, 6]}).to_csv("e.csv", index=False)
-    vectors = join(Embeddings(file="e.csv").read(), FILES, "e", ["grade"]).vectors
+    vectors = join(Embeddings(file="e.csv").read(), FILES, "e", ["grade"]).release
     assert vectors.values.tolist() == [[1, 4], [2, 5], [3, 6]] and vectors.others["Grade"].tolist() == [0, 1, 0]

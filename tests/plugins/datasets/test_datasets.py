@@ -48,7 +48,7 @@ def test_deepdrid_files_may_lack_the_patient_prefix(real_data, tmp_path):
     (copy / "Images/265/265_l1.jpg").rename(copy / "Images/265/l1.jpg")
     assert cohort(copy).fingerprint == cohort(part).fingerprint
     (copy / "Images/265/l1.jpg").unlink()
-    with pytest.raises(InputError, match=r"no such image: line 2 .*265_l1\.jpg"):
+    with pytest.raises(InputError, match=r"images are missing: .* line 2 .*265_l1\.jpg"):
         cohort(copy)
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from conftest import SAVED
 
-from privplat import Attack, Dataset, Defense, Listing, Metric, Model, Pairs, Release, Stored, Vectors, hookimpl
+from privplat import Attack, Copies, Dataset, Defense, Listing, Metric, Model, Pairs, Release, Stored, Vectors, hookimpl
 from privplat.toolkit.encoders import USUAL
 
 KINDS = ("pixels", "label", "identity", "membership")
@@ -45,6 +45,16 @@ class Files(Dataset):
         images = [*sorted((SAVED / "pinned").iterdir())]
         images += list(np.random.default_rng(0).integers(100, 900, (5, 14, 10)).astype(np.uint16))
         return Listing([f"{row:02}" for row in range(len(images))], images, crop=middle)
+
+
+class Turned(Stored):
+    """Copies of `Files`: some are those very files, and the others are upside down."""
+
+    name = "turned"
+
+    def read(self):
+        listing = Files().load()
+        return Copies(listing.files, [one[::-1] if isinstance(one, np.ndarray) else one for one in listing.images])
 
 
 class Centred(Model):
@@ -267,5 +277,6 @@ STUDIES = [
     }
     | {"keep": "coin"},
     {"dataset": People(), "defense": Noisy, "attack": Unaware, "hide": "tone"},
+    {"dataset": Files(), "defense": Turned, "attack": Reader, "hide": "pixels"},
 ]
 STUDIES = [{"size": 16, "folds": 1, "precision": "fp32", "metric": Closeness} | study for study in STUDIES]

@@ -42,13 +42,13 @@ def read(stored: Stored, listing: Listing) -> Joined[Vectors] | Joined[Copies]:
     except Exception as error:
         raise InputError(f"{stored.label} could not be read: {describe(error)}") from error
     if isinstance(release, Copies):
-        return _copies(release, listing, stored.label)
+        return join_copies(release, listing, stored.label)
     if not isinstance(release, Vectors):
         raise ContractError(f"{stored.label}: read() must return Vectors or Copies, not {type(release).__name__}")
-    return _vectors(release, listing, stored.label)
+    return join_vectors(release, listing, stored.label)
 
 
-def _vectors(vectors: Vectors, listing: Listing, label: str) -> Joined[Vectors]:
+def join_vectors(vectors: Vectors, listing: Listing, label: str) -> Joined[Vectors]:
     """A column of the dataset's that has strayed among the vectors' own is taken out of them."""
     vectors, names = _named(vectors, len(np.atleast_1d(vectors.values)), listing, label)
     values = _checked(vectors, names, label)
@@ -62,7 +62,7 @@ def _vectors(vectors: Vectors, listing: Listing, label: str) -> Joined[Vectors]:
     return Joined(replace(vectors, values=values), names, *matched)
 
 
-def _copies(copies: Copies, listing: Listing, label: str) -> Joined[Copies]:
+def join_copies(copies: Copies, listing: Listing, label: str) -> Joined[Copies]:
     if listing.images is None:
         raise InputError(f"{label} needs the original images, and none of the dataset's files exists. Give --images")
     copies, names = _named(copies, len(copies.images), listing, label)
@@ -134,6 +134,6 @@ def _checked(vectors: Vectors, names: Sequence[str], label: str) -> Array:
     values = values.reshape(len(names), -1)
     if uneven := [name for name, column in vectors.others.items() if len(column) != len(names)]:
         raise InputError(f"{label}: {some(uneven)} must have a row for each of its {len(names)} vectors")
-    if broken := [names[row] for row in np.flatnonzero(~np.isfinite(values).all(axis=1))]:
+    if broken := [names[row] for row in np.flatnonzero(~np.isfinite(values).all(axis=1)).tolist()]:
         raise InputError(f"{label}: {len(broken)} vectors hold NaN or infinity: {some(broken)}")
     return values
