@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from privplat.api import (
+        apply,
         compare,
         delete,
         drop_cache,
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
         export,
         inspect,
         leaderboard,
+        load,
         overview,
         per_image,
         protect,
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
         results,
         run,
         summary,
+        tune,
     )
     from privplat.core.interface.classes import Adversarial, Attack, Dataset, Defense, Metric, Model, Stored
     from privplat.core.interface.context import Context
@@ -51,6 +54,7 @@ __all__ = [
     "Target",
     "Task",
     "Vectors",
+    "apply",
     "compare",
     "delete",
     "drop_cache",
@@ -59,6 +63,7 @@ __all__ = [
     "hookimpl",
     "inspect",
     "leaderboard",
+    "load",
     "overview",
     "per_image",
     "protect",
@@ -67,6 +72,7 @@ __all__ = [
     "run",
     "some",
     "summary",
+    "tune",
     "unknown",
 ]
 

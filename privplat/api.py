@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from privplat.core.run.runner import Report
+    from privplat.protecting.applying import Applied
     from privplat.protecting.job import Protection
+    from privplat.protecting.loaded import LoadedDefense
+    from privplat.tuning.job import Tuning
 
 RESULT_COLUMNS = ("defense", "attack", "target", "metric", "value", "low", "high", "floor")
 SUMMARY_COLUMNS = ("defense", "target", "role", "score", "low", "high", "attack", "verdict")
@@ -191,7 +194,7 @@ def protect(
 
 
 def export(out: str | Path, *, progress: bool = True, **options: Any) -> Path:
-    """Fit a defense on a whole dataset, and write it as .safetensors or .pt2. The options are `privplat export`'s."""
+    """Fit a defense on a whole dataset, and write it as .safetensors, .pt2 or .onnx. Options are the verb's."""
     from privplat.core.config.study import make_study
     from privplat.progress import ProgressDisplay
     from privplat.protecting import exporting
@@ -200,6 +203,50 @@ def export(out: str | Path, *, progress: bool = True, **options: Any) -> Path:
     with ProgressDisplay(quiet=not progress) as display:
         exporting.export(study, Path(out), display)
     return Path(out)
+
+
+def tune(out: str | Path, *, progress: bool = True, **options: Any) -> Tuning:
+    """Save the most useful defense that is shown to hold `max_leak`. The options are `privplat tune`'s."""
+    from privplat.core.config.study import make_study
+    from privplat.progress import ProgressDisplay
+
+    study = make_study(None, {"defense": "none"} | {key: one for key, one in options.items() if one is not None})
+    with ProgressDisplay(quiet=not progress) as display:
+        from privplat.tuning import job
+
+        return job.tune(study, Path(out).expanduser(), display)
+
+
+def load(path: str | Path, *, device: str = "auto", plugins_dir: Any = ()) -> LoadedDefense:
+    """A saved defense as a callable, from images or vectors to their releases."""
+    from privplat.core.config.registry import Registry
+    from privplat.core.config.study import make_study
+    from privplat.core.engine.graph import Hardware
+    from privplat.protecting import saved_defense
+    from privplat.protecting.loaded import LoadedDefense
+
+    study = make_study(None, {"defense": "none", "device": device, "plugins_dir": plugins_dir})
+    saved = saved_defense.load(Path(path).expanduser(), Registry(study.plugins_dir))
+    return LoadedDefense(saved, Hardware.chosen(study.device, study.precision))
+
+
+def apply(
+    given: str | Path,
+    out: str | Path,
+    *,
+    defense: str | Path,
+    files: str | Path | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Applied:
+    """Run a saved defense on a folder of images or on stored vectors. The other options are `load`'s."""
+    from privplat.core.config.registry import Registry
+    from privplat.progress import ProgressDisplay
+    from privplat.protecting import applying
+
+    loaded, names = load(defense, **options), None if files is None else Path(files)
+    with ProgressDisplay(quiet=not progress) as display:
+        return applying.apply(Path(given).expanduser(), names, loaded, Path(out).expanduser(), Registry(), display)
 
 
 def list_plugins(folders: Iterable[Path] = ()) -> dict[str, Any]:

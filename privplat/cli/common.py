@@ -23,6 +23,7 @@ Folders = Annotated[str | None, Option(metavar="LEVELS", help="What folder names
 Kind = Annotated[list[str] | None, Option(metavar="COLUMN=KIND", help="classes, ranges or quantity. Repeatable.")]
 Hide = Annotated[list[str] | None, Option(metavar="T", help="pixels, identity, membership or a column. Repeatable.")]
 Keep = Annotated[list[str] | None, Option(metavar="T", help="Either option replaces both default lists.")]
+By = Annotated[list[str] | None, Option(metavar="COLUMN", help="Score each of its groups too. Repeatable.")]
 Size = Annotated[int | None, Option(metavar="PX", help="The images' side. Default: their own, up to 224.")]
 Limit = Annotated[int | None, Option(metavar="N", help="Use N images, taking whole subjects at random.")]
 Seed = Annotated[int | None, Option(metavar="S", help="Default: 0.")]

@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from privplat import api
-from privplat.cli import common, interrupt, own_files, render, repeats, spreadsheet, streams, upkeep
+from privplat.cli import common, interrupt, own_files, remedies, render, repeats, spreadsheet, streams, upkeep
 from privplat.cli.common import print_json, study_options, working
 from privplat.errors import InputError, unknown
 
@@ -48,7 +48,7 @@ def run(
     unseen: Annotated[
         list[str] | None, Option(metavar="T", help="Measured as if kept, but no defense is told.")
     ] = None,
-    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Score each of its groups too. Repeatable.")] = None,
+    by: common.By = None,
     size: common.Size = None,
     limit: common.Limit = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 3.")] = None,
@@ -235,7 +235,7 @@ def reproduce(
     raise typer.Exit(1 if reproduction.failures else 0)
 
 
-for verb in (own_files.inspect, own_files.protect, own_files.export):
+for verb in (own_files.inspect, remedies.tune, remedies.apply, own_files.protect, own_files.export):
     app.command()(verb)
 app.add_typer(upkeep.app, name="store")
 

@@ -85,7 +85,7 @@ def protect(
 
 
 def export(
-    out: Annotated[Path, Option(metavar="FILE", help=".pt2 for a torch.export encoder, .safetensors for `protect`.")],
+    out: Annotated[Path, Option(metavar="FILE", help=".pt2 or .onnx for a program, .safetensors for privplat.")],
     defense: Defense,
     hide: common.Hide = None,
     keep: common.Keep = None,

@@ -122,6 +122,30 @@ def protection(defense: str, files: Sequence[Row], checked: str) -> None:
     _say(checked)
 
 
+def tuning(found: Row) -> None:
+    budget, rows = f"{found['budget']:g}", found["summary"]
+    if found["saved"]:
+        _say(f"Saved {found['saved']}: {found['defense']}")
+        _say(f"On people whom the search never saw, no attacker here reached the budget of {budget}.")
+    else:
+        _say(f"Nothing is saved: no defense was shown to hold the budget of {budget}.")
+        for cause in found["causes"]:
+            _say(f"  ! {cause['message']}")
+        if rows:
+            _say(f"The best that it reached: {found['defense']}")
+    _say(f"It tried {len(found['trials'])} defenses. Audits of the reserved victims so far: {found['victims_used']}.")
+    if found["victims_used"] > 1:
+        _say("If earlier ones steered this search, its result looks better than new people would make it.")
+    if rows:
+        _say()
+        _heading(rows[0])
+        rows = [{**row, "fitted_to": None} for row in rows]
+        _groups(rows)
+        _summary(rows)
+    if found["saved"]:
+        _say(f"Next: {found['next']}")
+
+
 def steps(counts: Mapping[str, int], failures: Sequence[str]) -> None:
     sys.stdout.flush()
     for failure in failures:
@@ -144,10 +168,16 @@ def dry_run(listed: Mapping[str, Sequence[str]]) -> None:
 def overview(found: Row) -> None:
     _say(f"{found['path']}: {size(found['database'])} of results, {size(found['cache'])} of cache\n")
     datasets = [
-        [one["dataset"], some(one["paths"] or one["given_as"], 2), size(one["cache"]), some(one["runs"], 10)]
+        [
+            one["dataset"],
+            some(one["paths"] or one["given_as"], 2),
+            size(one["cache"]),
+            some(one["runs"], 10),
+            str(one["victims_used"]),
+        ]
         for one in found["datasets"]
     ]
-    table("Datasets", ["dataset", "read from", "cache", "runs"], datasets)
+    table("Datasets", ["dataset", "read from", "cache", "runs", "audits of reserved victims"], datasets)
     runs = [
         [str(run["run"]), run["started"], run["ended"] or "not ended", run["dataset"] or "", some(run["defenses"], 3)]
         for run in found["runs"]

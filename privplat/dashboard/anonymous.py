@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from privplat.dashboard.results import SettingResults
 
 _LIST = re.compile(r": | \(")
+_PICTURE = re.compile(r"\S\.(jpe?g|jfif|png|tiff?|bmp|webp|gif|p[pg]m|hei[cf]|avif|dcm|dicom)\b", re.IGNORECASE)
 _EXAMPLE = re.compile(r" \(such as [^)]*\)")
 
 
@@ -17,10 +18,10 @@ def remove_names(results: SettingResults) -> None:
     for row in results.evaluations:
         findings = []
         for one in row["findings"]:
-            findings.append(one | {"message": _cut(one["message"], one.get("files") or known)})
+            findings.append(one | {"message": _without_files(_cut(one["message"], one.get("files") or known))})
             row["reason"] = row["reason"] and row["reason"].replace(one["message"], findings[-1]["message"])
         row["findings"] = findings
-        row["attackers"] = [one | {"error": one["error"] and _error(one["error"], known)} for one in row["attackers"]]
+        row["attackers"] = [one | {"error": one["error"] and _without_files(one["error"])} for one in row["attackers"]]
 
 
 def _note(note: str, known: set[str]) -> str:
@@ -28,12 +29,15 @@ def _note(note: str, known: set[str]) -> str:
     note = _EXAMPLE.sub("", note)
     start = note.partition(": ")[0]
     shorter = start if start.endswith(("left out", "image folder")) else _cut(note, known)
-    return note if shorter == note else f"{shorter}."
+    return _without_files(note if shorter == note else f"{shorter}.")
 
 
-def _error(error: str, known: set[str]) -> str:
-    """An error gives a file's whole path."""
-    return re.sub(r"[^\s,]+", lambda word: "a file" if word[0].rpartition("/")[2] in known else word[0], error)
+def _without_files(text: str) -> str:
+    """A last resort, for a name in any other place, as in an error."""
+    if not _PICTURE.search(text):
+        return text
+    start = text.partition(": ")[0]
+    return f"{'a remark' if _PICTURE.search(start) else start} names files, which --names shows"
 
 
 def _cut(text: str, names: Iterable[str]) -> str:

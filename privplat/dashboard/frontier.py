@@ -45,6 +45,8 @@ class Axis:
     def __init__(self, results: SettingResults, objective: Objective, measure: str = SCORE) -> None:
         self.objective, self.measure, self.rows = objective, measure, results.of_objective(objective)
         about = {"floor": 0.0, "lower_is_better": False} if measure == SCORE else results.metrics(objective)[measure]
+        leakage = measure == SCORE and objective.role == "hide"
+        self.budget: float | None = results.tuning["budget"] if results.tuning and leakage else None
         self.floor: float | None = about["floor"]
         self._recovers = -1 if about["lower_is_better"] else 1
         self.sign = self._recovers * (1 if objective.role == "keep" else -1)
@@ -114,6 +116,8 @@ class Point:
     order: float | None = None
     """Its place in a sweep."""
     pareto: bool = False
+    chosen: bool = False
+    """By `tune`."""
 
     def at(self, papers: bool) -> tuple[Measurement, Measurement]:
         return self.papers if papers and self.papers else self.strongest
@@ -130,6 +134,8 @@ class Frontier:
         reasons["since the two targets were run on different versions"] = changed
         self.warnings = [f"Not drawn, {why}: {some(names)}." for why, names in reasons.items() if names]
         _group(self.points, x.rows)
+        for point in self.points if results.tuning else ():
+            point.chosen = x.rows[point.name]["defense"] == (results.tuning or {}).get("choice")
         for point in pareto_set(self.points, x.sign, y.sign, papers):
             point.pareto = True
 

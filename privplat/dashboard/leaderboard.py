@@ -91,12 +91,17 @@ def _items(spec: Row) -> set[str]:
     return {f"{spec['name']}:{spec['variant']}", *(f"{key}={value}" for key, value in values.items())}
 
 
+def _counts(setting: Row, studies: dict[str, Row]) -> bool:
+    """Only with the study's own seed, or one could pick the best."""
+    return setting["key"] in studies and setting["seed"] == studies[setting["key"]]["fixed"]["seed"]
+
+
 def standings(stores: Sequence[str | Path | None]) -> list[Standing]:
     found = []
     for store in stores:
         studies = (reader := Reader(store)).named_studies() if has_store(store) else {}
         ran = (
-            [Standing(reader, one, studies[one["key"]]) for one in reader.settings() if one["key"] in studies]
+            [Standing(reader, one, studies[one["key"]]) for one in reader.settings() if _counts(one, studies)]
             if studies
             else []
         )

@@ -48,8 +48,10 @@ class SettingResults:
             for row in reader.evaluations(member["key"]):
                 row |= {"seed": member["seed"], "evaluation": row["key"]}
                 alike[row["defense"], row["tuned_for"], row["target"].casefold(), row["role"]].append(row)
-        joined = seeds.summary if len(self.members) > 1 else lambda own: own[0]
-        self.evaluations: list[Row] = [joined(own) | {"each": own} for own in alike.values()]
+        self.evaluations: list[Row] = [
+            (seeds.summary(own, setting["repeats"]) if "repeats" in setting else own[0]) | {"each": own}
+            for own in alike.values()
+        ]
         fitted_to = defaultdict(set)
         for row in self.evaluations:
             row["commands"] = list(dict.fromkeys(command for one in row["each"] for command in one["commands"]))
@@ -89,6 +91,11 @@ class SettingResults:
         for row in rows:
             objectives.setdefault(row["objective"].key, row["objective"])
         return objectives
+
+    @cached_property
+    def tuning(self) -> Row | None:
+        """The latest search in this setting."""
+        return self.reader.tunings().get(self.setting["key"])
 
     @cached_property
     def defenses(self) -> list[str]:

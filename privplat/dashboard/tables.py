@@ -97,7 +97,12 @@ def frontier(results: SettingResults, chart: Frontier) -> Table:
             gap = point.strongest[place].value - point.at(papers=True)[place].value
             cells += [None if point.stand_ins[place] else gap] * (axis in moves)
         flagged = flag_count(*(axis.rows[point.name] for axis in chart.axes))
-        remarks = ["Pareto"] * point.pareto + ["part of the suite"] * point.partial + [flagged]
+        remarks = (
+            ["tune's choice"] * point.chosen
+            + ["Pareto"] * point.pareto
+            + ["part of the suite"] * point.partial
+            + [flagged]
+        )
         lines.append([*cells, ", ".join(filter(None, remarks))])
     title, who = f"{y.objective.target} against {x.objective.target}", "By the strongest attackers."
     if chart.papers:

@@ -56,6 +56,13 @@ def flag_count(*rows: Row) -> str:
 
 def advice(results: SettingResults, hidden: Objective, kept: Objective) -> Advice:
     """Always by the strongest attackers' scores, whatever a chart is showing."""
+    if (tuning := results.tuning) and "choice" in tuning:
+        why = f"These are its trials on the development subjects, for a budget of {tuning['budget']:g}."
+        if tuning["saved"]:
+            return Advice(
+                tuning["choice"], "Tune's choice", f"{why} Its proof is in the setting with the reserved victims."
+            )
+        return Advice(None, "No defense to recommend", f"Tune saved nothing. {why}")
     leaks, uses = results.of_objective(hidden), results.of_objective(kept)
     scored = [name for name in leaks if name in uses and None not in (leaks[name]["score"], uses[name]["score"])]
     scored = [name for name in scored if one_release(leaks[name], uses[name])]

@@ -2,8 +2,10 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from privplat.core.data.images import SUFFIXES
 from privplat.errors import InputError, some
@@ -47,16 +49,22 @@ def require_new(file: Path) -> None:
     require_folder(file.parent)
 
 
-def write_new(file: Path, data: bytes, mode: int = 0o666) -> None:
+@contextmanager
+def new_file(file: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Raises FileExistsError rather than replace anything, and leaves no part of a file behind."""
     file.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
     try:
         with os.fdopen(descriptor, "wb") as stream:
-            stream.write(data)
+            yield stream
     except BaseException:
         file.unlink()
         raise
+
+
+def write_new(file: Path, data: bytes, mode: int = 0o666) -> None:
+    with new_file(file, mode) as stream:
+        stream.write(data)
 
 
 def write_beside_others(folder: Path, stem: str, suffix: str, data: bytes) -> Path:

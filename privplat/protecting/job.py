@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
@@ -69,7 +67,7 @@ def protect(
     for problem in registry.problems:
         watcher.warn(problem)
     defense = saved_defense.obtain(study, registry, hardware, watcher, _vet)
-    if faces is None and any(one.covers_faces for one in defense.chain.defenses):
+    if faces is None and any(one.cover() for one in defense.chain.defenses):
         faces = True
     defense = defense if faces is None else replace(defense, origin=replace(defense.origin, faces=faces))
     # Real noise must not follow from a seed that anyone could guess.
@@ -77,7 +75,7 @@ def protect(
     with seeded(context.seed, hardware.device), true_fp32():
         protector = _protector(defense, context, None if suffix == ".png" else quality or QUALITY)
         if save is not None:
-            exporting.write(defense, save, context)
+            exporting.write(defense, save)
         hidden = [target.name for target in defense.origin.hide] or study.hide
         evaluations = claims.stored(defense.label, hidden, protector.working_size, study.store)
         ledger = Store(study.store, create=True) if protector.adversarial else None
@@ -93,15 +91,17 @@ def _vet(chain: Chain) -> None:
 
 
 def _protector(defense: saved_defense.Fitted, context: Context, quality: int | None) -> Protector:
+    if defense.origin.width:
+        raise InputError(f"{defense.label} takes vectors, not photos. `privplat apply` runs it on a file of them")
     size = defense.origin.size
     protector = Protector(defense.live(context), size, defense.origin.faces, quality)
     if protector.adversarial is None:
         try:
-            probe, _ = protector.chain.release(torch.rand(1, 3, size or 64, size or 64, device=context.device))
+            probe, _ = protector.chain.release(defense.trial_inputs(1).to(context.device))
         except Exception as error:
             raise PrivplatError(f"{defense.label}: {describe(error)}") from error
         if probe.ndim == 2:
-            raise InputError(f"{defense.label} releases vectors, not pictures. `privplat export` hands it to a service")
+            raise InputError(f"{defense.label} releases vectors, not pictures. `privplat apply` runs it on a folder")
     return protector
 
 

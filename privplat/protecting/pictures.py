@@ -16,9 +16,9 @@ from privplat.core.interface.sources import Array
 from privplat.core.steps.defense import LoadedChain
 from privplat.protecting import saved_defense
 from privplat.protecting.scene import Scene
-from privplat.protecting.search import Face, search
+from privplat.protecting.search import WIDER, Face, search
 from privplat.toolkit import filters
-from privplat.toolkit.faces import Box, find_faces
+from privplat.toolkit.faces import MARGIN, Box, find_faces
 
 ROUNDS = 6
 SAME_FACE = 0.3
@@ -80,9 +80,14 @@ class Protector:
 
     def covered(self, pixels: Array, faces: list[Face]) -> Array:
         result, count = pixels.copy(), sum(face.sure for face in faces)
+        cover = max(one.cover() or 0 for one in self.chain.defenses)
         for face in faces:
-            # Each region is taken from the result, so that one face's box cannot bring back a part of another.
-            self._apply(result, face.box if self.size and face.upright else face.extent, count)
+            if cover:  # The search here finds turned and cut faces, which the defense's own would miss.
+                side = face.extent.side * max(1, cover / WIDER / (1 + 2 * MARGIN))
+                paint = _pixels(self._released(torch.zeros(1, 3, 1, 1, device=self.chain.context.device), count))
+                result[Box.about(*face.extent.centre, side).within(pixels.shape)] = paint
+            else:  # Each region is taken from the result, so that one face's box cannot bring back a part of another.
+                self._apply(result, face.box if self.size and face.upright else face.extent, count)
         return result
 
     @property
@@ -104,10 +109,6 @@ class Protector:
     def _apply(self, pixels: Array, box: Box, faces: int | None) -> None:
         """In place. Nothing finer than the working size survives, just as in a study."""
         place = box.within(pixels.shape)
-        if self.faces and any(one.covers_faces for one in self.chain.defenses):
-            # The search here finds turned and cut faces, which the defense's own would miss.
-            pixels[place] = _pixels(self._released(torch.zeros(1, 3, 1, 1, device=self.chain.context.device), faces))
-            return
         if self.size is not None:
             released = filters.resized(self._released(self._tensor(box.cut(pixels)), faces), box.side)
             pixels[place] = _pixels(released)[box.inner(pixels.shape)]

@@ -1,4 +1,4 @@
-"""Finds whether a defense draws random numbers, by watching the generators. Its outputs could agree by luck."""
+"""Finds the random numbers that a defense draws, by watching the generators. Its outputs could agree by luck."""
 
 import gc
 import json
@@ -17,14 +17,28 @@ from privplat.core.interface.context import Context
 from privplat.core.steps.defense import LoadedChain
 
 
-def source_of_noise(chain: LoadedChain, images: Tensor) -> str | None:
-    """What a release draws from, if anything. The chain must have released before, since building a network draws."""
+class Draws(TorchFunctionMode):
+    """Keeps what is drawn from PyTorch's own generator, in order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: list[Tensor] = []
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before, result = torch.get_rng_state(), function(*args, **kwargs or {})
+        if not torch.equal(before, torch.get_rng_state()):
+            self.values.append(result.clone())
+        return result
+
+
+def foreign_noise(chain: LoadedChain, images: Tensor) -> str | None:
+    """What a release draws from that a program could not. The chain must have released before, which may set it up."""
     found: list[str] = []
 
     class Watched(Context):
         def __getattribute__(self, name: str) -> Any:
-            if name in ("noise", "seed"):
-                found.append(f"context.{name}")
+            if name == "seed":
+                found.append("context.seed")
             return super().__getattribute__(name)
 
     class OwnGenerators(TorchFunctionMode):
@@ -56,7 +70,7 @@ def source_of_noise(chain: LoadedChain, images: Tensor) -> str | None:
 
 
 def _states(generators: list[Any]) -> list[tuple[str, object]]:
-    states: list[tuple[str, object]] = [("PyTorch's generator", torch.get_rng_state().tolist())]
+    states: list[tuple[str, object]] = []
     for one in generators:
         if isinstance(one, np.random.BitGenerator):
             states.append(("a generator of NumPy", json.dumps(one.state, default=np.ndarray.tolist)))

@@ -10,12 +10,15 @@ import numpy as np
 import pydantic_core
 import safetensors
 import safetensors.numpy
+import torch
+from torch import Tensor
 
 from privplat.core.config.chain import Chain
 from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
-from privplat.core.data.cohort import load_cohort
+from privplat.core.data.cohort import Cohort, load_cohort
 from privplat.core.data.splits import Fold
+from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import Hardware, Step, Watcher, ancestry, mapped
 from privplat.core.interface.classes import Defense
@@ -45,6 +48,23 @@ class Origin:
     keep: Sequence[Target] = ()
     whole_patches: bool = True
     """False in format 1, whose frozen transformers were fitted without seeing an image's border."""
+    width: int | None = None
+    """Of the vectors that it takes. None if it takes images."""
+    cropped: bool | None = None
+    """Whether the dataset cut a face from each image. Older files do not say."""
+
+    @classmethod
+    def of(cls, chain: Chain, cohort: Cohort) -> "Origin":
+        file = cohort.stored[chain.source.label] if chain.source else None
+        if not isinstance(file, VectorContents):
+            size = chain.size or cohort.size
+            return cls(cohort.name, size, cohort.faces, cohort.hide, cohort.keep, cropped=bool(cohort.crop))
+        if file.moved:
+            raise InputError(
+                f"{chain.links[0].label} has a column that float32 cannot hold as it is, such as 1.7e9 plus a little. "
+                "A saved defense takes float32: centre or scale that column first"
+            )
+        return cls(cohort.name, None, False, cohort.hide, cohort.keep, width=file.values.shape[1])
 
 
 @dataclass(frozen=True)
@@ -63,6 +83,13 @@ class Fitted:
 
     def live(self, context: Context) -> LoadedChain:
         return LoadedChain(context, self.stages, self.states)
+
+    def trial_inputs(self, count: int) -> Tensor:
+        """Made-up rows of the shape that it takes."""
+        generator, size = torch.Generator().manual_seed(0), self.origin.size or 64
+        if self.origin.width:
+            return torch.randn(count, self.origin.width, generator=generator)
+        return torch.rand(count, 3, size, size, generator=generator)
 
     def as_bytes(self) -> bytes:
         arrays: dict[str, Any] = {}
@@ -112,15 +139,15 @@ def obtain(
         vet(saved.chain)
         return saved
     chain, *more = Selection(study, registry).chains
-    if more or chain.source:
-        raise InputError(
-            "name one defense that takes images: not several, a sweep, or a release that was made elsewhere"
-        )
+    if more or not chain.defenses:
+        raise InputError("name one defense: not several, a sweep, or a release that was made elsewhere alone")
+    if chain.source and not has_data:
+        raise InputError(f"{chain.source.label} must be joined to its labels: give --dataset")
     vet(chain)
     if has_data:
         made = _fit(study, chain, registry, hardware, watcher)
         # A dataset's size is chosen for studies. A filter that learned nothing at it need not hide a face at it.
-        if not (study.size or chain.size or _learns(made.stages)) and hiding_size(chain.defenses):
+        if not (study.size or chain.size or chain.source or _learns(made.stages)) and hiding_size(chain.defenses):
             return replace(made, origin=replace(made.origin, size=None))
         return made
     learns = any(defense.learns() for defense in chain.defenses)
@@ -178,6 +205,7 @@ def _learns(stages: Sequence[Stage]) -> bool:
 
 def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, watcher: Watcher) -> Fitted:
     cohort = load_cohort(study, registry, [chain], audit=False)
+    origin = Origin.of(chain, cohort)
     nobody = TargetSplit(np.arange(0), np.arange(0))
     fold = Fold(np.arange(len(cohort.files)), nobody, nobody)
     (defended,) = defend(Builder(study.seed, cohort, registry, hardware), chain, [fold])
@@ -191,5 +219,4 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
         for step, outcome in executor.run(steps):
             if outcome.error:
                 raise (InputError if step.key == defended.images.key else PrivplatError)(outcome.error)
-        origin = Origin(cohort.name, chain.size or cohort.size, cohort.faces, cohort.hide, cohort.keep)
         return Fitted(defended.stages, mapped(defended.states, executor.result), origin)

@@ -42,6 +42,8 @@ BLOCKING = {
     "not-audited": "Save the file without it",
     "part-tells": "Save the file without it",
     "copies-unchanged": "Withhold them, or anonymise them again",
+    "copies-unchecked": "Audit all of them, without --limit",
+    "seeds-missing": "Run it with all the seeds",
     "preview-shows-original": "Strip the metadata",
     "subjects-unnamed": "Give --subject-pattern. If each image is of another person, give --subject-pattern '.*'",
     "group-exposed": "Protect or withhold that group",

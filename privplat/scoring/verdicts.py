@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from privplat.errors import some
-from privplat.scoring.exposure import FALSE_POSITIVE_RATE, Exposure
+from privplat.scoring.exposure import FALSE_ALARMS, FALSE_POSITIVE_RATE, Exposure
 from privplat.scoring.findings import Finding, finding
 from privplat.scoring.scores import Scorer, Strongest
 from privplat.scoring.statistics import Array
 
 DEFAULT_TOLERANCE = 0.05
 FEW_SUBJECTS = 30
-_FALSE_ALARMS = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,10 @@ class Evidence:
     @cached_property
     def strongest(self) -> Strongest:
         return self.scorer.strongest({one.name: one.values for one in self.attackers})
+
+    def sharpest(self, tolerance: float) -> tuple[Attacker, Exposure]:
+        """The attacker who singles out the most people, beyond what an even leak within the tolerance would."""
+        return min(((one, one.exposure.beyond(tolerance)) for one in self.attackers), key=lambda pair: pair[1].chance)
 
     @cached_property
     def finer(self) -> Strongest | None:
@@ -91,12 +94,12 @@ def subjects_to_settle(subjects: int, margin: float, gap: float) -> int | None:
 
 def _unmet(evidence: Evidence, tolerance: float) -> Iterator[Finding]:
     attackers, scorer = evidence.attackers, evidence.scorer
-    sharpest = min(attackers, key=lambda one: one.exposure.chance)
-    if sharpest.exposure.chance * len(attackers) < _FALSE_ALARMS:
+    sharpest, exposure = evidence.sharpest(tolerance)
+    if exposure.chance * len(attackers) < FALSE_ALARMS:
         yield finding(
             "minority-exposed",
-            f"a minority is exposed: {sharpest.name} singles out {sharpest.exposure.found} subjects at a "
-            f"false-positive rate of {FALSE_POSITIVE_RATE:.1%}, where luck gives {sharpest.exposure.expected:.1f}",
+            f"a minority is exposed: {sharpest.name} singles out {exposure.found} subjects at a "
+            f"false-positive rate of {FALSE_POSITIVE_RATE:.1%}, where {exposure.expected:.1f} are to be expected",
         )
     if (fine := evidence.finer) and fine.high is not None and fine.high >= tolerance:
         message = f"{scorer.score.finer_words} {fine.attack} scores {fine.score:.3f}, and the bound is {fine.high:.3f}"

@@ -31,7 +31,7 @@ def ranked(record: schema.Evaluation, evidence: Evidence) -> dict[str, Any] | No
     if (record.low or 0) > 0:
         attacker = next(one for one in evidence.attackers if one.name == record.attack)
     if record.verdict != "leak" and any(one["code"] == "minority-exposed" for one in record.findings):
-        attacker = min(evidence.attackers, key=lambda one: one.exposure.chance)
+        attacker = evidence.sharpest(record.tolerance)[0]
     if record.role != "hide" or not (attacker or laid_open):
         return None
     found: dict[str, Any] = {"open": laid_open, "attack": attacker and attacker.name, "files": [], "subjects": []}

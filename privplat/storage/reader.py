@@ -51,10 +51,17 @@ class Reader:
             return exposed.named(record.setting, record.exposed)
 
     def named_studies(self) -> dict[str, Row]:
-        """For each setting that one was run in: the latest run's."""
+        return self._latest("named")
+
+    def tunings(self) -> dict[str, Row]:
+        """Each has its `budget`, and once it has ended its `choice` and whether that was `saved`."""
+        return self._latest("tuning")
+
+    def _latest(self, name: str) -> dict[str, Row]:
+        """For each setting, this part of the latest study that has it."""
         query = select(Setting.key, Run.study).join(Use, Use.key == Setting.key).join(Run).order_by(Run.id)
         with self._store.session() as session:
-            return {key: study["named"] for key, study in session.execute(query) if study.get("named")}
+            return {key: study[name] for key, study in session.execute(query) if study.get(name)}
 
     def evaluations(self, setting: str) -> list[Row]:
         """The current ones, each with its `attackers`."""

@@ -4,13 +4,14 @@ import hashlib
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from privplat.scoring.findings import flags
+from privplat.errors import some
+from privplat.scoring.findings import finding, flags
 from privplat.storage.schema import Run, Setting, Use
 
 Row = dict[str, Any]
@@ -50,16 +51,20 @@ def summaries(rows: Sequence[Row], studies: Sequence[Repeats]) -> list[Row]:
 
 
 def differences(rows: Sequence[Row], studies: Sequence[Repeats]) -> list[Row]:
-    return _over(rows, studies, lambda row: None, difference)
+    return _over(rows, studies, lambda row: None, lambda own, seeds: difference(own))
 
 
-def summary(rows: Sequence[Row]) -> Row:
-    """Of one defense and target. What cannot be averaged is the worst seed's."""
+def summary(rows: Sequence[Row], seeds: Collection[int]) -> Row:
+    """Of one defense and target, in a study with these seeds. What cannot be averaged is the worst seed's."""
     sign = 1 if rows[0]["role"] == "hide" else -1
     worst, *_ = ordered = sorted(rows, key=lambda row: (-_SEVERITY[row["verdict"]], -sign * (row["score"] or 0)))
     # A finding that comes back with other numbers is the same finding.
     every = [one for row in ordered for one in row["findings"]]
-    findings = [own[0] for own in _grouped(every, lambda one: (one["blocks"], re.sub(r"[\d.,]+", "", one["message"])))]
+    findings = [own[0] for own in _grouped(every, lambda one: (one["blocks"], re.sub(r"\d+\.\d+", "", one["message"])))]
+    verdict, reason = worst["verdict"], worst["reason"] and f"with seed {worst['seed']}, {worst['reason']}"
+    if lacking := sorted(set(seeds) - {row["seed"] for row in rows}):
+        findings.append(dict(finding("seeds-missing", message := f"it was not run with seed {some(lacking)}")))
+        verdict, reason = ("inconclusive", f"{reason}; {message}") if verdict == "none-found" else (verdict, reason)
     attackers = _grouped((one for row in ordered for one in row["attackers"]), lambda one: one["attack"])
     groups = _grouped(
         (one for row in ordered for one in row["groups"] or ()), lambda one: (one["column"], one["group"])
@@ -68,7 +73,8 @@ def summary(rows: Sequence[Row]) -> Row:
         numbers(ordered, "score")
         | {name: _optional([row[name] for row in ordered]) for name in ("kept_alone", "detail", "masked")}
         | {
-            "reason": worst["reason"] and f"with seed {worst['seed']}, {worst['reason']}",
+            "verdict": verdict,
+            "reason": reason,
             "seeds": [{name: row[name] for name in _OF_EACH} for row in rows],
             "findings": findings,
             "flags": flags(findings),
@@ -114,7 +120,10 @@ def numbers(rows: Sequence[Row], name: str) -> Row:
 
 
 def _over(
-    rows: Sequence[Row], studies: Sequence[Repeats], key: Callable[[Row], Hashable], join: Callable[[list[Row]], Row]
+    rows: Sequence[Row],
+    studies: Sequence[Repeats],
+    key: Callable[[Row], Hashable],
+    join: Callable[[list[Row], list[int]], Row],
 ) -> list[Row]:
     """The rows of other settings stay as they are."""
     settings = {key: as_setting(study) for study in studies for key in study}
@@ -131,8 +140,8 @@ def _over(
         )
 
     return [
-        join(sorted(own, key=lambda row: row["seed"])) | settings[own[0]["setting"]]
-        if own[0]["setting"] in settings
+        join(sorted(own, key=lambda row: row["seed"]), whole["repeats"]) | whole
+        if (whole := settings.get(own[0]["setting"]))
         else own[0]
         for own in _grouped(rows, place)
     ]

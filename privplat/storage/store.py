@@ -135,6 +135,12 @@ class Store:
             session.add_all(steps)
             session.execute(sqlalchemy.update(schema.Run).filter_by(id=run_id).values(values))
 
+    def annotate(self, run_id: int, **values: Any) -> None:
+        """Add to what is recorded of a run's study."""
+        with self.session(write=True) as session:
+            run = session.get_one(schema.Run, run_id)
+            run.study = run.study | values
+
     def shrink(self) -> None:
         """Rewrite the database without what was deleted, which frees its space and leaves no trace of it."""
         with closing(self._connect()) as connection, suppress(sqlite3.OperationalError):  # Deleting zeroed it already.

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from privplat.errors import InputError, some, unwritable
 from privplat.scoring.findings import CONDITIONS, finding
-from privplat.storage import comparison, conclusion
+from privplat.storage import comparison, conclusion, victims
 from privplat.storage.datasets import meant, stored_datasets
 from privplat.storage.inventory import Item, inventory
 from privplat.storage.schema import Evaluation, Run, Setting, StepLog, Use
@@ -24,6 +24,7 @@ def overview(path: str | Path | None) -> dict[str, Any]:
             runs = session.execute(select(Run.id, Run.started, Run.finished, Run.stopped, Run.study)).all()
             datasets = stored_datasets(session)
             used = [_used_by(session, dataset.runs) for dataset in datasets]
+            audits = [run for run, _ in victims.audits(session)]
         sizes = [(item.key, item.size()) for item in _cached(store)]
         names = {number: dataset.name for dataset in datasets for number in dataset.runs}
         return {
@@ -33,6 +34,7 @@ def overview(path: str | Path | None) -> dict[str, Any]:
             "datasets": [
                 {"dataset": one.name, "paths": list(one.paths or ()), "given_as": sorted(one.given_as)}
                 | {"runs": sorted(one.runs), "cache": sum(size for key, size in sizes if key in keys)}
+                | {"victims_used": sum(run in one.runs for run in audits)}
                 for one, keys in zip(datasets, used, strict=True)
             ],
             "runs": [

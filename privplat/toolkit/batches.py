@@ -35,6 +35,8 @@ def joined(parts: Iterable[Tensor], count: int) -> Tensor:
 
 def each(function: Callable[..., Tensor], *data: Data, size: int = BATCH) -> Tensor:
     """The function's results for matching batches of the data, joined."""
+    if torch.compiler.is_exporting():  # A program's batch has no fixed size to split.
+        return function(*data)
     return joined(map(function, *(batches(one, size) for one in data)), len(data[0]))
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from privplat.core.data.names import Index, parts_of
+from privplat.core.data.names import Index, part_named, parts_of
 from privplat.toolkit.files import find, photos_below
 
-PARTS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _SAMPLE = 100
 
 
@@ -44,6 +43,10 @@ class ImageFolder:
         for name, rows in (in_place if found.images or in_place else fits).items():
             suffix = Path(name).suffix.casefold()
             rows = [row for row in rows if files[row].suffix.casefold() == suffix] or rows
+            if len(rows) > 1:  # Kaggle's archives can hold one folder twice, in two letter cases.
+                rows = list(
+                    {(str(files[row]).casefold(), files[row].stat().st_size): row for row in rows[::-1]}.values()
+                )[::-1]
             if len(rows) > 1:
                 found.ambiguous[name] = [files[row] for row in rows]
             elif rows and not self._of_another_part(parts_of(name), index.parts[rows[0]]):
@@ -71,5 +74,5 @@ class ImageFolder:
 
     def _of_another_part(self, name: Sequence[str], file: Sequence[str]) -> bool:
         """`test/1.png` is not the `1.png` of a folder called train."""
-        above = {*name[: -len(file)][-1:], self.root.resolve().name.casefold()}
-        return len(above) == 2 and above <= PARTS
+        above = [*name[: -len(file)][-1:], self.root.resolve().name]
+        return len(set(map(part_named, above)) - {None}) == 2

@@ -43,14 +43,19 @@ class Input:
         return _at_least(self.sides, wanted)
 
     def in_batches(self, run: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return run(self._laid_out(images))
         outputs = []
         for part in images.split(min(self.batches[-1], len(images))):
             # A program exported with a free batch size often refuses a batch of one.
             padding = _at_least(self.batches, max(2, len(part))) - len(part)
             full = torch.cat([part, part[:1].expand(padding, -1, -1, -1)])
-            full = (full * 255).round() if self.integers else full
-            outputs.append(run((full.permute(0, 2, 3, 1) if self.channels_last else full).contiguous())[: len(part)])
+            outputs.append(run(self._laid_out(full))[: len(part)])
         return torch.cat(outputs)
+
+    def _laid_out(self, images: Tensor) -> Tensor:
+        images = (images * 255).round() if self.integers else images
+        return (images.permute(0, 2, 3, 1) if self.channels_last else images).contiguous()
 
 
 class Program(Model):
@@ -74,7 +79,7 @@ class Program(Model):
 
     def outputs(self, images: Tensor) -> Tensor:
         """For images of a side that it takes."""
-        return self.takes.in_batches(lambda batch: joined(self.run(batch), len(batch)), images)
+        return self.takes.in_batches(lambda batch: joined(self.run(batch), batch.shape[0]), images)
 
     def apply(self, images: Tensor) -> Tensor:
         return self.outputs(resized(images, self.takes.nearest_side(images.shape[-1]))).float()

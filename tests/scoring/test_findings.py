@@ -8,7 +8,11 @@ from privplat.scoring.findings import CONDITIONS, REMEDIES
 
 def test_every_code_is_raised_somewhere_and_explained_in_the_docs():
     sources = [path.read_text() for path in (ROOT / "privplat").rglob("*.py") if "scoring/findings" not in str(path)]
-    raised = {code for text in sources for code in re.findall(r'(?:finding\(\s*|  found\[)"([a-z-]+)"', text)}
+    raised = {
+        code
+        for text in sources
+        for code in re.findall(r'(?:(?:finding|naming)\(\s*|  found\[(?!"files"))"([a-z-]+)"', text)
+    }
     explained = set(re.findall(r"`([a-z-]+)`", (ROOT / "docs" / "method.md").read_text().partition("## Findings")[2]))
     assert raised == REMEDIES.keys() <= explained
 

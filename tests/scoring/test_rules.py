@@ -20,7 +20,8 @@ CLEAR = (0, -0.02, 0.02)
 BARS = """attack-deleted check-failed control-silent defense-doubt fine-detail kept-at-floor low-bits-tell
     members-unknown minority-exposed no-face-recogniser no-images no-informed-attacker not-audited part-tells
     partial-suite plugin-broken read-backwards released-unchanged rises-with-data rises-with-photos
-    small-batches uncertain-join"""
+    small-batches uncertain-join copies-unchanged copies-unchecked subjects-unnamed group-exposed
+    preview-shows-original seeds-missing"""
 
 
 class Given(Scorer):

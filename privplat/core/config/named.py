@@ -10,7 +10,7 @@ import pydantic
 from privplat.errors import InputError
 
 FOLDER = resources.files("privplat") / "studies"
-_FIXED = {"hide", "keep", "unseen", "size", "seed", "limit", "metric", "column", "folders", "kind"}
+_FIXED = {"hide", "keep", "unseen", "size", "limit", "metric", "column", "folders", "kind"}
 _FIXED |= {"subject_pattern"}
 
 

@@ -20,6 +20,7 @@ from privplat.scoring.verdicts import DEFAULT_TOLERANCE
 MAX_SIZE = 512
 MAX_WORKERS = 256
 MOST_SEEDS = 100
+_RELEASE = re.compile(r"(^(?:copies|embeddings):(?:folder=|file=)?|,files=)([^,+]+)")
 _INTERNAL = {"named", "repeats"}
 
 
@@ -203,10 +204,17 @@ def _read(file: Path) -> dict[str, Any]:
     def beside(path: Any) -> Any:
         return file.parent / expanded(path) if isinstance(path, str) else path
 
+    def found(match: re.Match[str]) -> str:
+        return f"{match[1]}{beside(match[2])}" if beside(match[2]).exists() else match[0]
+
     # Paths are relative to the file, so that a study means the same from any folder.
     if isinstance(values.get("dataset"), str) and values["dataset"] and beside(values["dataset"]).exists():
         values["dataset"] = beside(values["dataset"]).absolute()
     values |= {name: beside(values[name]) for name in ("store", "images") if name in values}
+    if "defense" in values:
+        values["defense"] = [
+            _RELEASE.sub(found, one) if isinstance(one, str) else one for one in _listed(values["defense"])
+        ]
     if "plugins_dir" in values:
         values["plugins_dir"] = [beside(path) for path in _listed(values["plugins_dir"])]
     return values

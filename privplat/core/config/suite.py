@@ -33,8 +33,16 @@ def cost(attack: Attack) -> int:
     return names.index(attack.full_name()) if attack.full_name() in names else len(names)
 
 
-def is_quick(attack: Attack) -> bool:
-    return attack.full_name() in STANDARD["tiers"][0]
+def tier(attack: Attack) -> int:
+    """0 for the quickest. An attack that is not listed is in the last."""
+    tiers = STANDARD["tiers"]
+    return next((number for number, names in enumerate(tiers) if attack.full_name() in names), len(tiers) - 1)
+
+
+def screens(attack: Attack) -> bool:
+    """Whether `tune` tries it on every candidate. One that pools another's guesses costs next to nothing more."""
+    sources = attack.builds_on().values() if attack.relays else [attack.full_name()]
+    return not attack.restored_by and all(name.partition(",")[0] in STANDARD["screening"] for name in sources)
 
 
 def threaded(attack: Attack) -> bool:

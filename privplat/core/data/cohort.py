@@ -137,7 +137,11 @@ def load_cohort(
     subjects = np.unique(people, return_inverse=True)[1]
     pictures = files if images is None else _contents(dataset, files, images)
     images_key = digest(pictures, listing.crop and listing.crop.__name__)
-    contents = {label: contents_of(joined, rows, listing, subjects, label) for label, joined in stored.items()}
+    lacked = sorted(np.flatnonzero(~complete).tolist(), key=lambda row: listing.files[row])
+    contents = {
+        label: contents_of(joined, rows, listing, subjects, label, lacked, study.limit is not None)
+        for label, joined in stored.items()
+    }
     sides = [one.own_size for one in contents.values() if isinstance(one, copies.CopyContents)]
     own_size = max([resolution.own_size(listing), *sides]) if audit else 0
     usual_size = resolution.audit_size(listing, own_size) if audit else resolution.training_size(listing)
@@ -181,10 +185,16 @@ def load_cohort(
 
 
 def contents_of(
-    joined: join.Joined[Any], rows: Sequence[int], listing: Listing, subjects: Array, label: str
+    joined: join.Joined[Any],
+    rows: Sequence[int],
+    listing: Listing,
+    subjects: Array,
+    label: str,
+    others: Sequence[int] = (),
+    limited: bool = False,
 ) -> Contents:
     if isinstance(joined.release, Copies):
-        return copies.contents_of(joined, rows, label)
+        return copies.contents_of(joined, rows, others, listing, label, limited)
     return vectors.contents_of(joined, rows, listing.files, subjects)
 
 

@@ -36,7 +36,8 @@ def read_listing(study: Study, registry: Registry) -> tuple[Dataset, Listing]:
     except Exception as error:
         raise InputError(f"dataset {dataset.name} could not be loaded: {describe(error)}") from error
     if study.subject_pattern:
-        listing = replace(listing, subjects=subjects.by_pattern(list(map(str, listing.files)), study.subject_pattern))
+        people, notes = subjects.by_pattern(list(map(str, listing.files)), study.subject_pattern)
+        listing = replace(listing, subjects=people, notes=[*listing.notes, *notes])
     return dataset, _with_absent(listing, study.skip_missing)
 
 

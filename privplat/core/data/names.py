@@ -20,6 +20,12 @@ def parts_of(name: str) -> Parts:
     return tuple(_SUFFIX.sub("", path).strip("/").split("/"))
 
 
+def part_named(text: str) -> str | None:
+    """Which of a dataset's usual parts a folder or a name speaks of."""
+    found = re.search(r"(?<![a-z])(train|val|test)(ing|id|idation)?(?![a-z])", text.casefold())
+    return found[1] if found else None
+
+
 class Index:
     """Of some files' names."""
 
@@ -45,10 +51,10 @@ class Index:
         return self._by_tail.get((stem,), [])
 
     def unmarked(self, names: Sequence[str]) -> list[str]:
-        """Without the word that a tool has added to most of the unknown ones, as in `photo_anonymized.jpg`."""
+        """Without the word that a tool has added to many of them, as in `photo_anonymized.jpg`."""
         unknown = {name: parts for name in names if not self.with_stem((parts := parts_of(name))[-1])}
         marks = Counter(mark for parts in unknown.values() for mark in self._marks(parts[-1]))
-        if not marks or 2 * max(marks.values()) <= len(unknown):
+        if not marks or 2 * max(marks.values()) <= len(unknown) or 3 * max(marks.values()) < len(names):
             return list(names)
         # The shortest, so that `a_1_anon` is a copy of `a_1` rather than of `a`.
         before, after = min(marks, key=lambda mark: (-marks[mark], len("".join(mark))))

@@ -14,27 +14,31 @@ PATTERNS = (
     *(rf"(?:^|[/_])({word}[-_]?\d+)[-_/.]" for word in _WORDS),
     r"(?:^|.*/)(p\d+)/",  # MIMIC has p10/p10000032.
     r"(?:^|/)(?!(?:19|20)\d{6}\D)([a-z]*\d+)[-_][^/]*$",
+    r"(?:^|/)([a-z]+(?:[-_][a-z]+)+)_\d+\.\w+$",
 )
-"""The usual ways to name a person's images: by the eye, by a numbered word, and by a leading number that is no date."""
-FEWEST_PEOPLE, SAMPLE = 4, 20
+"""The usual ways to name images: by the eye, a numbered word, a leading number that is no date, or a name."""
+FEWEST_PEOPLE, SAMPLE, MOST_UNMATCHED = 4, 20, 0.1
 
 
-def by_pattern(files: Sequence[str], pattern: str) -> list[str]:
-    """What the regular expression's first group, or else all of it, matches in each name."""
+def by_pattern(files: Sequence[str], pattern: str) -> tuple[list[str], list[str]]:
+    """What the regular expression's first group, or else all of it, matches in each name, with notes."""
     subjects = _matches(files, pattern)
-    if unmatched := [name for name, subject in zip(files, subjects, strict=True) if not subject]:
+    unmatched = [name for name, subject in zip(files, subjects, strict=True) if not subject]
+    if len(unmatched) > MOST_UNMATCHED * len(files):
         raise InputError(
             f"--subject-pattern {pattern} finds no subject in {len(unmatched)} names: {some(unmatched, 3)}"
         )
-    return subjects
+    notes = [f"{len(unmatched)} names do not fit --subject-pattern, and each is one person: {some(unmatched, 3)}."]
+    return [subject or name for name, subject in zip(files, subjects, strict=True)], notes * bool(unmatched)
 
 
 def likely_pattern(files: Sequence[str]) -> str | None:
-    """One that fits every name, and makes many people of a few images each. Classes are few, and large."""
+    """One that fits nearly every name, and makes many people of a few images each. Classes are few, and large."""
     people: dict[str, int] = {}
-    for pattern in (one for one in PATTERNS if all(_matches(files[:SAMPLE], one))):
+    for pattern in (one for one in PATTERNS if any(_matches(files[:: 1 + len(files) // SAMPLE], one))):
         sizes = Counter(_matches(files, pattern))
-        if "" not in sizes and max(FEWEST_PEOPLE, median(sizes.values())) <= len(sizes) < len(files):
+        fits = sizes.pop("", 0) <= MOST_UNMATCHED * len(files)
+        if fits and max(FEWEST_PEOPLE, median(sizes.values())) <= len(sizes) < sizes.total():
             people[pattern] = len(sizes)
     # An eye's name can hold a visit too, and MIMIC's upper folders hold many people. The first that is not far
     # coarser than another is the likeliest.

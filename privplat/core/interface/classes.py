@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -19,7 +19,7 @@ from privplat.targets.base import Target
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from privplat.core.interface.data import Examples, Release, Task
+    from privplat.core.interface.data import Examples, Release, Rows, Task
 
 
 class Model(Fittable, ABC):
@@ -50,8 +50,8 @@ class Defense(Fittable, UsesModels, ABC):
     """Whether it brings weights whose training data the study does not know. Drawn members then prove nothing."""
     slow: ClassVar[bool] = False
     """Whether each batch of a release is worth a step of its own, which workers share and a stopped run keeps."""
-    covers_faces: ClassVar[bool] = False
-    """Whether it paints over faces. `protect` then looks for them by default, and gives it each as a single pixel."""
+    remedies: ClassVar[tuple[str, ...]] = ()
+    """The kinds of data on which `tune` tries it without being asked to: `images`, `vectors` or both."""
 
     if TYPE_CHECKING:
         release: Callable[..., Tensor | Release]  # Its keyword arguments are each defense's own.
@@ -76,6 +76,13 @@ class Defense(Fittable, UsesModels, ABC):
         """
         return {}
 
+    def strengths(self, given: Rows) -> Mapping[str, tuple[float, float]]:
+        """The parameters that `tune` searches, each from a weak end to a strong one, both above 0.
+
+        `given` is a sample of its input.
+        """
+        return {}
+
     def input_size(self) -> int | None:
         """For an encoder: the side at which it takes images. Its chain gets them decoded at that size."""
         return None
@@ -84,6 +91,13 @@ class Defense(Fittable, UsesModels, ABC):
         """For a filter with lengths in pixels: the largest side at which it hides a face that fills the picture.
 
         Unless it is given a size, `protect` shrinks each face to this one first.
+        """
+        return None
+
+    def cover(self) -> float | None:
+        """For a defense that paints over faces: the size of its box, as a multiple of the detected face's.
+
+        `protect` then looks for faces by default, and paints at least that much with its release of a black pixel.
         """
         return None
 
@@ -125,6 +139,10 @@ class Stored(Plugin, ABC):
     @abstractmethod
     def read(self) -> Vectors | Copies:
         """The platform joins the vectors or images to the dataset by file name."""
+
+    def in_batches(self) -> Iterator[Vectors | Copies]:
+        """The same rows, for `apply`. Override it to hold less than all of them in memory."""
+        yield self.read()
 
 
 @dataclass(frozen=True)

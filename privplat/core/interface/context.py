@@ -27,6 +27,8 @@ class Context:
     curves: dict[str, list[float]] = field(default_factory=dict)
     generators: Sequence[np.random.Generator] | None = None
     """In a study, one for each image of the batch that is being released."""
+    exported: bool = False
+    """Whether it is to become a program, which can draw noise only by PyTorch's own operators."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -50,6 +52,8 @@ class Context:
         """
         if law not in ("normal", "laplace", "gumbel"):
             raise ContractError(f"context.noise() draws normal, laplace or gumbel noise, not {law!r}")
+        if self.exported:
+            return _torch_noise(like, law)
         if self.generators is None:
             return _secret_noise(like.shape, law).to(like)
         if len(self.generators) != len(like):
@@ -82,8 +86,16 @@ def _secret_noise(shape: torch.Size, law: str) -> torch.Tensor:
     """The law's quantiles at uniform draws from the operating system. NumPy's generators can be predicted."""
     bits = np.frombuffer(os.urandom(8 * shape.numel()), np.uint64) >> 12
     uniform = torch.from_numpy((bits + 0.5) / 2**52).view(shape)  # Symmetric, and never 0 or 1.
+    return torch.special.ndtri(uniform) if law == "normal" else _quantiles(uniform, law)
+
+
+def _torch_noise(like: torch.Tensor, law: str) -> torch.Tensor:
     if law == "normal":
-        return torch.special.ndtri(uniform)
+        return torch.randn_like(like.float()).to(like)
+    return _quantiles(torch.rand_like(like.float()).clamp(2**-24, 1 - 2**-24), law).to(like)
+
+
+def _quantiles(uniform: torch.Tensor, law: str) -> torch.Tensor:
     if law == "laplace":
         return (0.5 - uniform).sign() * (2 * uniform.minimum(1 - uniform)).log()
     return -(-uniform.log()).log()

@@ -21,22 +21,29 @@ class InMemory(str):
     """A NumPy array, a DataFrame or `Vectors`."""
 
     @classmethod
-    def wrapping(cls, value: Any) -> Self | Any:
-        """Any other value comes back as it is."""
+    def wrapping(cls, value: Any, named: bool = True) -> Self | Any:
+        """Any other value comes back as it is. It takes less time if it need not be `named` for its content."""
         pandas, torch = sys.modules.get("pandas"), sys.modules.get("torch")
         if isinstance(value, Vectors):
-            value = replace(value, values=_array(value.values))
+            value = replace(
+                value, values=_array(value.values), files=None if value.files is None else list(value.files)
+            )
             kind, shape = "vectors", value.values.shape
-            content = [value.values, *map(np.asarray, value.others.values()), np.array(value.files, str).ravel()]
+            content = [
+                value.values,
+                *map(np.asarray, value.others.values()),
+                np.array([*(value.files or ()), *value.private], str),
+            ]
         elif pandas and isinstance(value, pandas.DataFrame):
             kind, shape, content = "table", value.shape, [_hashed(value[name]) for name in value.columns.unique()]
+            content += [np.array([*map(str, value.index), *map(str, value.columns)])]
         elif isinstance(value, np.ndarray) or (torch and isinstance(value, torch.Tensor)):
             value = _array(value)
             kind, shape, content = "array", value.shape, [value]
         else:
             return value
         checksum = hashlib.sha256()
-        for part in content:
+        for part in content if named else ():
             checksum.update(np.ascontiguousarray(part.astype(str) if part.dtype.hasobject else part).tobytes())
         wrapped = cls(f"{kind}-{'x'.join(map(str, shape))}-{checksum.hexdigest()[:8]}")
         wrapped.value = value
@@ -44,7 +51,9 @@ class InMemory(str):
 
     @property
     def holds_images(self) -> bool:
-        return isinstance(self.value, np.ndarray) and self.value.ndim > 2
+        """Tokens [N, T, D] are told from grey images by their negative numbers."""
+        shaped = isinstance(self.value, np.ndarray) and self.value.ndim > 2
+        return shaped and (self.value.ndim > 3 or self.value.min(initial=0) >= 0)
 
     def images(self) -> list[Array]:
         """Of [N, H, W], [N, H, W, C] or [N, C, H, W]: each as uint8 or uint16, with its channels last."""
@@ -68,6 +77,8 @@ class InMemory(str):
 
 
 def _path_or_data(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len({getattr(one, "shape", None) for one in value} - {None}) == 1:
+        value = np.stack([_array(one) for one in value])
     if isinstance(value := InMemory.wrapping(value), InMemory):
         return value
     if not isinstance(value, str | Path) or not value:
@@ -94,4 +105,9 @@ def _hashed(column: Any) -> Array:
     values = column.to_numpy()
     if not values.dtype.hasobject:
         return values
-    return np.array([hashlib.sha256(repr(np.asarray(cell).tolist()).encode()).hexdigest() for cell in values])
+    return np.array(
+        [
+            hashlib.sha256(repr(cell.tolist() if hasattr(cell, "tolist") else cell).encode()).hexdigest()
+            for cell in values
+        ]
+    )

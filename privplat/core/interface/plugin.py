@@ -127,6 +127,11 @@ def explain(error: pydantic.ValidationError) -> str:
         name = problem["loc"][0] if problem["loc"] else "options"
         if problem["type"] == "missing":
             return f"{name} is required"
-        return f"{name}={problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}"
+        shown = (
+            text
+            if len(text := repr(problem["input"])) < 200 and "\n" not in text
+            else f"<{type(problem['input']).__name__}>"
+        )
+        return f"{name}={shown}: {problem['msg'].removeprefix('Value error, ')}"
 
     return "; ".join(one(problem) for problem in error.errors())

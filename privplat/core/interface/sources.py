@@ -25,7 +25,7 @@ class Vectors:
     others: Mapping[str, Array] = field(default_factory=dict)
     """The file's other columns, of numbers or text, each with a row for each vector. They are attacked too."""
     private: Collection[str] = ()
-    """Which of the file's `names` and its row `order` are not shared."""
+    """Which of the file's `names`, its row `order` and its other `columns` are not shared."""
     header: Sequence[str] = ()
     """The name of each column of `values`, if they have names."""
 

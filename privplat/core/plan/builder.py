@@ -34,7 +34,7 @@ class Builder:
     def copies(self, label: str, file: CopyContents, size: int) -> Step:
         if self._enlarges(size):
             return _enlarged(label, self.copies(label, file, self.cohort.size), size)
-        arguments = {"sources": file.images, "size": size}
+        arguments = {"sources": file.images[: file.count], "size": size}
         return Step(f"read {label}", copies.read, arguments, keyed_by=[file.key, size], by_row=True)
 
     def decode(self, size: int) -> Step:

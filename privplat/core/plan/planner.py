@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,11 +41,14 @@ class Planner:
         self.duplicates = Step("look for duplicate images", sanity.duplicates, {}, {"originals": self.decode})
 
     def evaluations(self) -> list[Evaluation]:
+        self._selection.require_fit(self._cohort.hide + self._cohort.keep + self._cohort.unseen)
+        return [planned for chain in self._selection.chains for planned in self.of_chain(chain)]
+
+    @cached_property
+    def _planners(self) -> list[AttackPlanner]:
         cohort = self._cohort
-        self._selection.require_fit(cohort.hide + cohort.keep + cohort.unseen)
         planners = [AttackPlanner(self._build, target, "hide", self.folds) for target in cohort.hide]
-        planners += [AttackPlanner(self._build, target, "keep", self.folds) for target in cohort.keep + cohort.unseen]
-        return [planned for chain in self._selection.chains for planned in self._of_chain(chain, planners)]
+        return planners + [AttackPlanner(self._build, one, "keep", self.folds) for one in cohort.keep + cohort.unseen]
 
     def control(self, planned: Evaluation, release_kind: str, attacks: Iterable[Attack]) -> Control:
         """For an evaluation whose release turned out to be of this kind."""
@@ -72,10 +76,11 @@ class Planner:
         defended = defend(build, Chain.of([build.registry.one("defense", MASK)]), self.folds)
         return Control(MASK, [planner.plan(ChosenAttack.anywhere(attack), defended) for attack in attacks])
 
-    def _of_chain(self, chain: Chain, planners: list[AttackPlanner]) -> list[Evaluation]:
+    def of_chain(self, chain: Chain) -> list[Evaluation]:
+        """One for each target. If it starts from a ready-made release, that must be one of the study's."""
         usual, planned = defend(self._build, chain, self.folds), []
         checks = self_checks(self._build, usual[0], self.folds[0])
-        for planner in planners:
+        for planner in self._planners:
             members = self._cohort.draws(planner.target)
             defended = defend(self._build, chain, self.folds, members_too=True) if members else usual
             whole = self._evaluation(chain, defended, checks, planner)

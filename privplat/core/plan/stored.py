@@ -10,6 +10,7 @@ from privplat.core.data.stored.contents import Contents
 from privplat.core.data.stored.copies import NAMES, CopyContents
 from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.engine.graph import Step
+from privplat.core.engine.keys import digest
 from privplat.core.interface.classes import Metric, ThreatModel
 from privplat.core.interface.sources import Array
 from privplat.core.plan.attacks import AttackPlanner
@@ -61,7 +62,8 @@ def wider_attacks(
 def comparison(file: Contents | None, cohort: Cohort, label: str) -> Step | None:
     if not isinstance(file, CopyContents):
         return None
-    arguments, key = {"originals": cohort.images, "copies": file.images}, [cohort.images_key, file.key]
+    arguments, key = {"originals": file.originals, "copies": file.images}, [cohort.images_key, file.key]
+    key += [digest(one) for one in file.originals[file.count :] if not callable(one)]
     return Step(f"compare {label} with the originals", copies.compare, arguments, keyed_by=key, by_row=True)
 
 

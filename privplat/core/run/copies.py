@@ -37,4 +37,5 @@ def findings(planned: Evaluation, cohort: Cohort, executor: Executor, tolerance:
 def laid_open(planned: Evaluation, executor: Executor) -> list[int]:
     """The dataset's rows whose copy is, or holds, the original."""
     listed = executor.meta(planned.comparison)
-    return sorted({*listed.get("original", ()), *(() if planned.chain.defenses else listed.get("unchanged", ()))})
+    rows = {*listed.get("original", ()), *(() if planned.chain.defenses else listed.get("unchanged", ()))}
+    return sorted(row for row in rows if isinstance(planned.file, CopyContents) and row < planned.file.count)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from privplat.core.config.study import Study
-from privplat.core.config.suite import is_quick
+from privplat.core.config.suite import tier
 from privplat.core.data.cohort import Cohort
 from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import ancestry
@@ -58,7 +58,7 @@ class Judge:
         done = [one for one in planned.attacks if one.plain and self._executor.done(one.score)]
         done = [one for one in done if ThreatModel.of(one.plugin).knows != "own-model"]
         done.sort(key=lambda one: -self._executor.meta(one.score)["value"])
-        attacks = [one.plugin for place, one in enumerate(done) if place < STRONGEST or is_quick(one.plugin)]
+        attacks = [one.plugin for place, one in enumerate(done) if place < STRONGEST or tier(one.plugin) == 0]
         return self._planner.masked(planned, attacks) if attacks else None
 
     def note_masked(self, planned: Evaluation, record: schema.Evaluation, control: Control) -> None:

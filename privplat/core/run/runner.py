@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -54,84 +54,109 @@ class Report:
 
 
 def run_study(opened: OpenedStudy) -> Report:
-    study, watcher = opened.study, opened.watcher
     with ExitStack() as stack:
-        prepared = PreparedStudy(opened, stack)
-        planner, cohort, evaluations = prepared.planner, prepared.cohort, prepared.evaluations
-        report = Report(warnings=prepared.warnings, max_leak=study.max_leak)
-        work = [_keys(evaluation.steps) for evaluation in evaluations]
+        (prepared := PreparedStudy(opened, stack)).tell_reach()
+        runner = Runner(prepared, stack)
+        runner.run_all()
+    return runner.report
 
-        keys = _keys([planner.duplicates]).union(*work)
-        heartbeat = stack.enter_context(Heartbeat.of_new_run(study, cohort, prepared.hardware, watcher, keys))
-        store, run_id = heartbeat.store, heartbeat.run_id
-        executor = prepared.executor(store.cache, heartbeat, stack)
-        recorder = Recorder(study, cohort, prepared.hardware, executor)
-        judge = Judge(study, cohort, planner, executor, prepared.registry.problems)
 
-        optional: set[str] = set()
-        unproven: dict[str, tuple[Evaluation, PlannedAttack]] = {}
+class Runner:
+    """One run in the store. It is marked as ended when `stack` is left."""
 
-        def settle(steps: list[Step]) -> None:
-            for step, outcome in executor.run(steps):
-                if outcome.status == "failed" and outcome.error is not None and step.key not in optional:
-                    report.failures.append(outcome.error)
-                if outcome.done and outcome.note:
-                    report.warnings.append(f"{step.label}: {outcome.note}")
-                    heartbeat.warn(report.warnings[-1])
-                if outcome.status in ("computed", "failed"):
-                    heartbeat.log(step, outcome)
-                if outcome.status == "computed" and step.key in unproven:
-                    planned, attack = unproven[step.key]
-                    if low := proven(planned, attack, executor, study.tolerance):
-                        watcher.tell(f"{_name(planned)}: leak, of at least {low:.3f} by {attack.label}. Attacks go on")
-                        unproven.clear()
+    def __init__(self, prepared: PreparedStudy, stack: ExitStack) -> None:
+        self.prepared, self.study = prepared, (study := prepared.study)
+        planner, cohort = prepared.planner, prepared.cohort
+        self._report = Report(warnings=prepared.warnings, max_leak=study.max_leak)
+        self._ahead = [_keys(evaluation.steps) for evaluation in prepared.evaluations]
+        keys = _keys([planner.duplicates]).union(*self._ahead)
+        self.heartbeat = stack.enter_context(
+            Heartbeat.of_new_run(study, cohort, prepared.hardware, prepared.watcher, keys)
+        )
+        self.executor = prepared.executor(self.heartbeat.store.cache, self.heartbeat, stack)
+        self._recorder = Recorder(study, cohort, prepared.hardware, self.executor)
+        self._judge = Judge(study, cohort, planner, self.executor, prepared.registry.problems)
+        self._planned = keys
+        self._optional: set[str] = set()
+        self._unproven: dict[str, tuple[Evaluation, PlannedAttack]] = {}
+        self._settle([planner.decode])
+        if self._report.failures:
+            raise InputError(self._report.failures[0])
+        self._settle([planner.duplicates])
+        self._setting = setting_of(study, cohort, self.executor.meta(planner.decode))
 
-        def follow_up(steps: list[Step], ahead: list[set[str]]) -> None:
-            """Work that only the results so far could call for."""
-            store.use(run_id, more := _keys(steps))
-            heartbeat.planned(len(more.union(executor.outcomes, *ahead)))
-            settle(steps)
+    @property
+    def report(self) -> Report:
+        counts = Counter(outcome.status for outcome in self.executor.outcomes.values())
+        return replace(self._report, steps={name: counts[name] for name in ("computed", "cached", "failed")})
 
-        settle([planner.decode])
-        if report.failures:
-            raise InputError(report.failures[0])
-        settle([planner.duplicates])
-        setting = setting_of(study, cohort, executor.meta(planner.decode))
+    def run_all(self) -> None:
+        """The study's own evaluations."""
+        study, evaluations, judge = self.study, self.prepared.evaluations, self._judge
         for planned in evaluations:
             if not (study.stop_at_leak and judge.has_verdict(planned)):
-                executor.expect(planned.steps)
-        for number, planned in enumerate(evaluations):
+                self.executor.expect(planned.steps)
+        for planned in evaluations:
             if study.stop_at_leak and judge.has_verdict(planned):
-                planned = until_leak(planned, executor, study.tolerance, settle)
+                planned = until_leak(planned, self.executor, study.tolerance, self._settle)
             elif judge.has_verdict(planned):
-                unproven.update({one.score.key: (planned, one) for one in planned.attacks})
-            settle(planned.steps)
-            unproven.clear()
-            planned = headline(planned, executor, study.tolerance)
-            record = recorder.evaluation(planned, run_id, command(study, planned.chain, prepared.registry))
-            if control := judge.control(planned, record):
-                follow_up(control.steps, work[number + 1 :])
-                judge.note_control(planned, record, control)
-            if masked := judge.masked(planned):
-                follow_up(masked.steps, work[number + 1 :])
-                judge.note_masked(planned, record, masked)
-            if growth := judge.growth(planned):
-                # An attacker may be unable to learn from so little. The curve then lacks that point.
-                optional.update(_keys(growth.steps) - keys)
-                follow_up(growth.steps, work[number + 1 :])
-                record.growth = growth.points(executor) or None
-            heartbeat.planned(len(set(executor.outcomes).union(*work[number + 1 :])))  # Less what was skipped.
-            judge.conclude(planned, record)
-            report.results += queries.result_rows(setting, record)
-            earlier = store.save(setting, record, partial(judge.conclude_stored, planned, record))
-            record.findings = [*record.findings, *earlier]
-            report.summary.append(queries.summary_row(setting, record))
-            if record.verdict and number + 1 < len(evaluations):
-                watcher.tell(f"{_name(planned)}: {record.verdict}, since {record.reason}")
+                self._unproven = {one.score.key: (planned, one) for one in planned.attacks}
+            self._ahead.pop(0)
+            row = self.finish(planned)
+            if row["verdict"] and self._ahead:
+                self.heartbeat.tell(f"{_name(planned)}: {row['verdict']}, since {row['reason']}")
 
-    counts = Counter(outcome.status for outcome in executor.outcomes.values())
-    report.steps = {"computed": counts["computed"], "cached": counts["cached"], "failed": counts["failed"]}
-    return report
+    def finish(self, planned: Evaluation, thorough: bool = True) -> dict[str, Any]:
+        """Compute, judge and store it, and return its summary. If `thorough`, with its controls and growth curves."""
+        judge, setting, heartbeat = self._judge, self._setting, self.heartbeat
+        self.compute(planned.steps)
+        self._unproven.clear()
+        planned = headline(planned, self.executor, self.study.tolerance)
+        record = self._recorder.evaluation(
+            planned, heartbeat.run_id, command(self.study, planned.chain, self.prepared.registry)
+        )
+        if thorough and (control := judge.control(planned, record)):
+            self.compute(control.steps)
+            judge.note_control(planned, record, control)
+        if thorough and (masked := judge.masked(planned)):
+            self.compute(masked.steps)
+            judge.note_masked(planned, record, masked)
+        if thorough and (growth := judge.growth(planned)):
+            # An attacker may be unable to learn from so little. The curve then lacks that point.
+            self._optional.update(_keys(growth.steps) - self._planned)
+            self.compute(growth.steps)
+            record.growth = growth.points(self.executor) or None
+        heartbeat.planned(len(set(self.executor.outcomes).union(*self._ahead)))  # Less what was skipped.
+        judge.conclude(planned, record)
+        self._report.results += queries.result_rows(setting, record)
+        earlier = heartbeat.store.save(setting, record, partial(judge.conclude_stored, planned, record))
+        record.findings = [*record.findings, *earlier]
+        self._report.summary.append(row := queries.summary_row(setting, record))
+        return row
+
+    def compute(self, steps: list[Step]) -> None:
+        """They may be work that only the results so far could call for."""
+        if more := _keys(steps) - self._planned:
+            self.heartbeat.store.use(self.heartbeat.run_id, more)
+            self.heartbeat.planned(len(_keys(steps).union(self.executor.outcomes, *self._ahead)))
+        self._settle(steps)
+
+    def _settle(self, steps: list[Step]) -> None:
+        for step, outcome in self.executor.run(steps):
+            if outcome.status == "failed" and outcome.error is not None and step.key not in self._optional:
+                self._report.failures.append(outcome.error)
+            if outcome.done and outcome.note:
+                self._report.warnings.append(f"{step.label}: {outcome.note}")
+                self.heartbeat.warn(self._report.warnings[-1])
+            if outcome.status in ("computed", "failed"):
+                self.heartbeat.log(step, outcome)
+            if outcome.status == "computed" and step.key in self._unproven:
+                planned, attack = self._unproven[step.key]
+                if low := proven(planned, attack, self.executor, self.study.tolerance):
+                    self.heartbeat.tell(
+                        f"{_name(planned)}: leak, of at least {low:.3f} by {attack.label}. Attacks go on"
+                    )
+                    self._unproven.clear()
 
 
 def _name(planned: Evaluation) -> str:

@@ -26,7 +26,8 @@ class PreparedStudy:
         study, watcher, registry = opened.study, opened.watcher, opened.registry
         if (study.workers > 1 or study.scheduler) and not (find_spec("distributed") and find_spec("cryptography")):
             raise InputError('--workers and --scheduler need Dask: in the project\'s folder, pip install ".[cluster]"')
-        self._study, self.registry, self.warnings = study, registry, opened.warnings
+        self.study, self.registry, self.warnings = study, registry, opened.warnings
+        self.watcher = watcher
         self._client: Any = None
         selection = Selection(study, registry)
         self.hardware = self._hardware(watcher, stack)
@@ -42,13 +43,15 @@ class PreparedStudy:
         for label, file in cohort.stored.items():
             for finding in file.findings:
                 opened.warn(f"{label}: {finding['message']}")
-        hidden = [one for one in self.evaluations if one.role == "hide" and study.gives_verdicts]
-        for line in dict.fromkeys(_reach(one, study) for one in hidden):
-            watcher.tell(line)
+
+    def tell_reach(self) -> None:
+        hidden = [one for one in self.evaluations if one.role == "hide" and self.study.gives_verdicts]
+        for line in dict.fromkeys(_reach(one, self.study) for one in hidden):
+            self.watcher.tell(line)
 
     def executor(self, cache: Cache, watcher: Watcher, stack: ExitStack) -> Executor:
         """Its workers last as long as `stack`."""
-        if self._client is None and self._study.workers == 1:
+        if self._client is None and self.study.workers == 1:
             return CoresExecutor(cache, watcher, stack) if can_fork() else Executor(cache, watcher)
         from privplat.core.dask.exchange import Network, SharedCache
         from privplat.core.dask.executor import ClusterExecutor
@@ -56,7 +59,7 @@ class PreparedStudy:
         shared: Any = (self.registry, cache, stack)
         if self._client is not None:
             return ClusterExecutor(cache, watcher, Network(self._client, *shared))
-        return ClusterExecutor(cache, watcher, SharedCache(self._study.workers, self.hardware.device, *shared))
+        return ClusterExecutor(cache, watcher, SharedCache(self.study.workers, self.hardware.device, *shared))
 
     def _try_encoders(self, selection: Selection, watcher: Watcher) -> None:
         sizes = {
@@ -71,7 +74,7 @@ class PreparedStudy:
             watcher.tell(line)
 
     def _hardware(self, watcher: Watcher, stack: ExitStack) -> Hardware:
-        study = self._study
+        study = self.study
         if study.scheduler is None:
             return Hardware.chosen(study.device, study.precision)
         from privplat.core.dask import clients

@@ -42,7 +42,7 @@ def compare(context: Context, originals: Sequence[ImageSource], copies: Sequence
         remarks = {"unchanged"} if likeness.unchanged(before, after) else set()
         if not isinstance(file, Path):
             return remarks, np.ones(ALPHA_SIDE**2)
-        remarks |= {likeness.shown_by(preview, before, after) for preview in previews(file)}
+        remarks |= {"other" if one is None else likeness.shown_by(one, before, after) for one in previews(file)}
         alpha, covered = _transparency(file)
         return remarks | ({"covered"} if covered else set()), alpha
 

@@ -52,7 +52,7 @@ def from_kept(
     return Artifact({"rows": rows, "values": gather(batches, len(rows))})
 
 
-@versioned("score", 2)
+@versioned("score", 3)
 def score(
     context: Context, victims: Victims, originals: Artifact, guesses: Sequence[Artifact], blinds: Sequence[Artifact]
 ) -> Artifact:

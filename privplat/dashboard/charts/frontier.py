@@ -50,6 +50,8 @@ def draw(results: SettingResults, frontier: Frontier) -> Figure:
     ]
     if each := [one for row, point in zip(rows, frontier.points, strict=True) for one in _seeds(row, point, frontier)]:
         layers.append(at(each, color=colour).mark_point(filled=True, size=18, opacity=0.7))
+    if chosen := [row for row in rows if row["chosen"]]:
+        layers.append(at(chosen).mark_point(shape="diamond", size=1300, color=INK, strokeWidth=2.2, opacity=1))
     if frontier.papers:
         moved = at([row for row in rows if (row["x"], row["y"]) != (row["other_x"], row["other_y"])], color=colour)
         layers += [
@@ -74,6 +76,7 @@ def draw(results: SettingResults, frontier: Frontier) -> Figure:
     keys = ["Bars: 95% intervals", "rings: the Pareto set"]
     if each:
         keys[:1] = ["Points: means over the seeds", "dots: each seed", "bars: all seeds' 95% intervals"]
+    keys += ["large diamond: tune's choice"] * bool(chosen)
     keys += ["hollow: part of the suite ran"] * any(point.partial for point in frontier.points)
     keys += ["dashes lead to the strongest attackers"] * frontier.papers
     notes = ["; ".join(keys), *(shortened(one, 170) for one in [results.caption, *frontier.warnings])]
@@ -91,6 +94,7 @@ def _row(point: Point, papers: bool) -> Row:
         "label": shortened(point.label, 30),
         "order": point.order,
         "pareto": point.pareto,
+        "chosen": point.chosen,
         "fill": 0.1 if point.partial else 1,
         "suite": "a part ran, so it may leak more" if point.partial else "whole",
         "attack": f"{x.attack}; {y.attack}",
@@ -111,7 +115,9 @@ def _domain(frontier: Frontier, place: int) -> Domain:
     axis = frontier.axes[place]
     measurements = [point.at(papers)[place] for point in frontier.points for papers in (False, True)]
     values = [bound for one in measurements for bound in (one.low, one.high)]
-    values += [value for value in (axis.floor, axis.kept_alone and axis.kept_alone[1]) if value is not None]
+    values += [
+        value for value in (axis.floor, axis.budget, axis.kept_alone and axis.kept_alone[1]) if value is not None
+    ]
     # A leakage axis that stopped at the worst point would make a small leak and a whole one look alike.
     values += [1.0] * (axis.measure == SCORE and axis.objective.role == "hide")
     low, high = min(values), max(values)
@@ -122,7 +128,9 @@ def _domain(frontier: Frontier, place: int) -> Domain:
 def _references(frontier: Frontier, x: alt.X, y: alt.Y) -> list[alt.Chart]:
     def marks(axis: Axis, place: int) -> list[Row]:
         undefended = frontier.undefended and frontier.undefended[place].value
-        lines = {"floor": axis.floor, "undefended": undefended} | dict(filter(None, [axis.kept_alone]))
+        lines = {"floor": axis.floor, "undefended": undefended, "budget": axis.budget} | dict(
+            filter(None, [axis.kept_alone])
+        )
         found = [(title, value) for title, value in lines.items() if value is not None]
         return [{"xy"[place]: value, "title": title} for title, value in found]
 
@@ -130,7 +138,7 @@ def _references(frontier: Frontier, x: alt.X, y: alt.Y) -> list[alt.Chart]:
     layers = [one.mark_rule(strokeDash=[5, 4], opacity=0.5) for one in (chart(across, x=x), chart(up, y=y))]
     words: Row = {"opacity": 0.7, "fontStyle": "italic", "align": "left", "baseline": "bottom", "dy": -3}
     for mark in across:  # Two can lie close together, so they are written on different sides.
-        side: Row = {} if mark["title"] in ("floor", "undefended") else {"baseline": "top", "dy": 3}
+        side: Row = {} if mark["title"] in ("floor", "undefended", "budget") else {"baseline": "top", "dy": 3}
         layers.append(chart([mark], x=x, y=alt.value(HEIGHT - 50), text="title:N").mark_text(angle=270, **words | side))
     return [*layers, chart(up, y=y, x=alt.value(0.22 * WIDTH), text="title:N").mark_text(**words)]
 
@@ -141,7 +149,9 @@ def _labels(rows: Sequence[Row], domains: Sequence[Domain]) -> dict[tuple[int, i
     places = [((row["x"] - left) / (right - left) * WIDTH, (top - row["y"]) / (top - bottom) * HEIGHT) for row in rows]
     taken = [(a - 7, b - 7, a + 7, b + 7) for a, b in places]
     corners: dict[tuple[int, int], list[Row]] = {(-1, -1): [], (1, 1): [], (1, -1): [], (-1, 1): []}
-    for row, (a, b) in sorted(zip(rows, places, strict=True), key=lambda pair: not pair[0]["pareto"])[:MOST_LABELS]:
+    for row, (a, b) in sorted(
+        zip(rows, places, strict=True), key=lambda pair: (not pair[0]["chosen"], not pair[0]["pareto"])
+    )[:MOST_LABELS]:
         for (side, level), placed in corners.items():
             start, end = sorted([a + side * _GAP, a + side * (_GAP + _LETTER * len(row["label"]))])
             box = (start, b + level * _GAP - _LINE / 2, end, b + level * _GAP + _LINE / 2)

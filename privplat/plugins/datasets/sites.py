@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from privplat import InputError, unknown
-from privplat.plugins.datasets.subfolders import SKIP
-from privplat.toolkit.locating import PARTS
+from privplat.plugins.datasets.subfolders import PARTS, SKIP
 from privplat.toolkit.tables import Table
 
 FOLDER = "folder"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import median
 
 from privplat import InputError
-from privplat.toolkit.locating import PARTS
 
 SUBJECT, SKIP = "subject", "-"
 FEWEST_PEOPLE = 6
+PARTS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def read(

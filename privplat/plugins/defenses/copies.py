@@ -1,5 +1,6 @@
 """Images that another tool has anonymised, with everything else that their files hold."""
 
+import re
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Literal
@@ -7,6 +8,9 @@ from typing import Literal
 from privplat import Copies, InputError, Stored, hookimpl
 from privplat.toolkit.files import files_below, is_photo
 from privplat.toolkit.in_memory import InMemory, PathOrData
+
+_EMPTY = re.compile(r"\.DS_Store|\.git(keep|ignore)|desktop\.ini", re.IGNORECASE)
+"""Files that systems leave, and that hold no picture."""
 
 
 class CopiesFolder(Stored):
@@ -26,8 +30,13 @@ class CopiesFolder(Stored):
             return Copies(None, self.folder.images())
         if not self.folder.is_dir():
             raise InputError(f"the folder of copies {self.folder} does not exist")
-        shared = sorted(file for file in files_below(self.folder) if fnmatch(file.name.lower(), self.only.lower()))
-        if not (photos := list(filter(is_photo, shared))):
+        # Hidden folders and caches, which a dataset skips, often hold originals.
+        visible = set(files_below(self.folder))
+        found = visible | {
+            file for file in self.folder.rglob("*") if file.is_file() and not _EMPTY.fullmatch(file.name)
+        }
+        shared = sorted(file for file in found if fnmatch(file.name.lower(), self.only.lower()))
+        if not (photos := [file for file in shared if file in visible and is_photo(file)]):
             raise InputError(f"{self.folder} holds no images" + f" called {self.only}" * (self.only != "*"))
 
         def names(files: list[Path]) -> list[str]:

@@ -122,7 +122,7 @@ class Encoder(OwnEncoder):
         convention = convention or self._convention()
         convention = replace(convention, top=1) if model.takes.integers else convention
         images = resized(images, self.size or model.takes.nearest_side(images.shape[-1]))
-        return model.outputs(convention(images)).reshape(len(images), -1)
+        return model.outputs(convention(images)).reshape(images.shape[0], -1)
 
     def doubts(self, data: Examples) -> Sequence[str]:
         return () if isinstance(self.models["encoder"], Pretrained) else super().doubts(data)

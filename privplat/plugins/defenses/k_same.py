@@ -3,6 +3,7 @@
 Which average an image gets still tells what it looks like, so this is not k-anonymity for the people released.
 """
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from privplat import Defense, Examples, InputError, hookimpl
+from privplat import Defense, Examples, InputError, Rows, hookimpl
 from privplat.toolkit.batches import each
 from privplat.toolkit.linear import means_by_group
 
@@ -19,6 +20,7 @@ class KSame(Defense):
     """Release the nearest of some averages, each of at least k similar people from the defender's data."""
 
     name = "k-same"
+    remedies = ("images",)
     reads_labels = False
 
     k: Annotated[int, Field(ge=1)] = 10
@@ -36,6 +38,9 @@ class KSame(Defense):
             nearest = distances[left].argsort(kind="stable")[: self.k]
             group[left[nearest]], left = number, np.delete(left, nearest)
         self.averages = means_by_group(people, group)[0]
+
+    def strengths(self, given: Rows) -> Mapping[str, tuple[float, float]]:
+        return {"k": (2, max(3, len(given) // 8))}
 
     def release(self, images: Tensor) -> Tensor:
         return self.averages[torch.cdist(images.flatten(1).double(), self.averages.flatten(1).double()).argmin(1)]

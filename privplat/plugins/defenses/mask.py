@@ -14,7 +14,6 @@ class Mask(Defense):
     """Paint a black box over each face. An image in which no face is found turns black."""
 
     name = "mask"
-    covers_faces = True
 
     scale: Annotated[float, Field(ge=1, le=4)] = 1.3
     """The box's size, as a multiple of the detected face's."""
@@ -26,6 +25,9 @@ class Mask(Defense):
             for rows, columns in faces or [(slice(None), slice(None))]:
                 visible[:, rows, columns] = 0
         return images * shown
+
+    def cover(self) -> float:
+        return self.scale
 
 
 @hookimpl

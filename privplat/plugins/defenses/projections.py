@@ -1,5 +1,6 @@
 """Linear maps to fewer dimensions, from pixels or from an encoder's vectors. `inversion:linear` undoes most of one."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from privplat import Defense, Examples, hookimpl
+from privplat import Defense, Examples, Rows, hookimpl
 from privplat.toolkit.batches import mean_of
 from privplat.toolkit.principal import EXACT_ROWS, Span
 
@@ -24,6 +25,9 @@ class Projection(Defense):
     def release(self, images: Tensor) -> Tensor:
         return (images - self._centre).flatten(1) @ self._axes
 
+    def strengths(self, given: Rows) -> Mapping[str, tuple[float, float]]:
+        return {"dims": (min(256, math.prod(given.shape[1:])), 1)}
+
     def public(self) -> Mapping[str, Any]:
         return {"encoder": self.release}
 
@@ -32,6 +36,7 @@ class Pca(Projection):
     """The first principal components of the defender's data, or as many as it has."""
 
     name = "pca"
+    remedies = ("vectors",)
 
     def fit(self, data: Examples) -> None:
         self._centre = mean_of(Tensor.detach, data.images).float()

@@ -88,7 +88,10 @@ class Foundation(Model):
                 output_fmt="NLC",
                 intermediates_only=True,
             )
-        return torch.cat([part.float() for patches, tokens in layers for part in (tokens[:, 0], patches.mean(1))], 1)
+        return torch.cat([part.float() for patches, tokens in layers for part in self.pooled(patches, tokens)], 1)
+
+    def pooled(self, patches: Tensor, tokens: Tensor) -> list[Tensor]:
+        return [tokens[:, 0], patches.mean(1)]
 
     @functools.cached_property
     def _networks(self) -> dict[int, Backbone]:
@@ -109,6 +112,15 @@ class Dinov2(Foundation):
     backbone, patch = DINOV2, 14
 
 
+class Spread(Dinov2):
+    """DINOv2's features with the patches' maximum and deviation, in which a few small lesions show."""
+
+    variant = "dinov2-spread"
+
+    def pooled(self, patches: Tensor, tokens: Tensor) -> list[Tensor]:
+        return [*super().pooled(patches, tokens), patches.amax(1), patches.float().std(1)]
+
+
 @hookimpl
 def privplat_models() -> list[type[Model]]:
-    return [Pretrained, Probe, Clip, Dinov2]
+    return [Pretrained, Probe, Clip, Dinov2, Spread]

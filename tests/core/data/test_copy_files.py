@@ -59,7 +59,7 @@ def test_exif_gps_and_xmp_are_read_from_each_format(suffix):
 
 def test_comments_private_chunks_and_trailing_data_are_read():
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
-    Path("a.jpg").write_bytes(jpeg(noise, comment="bed 4", progressive=True) + b"left over")
+    Path("a.jpg").write_bytes(jpeg(noise, comment="bed 4", progressive=True) + jpeg(noise) + b"left over")
     assert metadata.read(Path("a.jpg")).tags == {"JPEG COM": "bed 4", "trailing data": "left over"}
     (text := PngImagePlugin.PngInfo()).add_text("Author", "Ann")
     text.add(b"prVt", b"secret", after_idat=True)
@@ -81,11 +81,16 @@ def test_dicom_tags_and_icons_are_read():
     assert [one.shape for one in previews(Path("scan"))] == [(8, 8, 3)]
 
 
-@pytest.mark.parametrize("how", ["segment", "trailer", "xmp", "tiff", "heic"])
+@pytest.mark.parametrize("how", ["segment", "jfif", "photoshop", "trailer", "xmp", "tiff", "heic"])
 def test_a_preview_of_the_original_is_found_wherever_it_is_kept(photo, how):
     copy, small, file = hidden(photo), jpeg(photo.resize((96, 96))), Path("copy")
     if how == "segment":
         file.write_bytes(jpeg(copy, exif=Image.Exif().tobytes() + small))
+    elif how == "jfif":
+        data, pixels = jpeg(copy), photo.resize((64, 64)).tobytes()
+        file.write_bytes(data[:4] + (16 + len(pixels)).to_bytes(2) + data[6:18] + b"\x40\x40" + pixels + data[20:])
+    elif how == "photoshop":
+        copy.save(file, "TIFF", tiffinfo={34377: b"8BIM\x04\x0c" + small})
     elif how == "trailer":
         file.write_bytes(jpeg(copy) + small)
     elif how == "xmp":
@@ -114,6 +119,7 @@ def test_saving_again_changes_nothing_and_hiding_a_small_face_does(real_data):
         for size, quality in ((384, 50), (384, 95), (200, 75), (800, 75)):
             again = Image.open(io.BytesIO(jpeg(photo.resize((size, size)), quality=quality)))
             assert likeness.unchanged(np.asarray(photo), np.asarray(again))
+        assert likeness.unchanged(np.asarray(photo)[:300], np.rot90(photo.convert("L").convert("RGB"))[:, :300])
         scene, blurred = (Image.new("RGB", (1500, 1000), "grey") for _ in range(2))
         scene.paste(photo.resize((96, 96)), (700, 400))
         blurred.paste(hidden(photo).resize((96, 96)), (700, 400))
@@ -127,6 +133,7 @@ def test_saving_again_changes_nothing_and_hiding_a_small_face_does(real_data):
         (["blurred-a.jpg", "blurred-b.jpg"], ["a", "b"]),
         (["a_low_cloaked.png", "b_low_cloaked.png"], ["a", "b"]),
         (["a.jpg.png", "b.jpg.png"], ["a", "b"]),
+        (["a.jpg", "a_1.jpg", "b.jpg", "b_flip.jpg"], ["a.jpg", "a_1.jpg", "b.jpg", "b_flip.jpg"]),
         (["a_2.jpg", "b_2.jpg"], ["a_2.jpg", "b_2.jpg"]),
         (["a_left.jpg", "b_right.jpg"], ["a_left.jpg", "b_right.jpg"]),
     ],

@@ -106,6 +106,7 @@ def test_names_that_hold_subjects_are_a_warning_and_bar_none_found(chexpert):
         ("files/p1{tens}/p100{p}/s5{n}/x.jpg", "p100{p}"),
         ("images_001/{p:08}_00{n}.png", "{p:08}"),
         ("sub-{p}/anat/sub-{p}_run-{n}.png", "sub-{p}"),
+        ("Ann_{letters}_000{n}.jpg", "ann_{letters}"),
         ("IMG_{p}{n}.jpg", None),
         ("202401{p}_12000{n}.jpg", None),
         ("{n}_{p}.png", None),
@@ -113,9 +114,17 @@ def test_names_that_hold_subjects_are_a_warning_and_bar_none_found(chexpert):
     ],
 )
 def test_which_names_seem_to_hold_subjects(name, subject):
-    cases = [{"p": p, "n": n, "eye": EYES[n], "tens": p // 10} for p in range(10, 30) for n in (0, 1)]
+    cases = [
+        {"p": p, "n": n, "eye": EYES[n], "tens": p // 10, "letters": "e" * p} for p in range(10, 30) for n in (0, 1)
+    ]
     pattern = likely_pattern(files := [name.format(**case) for case in cases])
-    assert (pattern and by_pattern(files, pattern)) == (subject and [subject.format(**case) for case in cases])
+    assert (pattern and by_pattern(files, pattern)[0]) == (subject and [subject.format(**case) for case in cases])
+
+
+def test_one_odd_name_does_not_hide_the_others_pattern():
+    files = [f"{person}_{eye}.jpg" for person in PEOPLE for eye in EYES] + ["sample.jpg"]
+    subjects, notes = by_pattern(files, likely_pattern(files))
+    assert subjects[-3:] == ["21", "21", "sample.jpg"] and notes[0].startswith("1 names do not fit")
 
 
 def test_a_row_can_name_both_eyes_and_only_a_used_column_must_agree(odir):
@@ -173,6 +182,7 @@ def test_missing_images_are_refused_or_left_out_and_counted(eyepacs):
         (["1.png"], ["d/a/1.png", "d/b/1.png"], "d", "Say where the images are"),
         (["train/1.png", "test/1.png"], ["d/1.png"], "d", "would both be"),
         (["test/1.png"], ["train/1.png"], "train", "1 of 1 listed images are missing"),
+        (["test/1.png"], ["Training Images/1.png"], "Training Images", "1 of 1 listed images are missing"),
         (["1.png", "2.png"], ["d/1.png", "d/masks/2.png"], "d", r"missing: t.csv line 3 \(2.png\)"),
     ],
 )

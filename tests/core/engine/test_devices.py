@@ -27,7 +27,7 @@ DEFENSES = [
     *("none", "blur", "pixelate", "jpeg", "noise", "dp-pix", "k-same:k=2", "random-projection", "pca+erase"),
     *(f"encoder:{MOBILENET},size=32", f"bottleneck:backbone={MOBILENET},size=32", "colorspace:rgb-hsv-lab,epochs=1"),
     *("k-attribute:steps=4,epochs=1", "k-attribute:paper,steps=2,epochs=1", "k-attribute:robust,steps=2,epochs=1"),
-    "obfuscator:epochs=1",
+    *("obfuscator:epochs=1", "redraw:steps=2", "pca+erase:nonlinear,steps=2", "pca+bottleneck:vectors", "mask"),
 ]
 SMALL = {"dataset": "phantom:subjects=18,photos=3", "folds": 1}
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

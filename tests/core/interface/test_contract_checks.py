@@ -16,6 +16,7 @@ ELSEWHERE += (
     "pooled",
     "bottleneck",
     "obfuscator",
+    "redraw",
     "likelihood",
     "discriminant",
 )

@@ -74,8 +74,10 @@ def test_tables_charts_and_comparisons_join_the_seeds():
 def test_a_seed_that_failed_or_blocks_decides_the_verdict():
     good = evaluate(**population(60) | LINEAR).summary[0] | {"verdict": "none-found"}
     failed = good | {"seed": 1, "score": None, "low": None, "high": None, "verdict": "inconclusive", "reason": "no"}
-    joined = seeds.summary([good, failed])
+    joined = seeds.summary([good, failed], [0, 1])
     assert (joined["verdict"], joined["reason"], joined["spread"]) == ("inconclusive", "with seed 1, no", None)
+    short = seeds.summary([good], [0, 1])
+    assert (short["verdict"], short["flags"][-1]) == ("inconclusive", "it was not run with seed 1")
 
 
 @pytest.mark.parametrize(("seed", "message"), [("1/1", "twice"), ("0/x", "seed='x'"), (range(10**9), "from 1 to 100")])

@@ -70,6 +70,22 @@ def test_missing_and_unchanged_copies_are_counted_and_named(table):
     assert "copies-unchanged" not in blocking(audit(defense=f"{COPIES}+noise:sigma=1"))
 
 
+def test_a_copy_that_the_study_leaves_out_is_still_checked_or_bars_none_found(table):
+    shutil.copytree("out", "other")
+    Path("other", name := write(table, 4, Image.open(f"data/{table['file'][4]}"))).unlink()
+    found = audit(defense=[COPIES, "copies:folder=other"])
+    assert found["images"] == 89 and blocking(found)["copies-unchanged"]["files"] == [name]
+    assert blocking(audit(limit=60))["copies-unchecked"]["message"].startswith("30 copies")
+
+
+def test_a_counter_joins_only_with_a_doubt():
+    table = pd.DataFrame({"file": [f"{number}.png" for number in range(9)]})
+    for form, doubts in (("{}_anon", []), ("frame_{}", ["uncertain-join"]), ("{}_val", ["uncertain-join"])):
+        vectors = privplat.Vectors([form.format(number) for number in range(9)], np.eye(9))
+        (found,) = privplat.inspect(table, defense=vectors)["releases"].values()
+        assert [one["code"] for one in found["findings"]] == doubts
+
+
 def test_a_tag_is_a_finding_and_a_leak_only_of_what_it_tells(table):
     for number, subject in enumerate(table["subject"]):
         home = exif(Software="anonymiser 2", GPSInfo={ExifTags.GPS.GPSLatitude: (51.0, float(subject[4:]), 0.0)})
@@ -119,11 +135,16 @@ def test_what_is_under_or_in_the_transparency_is_attacked(table):
 
 def test_a_folder_that_cannot_be_audited_gets_its_cause(table):
     Path("out/key.csv").write_text("who is who")
-    assert blocking(audit())["not-audited"]["files"] == ["key.csv"]
+    Path("out/.originals").mkdir()
+    shutil.copy("data/img/0_0.png", "out/.originals")
+    Path("out/.DS_Store").touch()
+    assert blocking(audit())["not-audited"]["files"] == [".originals/0_0.png", "key.csv"]
     shutil.copytree("data/img", "out", dirs_exist_ok=True)
     with pytest.raises(InputError, match=r"two different copies: 0_0.png and 0_0_anon.png.*only="):
         audit()
     assert not blocking(audit(defense=f"{COPIES},only=*_anon.*"))
+    with pytest.raises(InputError, match="the dataset holds the copies too"):
+        evaluate(dataset="out", defense=f"{COPIES},only=*_anon.*")
     Path("out/0_0_anon.png").write_bytes(b"")
     with pytest.raises(InputError, match=r"1 of 90 copies cannot be read: out.0_0_anon\.png"):
         audit(defense=f"{COPIES},only=*_anon.*")

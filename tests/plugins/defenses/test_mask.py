@@ -28,3 +28,14 @@ def test_protect_paints_over_upright_and_turned_faces_and_leaves_the_rest(real_d
     result = np.asarray(Image.open(Path(done.files[0]["output"])).resize((900, 500), Image.Resampling.NEAREST))
     assert done.files[0]["faces"] == 2 and (result[480:] == 128).all()
     assert not result[EYES_TO_MOUTH].any() and not result[:384, 500:884][::-1, ::-1][EYES_TO_MOUTH].any()
+
+
+def test_protect_paints_at_least_what_was_audited(real_data):
+    file = real_data / "london/neutral_front/001_03.jpg"
+    image = torch.tensor(np.asarray(Image.open(file))).permute(2, 0, 1)[None] / 255
+    done = privplat.protect(file, "out", defense="mask:scale=2", progress=False)
+    audited, painted = (
+        Mask(scale=2).release(image)[0].sum(0) == 0,
+        np.asarray(Image.open(done.files[0]["output"])).sum(2) == 0,
+    )
+    assert painted[audited].mean() > 0.98

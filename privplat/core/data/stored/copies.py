@@ -13,12 +13,12 @@ from privplat.core.data.stored import columns, metadata
 from privplat.core.data.stored.contents import Contents, grouped
 from privplat.core.data.stored.join import Joined
 from privplat.core.engine.keys import digest
-from privplat.core.interface.sources import Copies, ImageSource
+from privplat.core.interface.sources import Copies, ImageSource, Listing
 from privplat.errors import InputError, some
 from privplat.scoring.findings import Finding, finding, naming
 
 NAMES = "the file names"
-SHORTEST_NAME, MOST_WORDS = 3, 4
+SHORTEST_NAME = 3
 MOSTLY = 0.8
 """A part names people only if it is right so often. A counter such as IMG_057 holds someone's number by chance."""
 
@@ -27,7 +27,12 @@ _WORD = re.compile(r"\d+|[^\W\d_]+")
 
 @dataclass(frozen=True)
 class CopyContents(Contents):
+    """Its lists go on beyond the study's images, with the copies that another release of the study lacks."""
+
+    count: int
+    """Of the study's images."""
     images: Sequence[ImageSource]
+    originals: Sequence[ImageSource]
     key: str
     """Covers the files' whole content."""
     files: list[str]
@@ -43,23 +48,29 @@ class CopyContents(Contents):
         """
         own = [_words(truth or "") for truth in truths]
         known = {words for words in own if len("".join(words)) >= SHORTEST_NAME}
+        lengths = set(map(len, known))
 
         @functools.cache
         def mentioned(text: str) -> set[tuple[str, ...]]:
             words = _words(text)
-            return {words[n : n + more] for n in range(len(words)) for more in range(1, MOST_WORDS + 1)} & known
+            return {words[n : n + more] for n in range(len(words)) for more in lengths} & known
 
         for part, cells in self.texts.items():
-            rows = [row for row, cell in enumerate(cells) if own[row] and mentioned(cell)]
+            rows = [row for row, cell in enumerate(cells[: self.count]) if own[row] and mentioned(cell)]
             right = [
-                row for row in rows if own[row] in mentioned(cells[row]) and len(mentioned(cells[row])) < len(known)
+                row
+                for row in rows
+                if own[row] in mentioned(cells[row]) and len(mentioned(cells[row])) < max(2, len(known))
             ]
             if right and len(right) >= MOSTLY * len(rows):
                 yield part, [self.files[row] for row in right]
 
 
-def contents_of(joined: Joined[Copies], rows: Sequence[int], label: str) -> CopyContents:
-    """For these rows of the dataset."""
+def contents_of(
+    joined: Joined[Copies], rows: Sequence[int], others: Sequence[int], listing: Listing, label: str, limited: bool
+) -> CopyContents:
+    """For these `rows` of the dataset. The files of the `others` are checked too, but not attacked."""
+    count, rows = len(rows), [*rows, *(row for row in others if joined.source[row] >= 0)]
     source = joined.source[rows].tolist()
     images = [joined.release.images[row] for row in source]
     files = [joined.names[row] for row in source]
@@ -77,16 +88,21 @@ def contents_of(joined: Joined[Copies], rows: Sequence[int], label: str) -> Copy
         findings.append(
             naming("not-audited", "other files lie among the copies, and are not audited", joined.release.left_out)
         )
+    if limited and (unseen := int(joined.found.sum()) - len(rows)):
+        message = f"{unseen} copies are not in this study, so it is not known whether the tool failed on them"
+        findings.append(finding("copies-unchecked", message))
     parts = {f"the {name}": [cell[: columns.LONGEST_TEXT] for cell in cells] for name, cells in texts.items()}
-    features = {name: columns.features(np.array(cells)) for name, cells in parts.items() if len(set(cells)) > 1}
-    features[metadata.SIZE] = columns.features(np.array([one.size for one in found]))
+    features = {name: columns.features(np.array(cells[:count])) for name, cells in parts.items() if len(set(cells)) > 1}
+    features[metadata.SIZE] = columns.features(np.array([one.size for one in found[:count]]))
     shared = "names" not in joined.release.private
     return CopyContents(
         columns=grouped({name: one for name, one in features.items() if one is not None and one.size}),
-        names=columns.features(np.array(files)) if shared else None,
+        names=columns.features(np.array(files[:count])) if shared else None,
         findings=findings,
+        count=count,
         images=images,
-        key=digest(images),
+        originals=[(listing.images or ())[row] for row in rows],
+        key=digest(images, count, [listing.files[row] for row in rows[count:]]),
         files=files,
         texts=parts | ({NAMES: files} if shared else {}),
         own_size=max(max(one.size) for one in found),

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from privplat.core.data.names import Index, parts_of
+from privplat.core.data.names import Index, part_named, parts_of
 from privplat.core.interface.classes import Stored
 from privplat.core.interface.sources import Array, Copies, Listing, Vectors
 from privplat.errors import ContractError, InputError, PrivplatError, describe, some
@@ -68,7 +68,14 @@ def join_copies(copies: Copies, listing: Listing, label: str) -> Joined[Copies]:
     copies, names = _named(copies, len(copies.images), listing, label)
     if len(names) != len(copies.images):
         raise ContractError(f"{label}: it has {len(names)} file names, but {len(copies.images)} images")
-    return Joined(copies, names, *_match(names, listing.files, label, ("copy", "copies"), lambda a, b: False))
+    joined = Joined(copies, names, *_match(names, listing.files, label, ("copy", "copies"), lambda a, b: False))
+    bare = [listing.files[row] for row in np.flatnonzero(~joined.found).tolist()]
+    if Index(bare).unmarked(names) != names:
+        raise InputError(
+            f"{label}: the dataset holds the copies too, such as {names[0]}, and takes them for originals. "
+            "Move them to a folder of their own, or list the originals in a table"
+        )
+    return joined
 
 
 def _named(release: R, count: int, listing: Listing, label: str) -> tuple[R, list[str]]:
@@ -97,6 +104,8 @@ def _match(
         if not rows and stems[stem := parts_of(sought)[-1]] == len(index.with_stem(stem)) == 1:
             rows = index.with_stem(stem)  # Other folders, but no other file of that name.
             guessed.append(f"{name} = {files[rows[0]]}")
+        elif len(rows) == 1 and sought != name and _may_be_another(name, sought):
+            guessed.append(f"{name} = {files[rows[0]]}")
         if not rows:
             strays.append(name)
         elif len(rows) > 1:
@@ -116,13 +125,19 @@ def _match(
         raise InputError(f"{label}: none of its names ({some(names, 3)}) is a file of the dataset ({some(files, 3)})")
     findings = []
     if guessed:
-        findings.append(naming("uncertain-join", f"{many} are joined although their folders differ", guessed))
+        findings.append(naming("uncertain-join", f"{many} are joined although their folders or names differ", guessed))
     if strays:
         what = f"{many} match no file of the dataset, and are not audited"
         findings.append(naming("not-joined", what, strays, blocks=len(strays) > MOST_STRAYS * len(names)))
     if bare := [files[row] for row in np.flatnonzero(source < 0).tolist()]:
         findings.append(naming("not-joined", f"files of the dataset have no {one}, and are left out", bare))
     return source, owners, findings
+
+
+def _may_be_another(name: str, unmarked: str) -> bool:
+    """As `frame_7` and `7_val` may be other images than `7`."""
+    stem, plain = parts_of(name)[-1], parts_of(unmarked)[-1]
+    return (plain.isdecimal() and not stem.startswith(plain)) or part_named(stem) != part_named(plain)
 
 
 def _checked(vectors: Vectors, names: Sequence[str], label: str) -> Array:

@@ -8,8 +8,8 @@ from PIL import Image
 from privplat.core.interface.sources import Array
 
 LARGEST, BLOCK = 1024, 4
-LUMA, CHROMA = 12, 24
-"""The most levels by which saving an image again moves the mean of a block, and the colour of a larger one."""
+LEVELS = 12
+"""The most by which saving an image again moves the brightness of a block."""
 SIDE = 48
 SAME_VIEW = 0.25
 """A preview shows a picture if it misses less than this share of that picture's variance."""
@@ -17,15 +17,18 @@ SAME_VIEW = 0.25
 
 def unchanged(original: Array, copy: Array) -> bool:
     """Of uint8 [H, W, 3]. It goes by the most changed place, since a hidden face can be a small part of a photo."""
-    height, width = min(original.shape[:2], copy.shape[:2])
+    before, after = (np.asarray(Image.fromarray(one).convert("L")) for one in (original, copy))
+    # A tool that drops the EXIF data leaves a phone's photo on its side.
+    small, reference = _small(after), _small(before)
+    gaps = [np.square(one - reference).mean() for one in _turns(small)]
+    after = np.ascontiguousarray(_turns(after)[int(np.argmin(gaps))])
+    height, width = min(before.shape, after.shape)
     scale = min(1, LARGEST / max(height, width)) / BLOCK
-    if original.shape == copy.shape and np.array_equal(original, copy):
-        return True
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    first, second = (Image.fromarray(one).resize(size, Image.Resampling.BILINEAR) for one in (original, copy))
-    gap = np.abs(np.asarray(first.convert("YCbCr"), int) - np.asarray(second.convert("YCbCr"), int)).max(axis=(0, 1))
-    # A faint picture has little to lose.
-    return bool(gap[0] <= min(LUMA, np.ptp(np.asarray(first)) / 8) and gap[1:].max() <= CHROMA)
+    first, second = (
+        np.asarray(Image.fromarray(one).resize(size, Image.Resampling.BILINEAR), int) for one in (before, after)
+    )
+    return bool(np.abs(first - second).max() <= min(LEVELS, np.ptp(first) / 8))  # A faint picture has little to lose.
 
 
 def shown_by(preview: Array, original: Array, copy: Array) -> str:
@@ -43,11 +46,15 @@ def shown_by(preview: Array, original: Array, copy: Array) -> str:
 
 def _framings(preview: Array, aspect: float) -> Iterator[Array]:
     """It may be stored turned, and with black bars."""
-    for turned in (np.rot90(side, turns) for side in (preview, preview[:, ::-1]) for turns in range(4)):
+    for turned in _turns(preview):
         height, width = turned.shape[:2]
         top, left = (max(0, round(gap / 2)) for gap in (height - width / aspect, width - height * aspect))
         yield turned
         yield turned[top : height - top or None, left : width - left or None] if 2 * top < height else turned
+
+
+def _turns(pixels: Array) -> list[Array]:
+    return [np.rot90(side, turns) for side in (pixels, pixels[:, ::-1]) for turns in range(4)]
 
 
 def _small(pixels: Array) -> Array:

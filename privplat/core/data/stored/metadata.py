@@ -24,6 +24,7 @@ _READ_APART = {700, 33723, 34675}  # XMP, IPTC and the colour profile.
 _KNOWN_SEGMENTS = (b"JFIF\0", b"JFXX\0", b"Exif\0", b"http://ns.adobe.com/xap/", b"ICC_PROFILE\0", b"Adobe", b"MPF\0")
 _XMP_KEYS = ("xmp", "XML:com.adobe.xmp")
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _BASE64_JPEG = "/9j/"
 
 
@@ -36,8 +37,9 @@ class Metadata:
 
     def add(self, name: str, value: Any) -> None:
         if isinstance(value, bytes):
-            # A preview is compared as a picture.
-            value = value.partition(JPEG_START)[0].replace(b"\0", b"").decode("utf-8", "backslashreplace")
+            while (start := value.find(JPEG_START)) >= 0:  # A preview is compared as a picture.
+                value = value[:start] + _trailing(value[start:])
+            value = value.replace(b"\0", b"").decode("utf-8", "backslashreplace")
         elif isinstance(value, tuple | list):
             for item in value:
                 self.add(name, item)
@@ -125,8 +127,8 @@ def _trailing(data: bytes) -> bytes:
             kind, place = data[place + 4 : place + 8], place + 12 + int.from_bytes(data[place : place + 4])
             if kind == b"IEND":
                 break
-        elif not (marker := re.compile(rb"\xff[^\x00\xd0-\xd7\xff]").search(data, place)):
-            return b""
+        elif not (marker := _MARKER.search(data, place)):
+            return data[len(JPEG_START) :]  # It has no end, and so is no picture.
         elif marker[0] == b"\xff\xd9":
             place = marker.end()
             break

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class VectorContents(Contents):
     """0 for a real vector, and otherwise a number that equal failed rows share."""
     rounded: bool
     """Whether `values` lacks bits of their whole numbers."""
+    moved: bool
+    """Whether a column of `values` had to be centred or scaled to fit float32."""
 
     def _scored(self) -> list[Array]:
         return [self.bits, self.low_bits, *self.columns.values()]
@@ -42,6 +44,8 @@ def contents_of(joined: Joined[Vectors], rows: Sequence[int], files: Sequence[st
     """For these rows of the dataset. `files` are all of the dataset's."""
     vectors, source = joined.release, joined.source[rows]
     findings, exact = list(joined.findings), vectors.values[source]
+    if "columns" in vectors.private:
+        vectors = replace(vectors, others={}, left_out=())
     unread, others = list(vectors.left_out), {}
     joined_rows = np.flatnonzero(joined.owners >= 0)
     repeats = joined_rows[joined.source[joined.owners[joined_rows]] != joined_rows]
@@ -65,9 +69,12 @@ def contents_of(joined: Joined[Vectors], rows: Sequence[int], files: Sequence[st
         what = "zeros" if not exact[failures > 0].any() else "zeros or one repeated value"
         what = f"of {len(rows)} vectors are {what}, as after a failed encoding"
         findings.append(naming("failed-rows", what, failed, shown=3))
-    names = np.array(joined.names)[source]
+    names, values = np.array(joined.names)[source], precision.as_float32(exact)
+    with np.errstate(over="ignore"):
+        moved = not np.array_equal(values, exact.astype(np.float32, copy=False))
     return VectorContents(
-        values=precision.as_float32(exact),
+        values=values,
+        moved=moved,
         bits=bits[:, :MOST_BITS],
         low_bits=precision.low_bits(exact, codes),
         remainders=precision.remainders(exact),

@@ -1,5 +1,6 @@
 """Vectors that were made elsewhere, with everything else that their file holds."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from privplat import InputError, Stored, Vectors, hookimpl
-from privplat.plugins.defenses.embeddings import arrays, readers
+from privplat.plugins.defenses.embeddings import arrays, readers, streams
 from privplat.toolkit.in_memory import InMemory, PathOrData
 
 _BARE = {".npy": arrays.npy, ".safetensors": arrays.safetensors_file}
@@ -32,10 +33,17 @@ class Embeddings(Stored):
     """Whether those who get the vectors get their file names too."""
     order: Literal["shared", "private"] = "shared"
     """Whether they get the rows in this order."""
+    columns: Literal["shared", "private"] = "shared"
+    """Whether they get whatever else the file holds."""
+
+    def in_batches(self) -> Iterator[Vectors]:
+        if isinstance(self.file, InMemory) or not (batches := streams.of(self.file, self.files)):
+            batches = iter([self.read()])
+        return batches
 
     def read(self) -> Vectors:
         vectors = readers.in_memory(self.file.value) if isinstance(self.file, InMemory) else self._read(self.file)
-        private = [name for name in ("names", "order") if self.parameters[name] == "private"]
+        private = [name for name in ("names", "order", "columns") if self.parameters[name] == "private"]
         return replace(vectors, private=[*vectors.private, *private])
 
     def _read(self, path: Path) -> Vectors:

@@ -32,8 +32,8 @@ def npy(path: Path, names: Path | None, shared: bool) -> Vectors:
     return replace(name_lists.read(names or name_lists.beside(path), len(values), shared), values=values)
 
 
-def shards(folder: Path) -> Vectors:
-    """Each numbered .npy goes with the Parquet file that has its number."""
+def shard_files(folder: Path) -> tuple[dict[str, dict[int, Path]], dict[int, Path], list[str]]:
+    """Each series of .npy files by number, the vectors' first; the Parquet files by number; and all other files."""
     root = folder.resolve().parent if folder.resolve().name == SHARDS else folder
     series: dict[tuple[str, str], dict[int, Path]] = {}
     unread = []
@@ -53,6 +53,13 @@ def shards(folder: Path) -> Vectors:
     for name, files in arrays.items():
         if lacking := sorted(files.keys() ^ metadata.keys()):
             raise InputError(f"{root}: shard {lacking[0]} must have both its {name}*.npy and its Parquet file")
+    return {main[0]: arrays[main[0]]} | arrays, metadata, unread
+
+
+def shards(root: Path) -> Vectors:
+    """Each numbered .npy goes with the Parquet file that has its number."""
+    arrays, metadata, unread = shard_files(root)
+    main = next(iter(arrays))
     if sum(file.stat().st_size for files in arrays.values() for file in files.values()) > MAX_BYTES:
         raise InputError(f"{root} holds more than {MAX_BYTES >> 30} GiB of vectors. Audit some of its shards")
     parts = {name: [_array(files[number]) for number in sorted(files)] for name, files in arrays.items()}
@@ -61,10 +68,8 @@ def shards(folder: Path) -> Vectors:
         whole = {name: np.concatenate(own) for name, own in parts.items()}
     except ValueError:
         raise InputError(f"{root}: its shards have vectors of different widths") from None
-    others = {name.strip("_").rpartition("/")[2]: array for name, array in whole.items() if name != main[0]}
-    return replace(
-        listed, values=whole[main[0]], others={**listed.others, **others}, left_out=[*listed.left_out, *unread]
-    )
+    others = {name.strip("_").rpartition("/")[2]: array for name, array in whole.items() if name != main}
+    return replace(listed, values=whole[main], others={**listed.others, **others}, left_out=[*listed.left_out, *unread])
 
 
 def safetensors_file(path: Path, names: Path | None, shared: bool) -> Vectors:

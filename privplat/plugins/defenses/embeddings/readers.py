@@ -81,12 +81,12 @@ def in_memory(value: Any) -> Vectors:
         raise InputError(
             f"{where} must hold numbers, lists of numbers or text, in columns of their own: {error}"
         ) from None
-    vectors = _of_arrow(table, where)
+    vectors = of_arrow(table, where)
     return replace(vectors, files=None) if nameless and counted else vectors
 
 
 def _parquet(path: Path) -> Vectors:
-    return _of_arrow(parquet_table(path), path)
+    return of_arrow(parquet_table(path), path)
 
 
 def parquet_table(path: Path) -> Any:
@@ -112,7 +112,7 @@ def arrow_columns(table: Any, path: Path) -> tuple[list[str], dict[str, Array], 
     return as_names(table[key].to_pylist()), read, [*unread, *sorted(columns.keys() - read.keys())]
 
 
-def _of_arrow(table: Any, path: Path) -> Vectors:
+def of_arrow(table: Any, path: Path) -> Vectors:
     files, columns, unread = arrow_columns(table, path)
     widths = {name: one[0].size for name, one in columns.items() if one.dtype.kind in "biuf"}
     names = [name for name in table.column_names if (name in columns or name in unread) and name != _PANDAS_INDEX]

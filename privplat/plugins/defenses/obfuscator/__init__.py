@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from privplat import Defense, Examples, InputError, Model, Target, hookimpl
+from privplat import Defense, Examples, InputError, Model, Rows, Target, hookimpl
 from privplat.plugins.defenses.obfuscator.network import Redrawer
 from privplat.plugins.defenses.obfuscator.training import train
 from privplat.plugins.models.finetuned import RESNET, Classifier
@@ -32,6 +32,9 @@ class Obfuscator(Defense):
         if not any(target.kind == "label" for target in hide):
             raise InputError("it hides attributes, so the study must hide a label column")
         return {"classifier": Classifier(backbone=self.backbone)}
+
+    def strengths(self, given: Rows) -> Mapping[str, tuple[float, float]]:
+        return {"strength": (0.3, 10)}
 
     def fit(self, data: Examples) -> None:
         hidden, kept = ([one for one in targets if one.kind == "label"] for targets in (data.hide, data.keep))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from privplat import Defense, Examples, InputError, Model, Target, hookimpl
+from privplat import Defense, Examples, InputError, Model, Target
 from privplat.toolkit.linear import Scaler
 from privplat.toolkit.principal import Span
 
@@ -17,7 +17,7 @@ class Erase(Defense):
     """Change vectors as little as gives every class of each hidden label the same mean."""
 
     name = "erase"
-    accepts = ("vectors",)
+    accepts = remedies = ("vectors",)
 
     share: Annotated[float, Field(ge=0, le=1)] = 1.0
     """How much of that change to make."""
@@ -52,8 +52,3 @@ def _centred(data: Examples, target: Target) -> Tensor:
     labels = torch.as_tensor(data.labels[target.name], device=data.images.device)
     classes = F.one_hot(labels + 1, len(target.classes) + 1)[:, 1:].double()
     return classes - classes.sum(1, keepdim=True) * classes.sum(0) / classes.sum().clamp(min=1)
-
-
-@hookimpl
-def privplat_defenses() -> list[type[Defense]]:
-    return [Erase]

@@ -1,0 +1,23 @@
+"""Counts how often the reserved victims have been used. Each look at them makes the next result a little too good."""
+
+from collections.abc import Collection
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from privplat.storage.schema import Evaluation, Setting, Use
+from privplat.storage.store import Store
+
+
+def uses(store: Store, files: Collection[str]) -> int:
+    """In any setting that has most of these files, whatever its size, seed or labels."""
+    with store.session() as session:
+        settings = session.scalars(select(Setting).filter_by(split="final"))
+        return len(audits(session, [one.key for one in settings if 2 * len(set(files) & set(one.files)) > len(files)]))
+
+
+def audits(session: Session, settings: Collection[str] | None = None) -> list[tuple[int, str]]:
+    """Each run and defense that was scored on reserved victims."""
+    query = select(Use.run_id, Evaluation.defense).join(Evaluation, Evaluation.key == Use.key).join(Setting).distinct()
+    query = query.where(Setting.split == "final", Evaluation.score.is_not(None))
+    return list(session.execute(query if settings is None else query.where(Setting.key.in_(settings))).tuples())
