@@ -51,7 +51,6 @@ def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **opt
 
             if checked.repeats:
                 display.tell(f"seed {one.seed}")
-                display.planned(0, anew=True)
             reports.append(run_study(opened))
         return Report.over_seeds(reports)
 

@@ -17,6 +17,7 @@ from privplat.core.steps.defense import LoadedChain
 from privplat.errors import InputError, describe
 from privplat.protecting.randomness import Draws, foreign_noise
 from privplat.protecting.saved_defense import SUFFIX, Fitted
+from privplat.toolkit.programs import ONNX_FILE
 
 ROWS, TOLERANCE = 9, 1e-3
 _CPU = torch.device("cpu")
@@ -51,9 +52,10 @@ def as_bytes(defense: Fitted, suffix: str) -> bytes:
             program = torch.export.export(Program(), (inputs[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
             data, reached = WRITERS[suffix](program, inputs, draws)
     except Exception as error:
-        raise InputError(
-            f"{defense.label} cannot be traced by torch.export: {describe(error).splitlines()[0]}"
-        ) from None
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise InputError(f"{defense.label} cannot be traced for {suffix}: {describe(cause).splitlines()[0]}") from None
     limit = TOLERANCE * expected.abs().max().item()
     if reached.shape != expected.shape or not torch.allclose(reached, expected, rtol=0, atol=limit):
         raise InputError(f"the exported program of {defense.label} gives other vectors than the defense does")
@@ -80,6 +82,10 @@ def _traceable_release(chain: LoadedChain, values: Tensor) -> Tensor:
 
 
 def _torch(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
+    for node in program.graph.nodes:
+        if getattr(node.target, "namespace", None) == "onnx_symbolic":
+            raise InputError("it holds an ONNX model, so give a name that ends in .onnx")
+        node.meta.pop("stack_trace", None)  # It holds this machine's paths.
     torch.export.save(program, file := io.BytesIO())
     file.seek(0)
     module = torch.export.load(file).module()
@@ -95,7 +101,7 @@ def _onnx(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
     import onnxruntime
 
     exported: Any = torch.onnx.export(program, input_names=["inputs"], output_names=["embeddings"], verbose=False)
-    model = exported.model_proto
+    model = _with_files(exported.model_proto)
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
         del part.metadata_props[:]  # They hold this machine's paths.
     data, nodes = model.SerializeToString(), [node for node in model.graph.node if node.op_type.startswith("Random")]
@@ -108,6 +114,29 @@ def _onnx(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     return data, torch.from_numpy(np.asarray(session.run(None, {"inputs": inputs.numpy()})[0]))
+
+
+def _with_files(model: Any) -> Any:
+    """A user's own ONNX encoder goes in whole, in place of the operator that stood for it."""
+    import onnx.inliner
+
+    versions = {one.domain: one.version for one in model.opset_import if one.domain != ONNX_FILE.partition(":")[0]}
+    nodes = []
+    for node in model.graph.node:
+        if f"{node.domain}::{node.op_type}" != ONNX_FILE:
+            nodes.append(node)
+            continue
+        inner = onnx.inliner.inline_local_functions(onnx.load(node.attribute[0].s.decode()))
+        inner = onnx.compose.add_prefix(onnx.version_converter.convert_version(inner, versions[""]), f"{node.name}/")
+        graph, versions = inner.graph, {one.domain: one.version for one in inner.opset_import} | versions
+        (entry,) = {one.name for one in graph.input} - {one.name for one in graph.initializer}
+        copies = [(node.input[0], entry), *zip((one.name for one in graph.output), node.output, strict=True)]
+        first, *last = (onnx.helper.make_node("Identity", [old], [new]) for old, new in copies)
+        nodes += [first, *graph.node, *last]
+        model.graph.initializer.extend(graph.initializer)
+    graph = onnx.helper.make_graph(nodes, "privplat", model.graph.input, model.graph.output, model.graph.initializer)
+    opsets = [onnx.helper.make_opsetid(*one) for one in versions.items()]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version, functions=model.functions)
 
 
 def _require_same_count(count: int, draws: list[Tensor]) -> None:

@@ -20,4 +20,5 @@ def audits(session: Session, settings: Collection[str] | None = None) -> list[tu
     """Each run and defense that was scored on reserved victims."""
     query = select(Use.run_id, Evaluation.defense).join(Evaluation, Evaluation.key == Use.key).join(Setting).distinct()
     query = query.where(Setting.split == "final", Evaluation.score.is_not(None))
-    return list(session.execute(query if settings is None else query.where(Setting.key.in_(settings))).tuples())
+    query = query if settings is None else query.where(Setting.key.in_(settings))
+    return [(run, defense) for run, defense in session.execute(query)]

@@ -16,6 +16,8 @@ from privplat.toolkit.filters import resized
 
 ANY = range(1, 2**31)
 LARGEST_SIDE = 4096
+ONNX_FILE = "privplat::File"
+"""The operator that stands for an ONNX file while a chain is traced. The export puts the file's graph in its place."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Candidate:
 
 
 def read(study: Study, registry: Registry) -> tuple[tuple[Plugin, ...], list[Candidate]]:
-    """The stored release or encoder that every --defense starts with, and the candidates that they name after it."""
+    """The stored release or encoder that a --defense starts with, and the candidates that are named to follow it."""
     starts, named = {}, []
     for choice in study.defense:
         typed = spec.links_of(choice)
@@ -61,13 +61,14 @@ def read(study: Study, registry: Registry) -> tuple[tuple[Plugin, ...], list[Can
             raise InputError("a Python callable cannot be saved. Give its vectors, or export it with torch.export")
         for chain in Selection(study.model_copy(update={"defense": [choice]}), registry).chains:
             count = next((n for n, link in enumerate(chain.links) if not _is_brought(link)), len(chain.links))
-            starts[Chain.of(chain.links[:count]).label if count else ""] = tuple(map(_as_applied, chain.links[:count]))
+            if count:
+                starts[Chain.of(chain.links[:count]).label] = tuple(map(_as_applied, chain.links[:count]))
             rest = Chain.of(chain.links[count:]).defenses if count < len(chain.links) else ()
             if any(one.name != "none" for one in rest):
                 named.append(Candidate(rest, tuple(_given(link, registry) for link in typed[count:])))
     if len(starts) > 1:
-        raise InputError("tune takes one encoder or stored release. Name each candidate after it, as in ...+noise")
-    return starts.popitem()[1], named
+        raise InputError("tune takes one encoder or stored release, and is given " + " and ".join(starts))
+    return next(iter(starts.values()), ()), named
 
 
 def usual(registry: Registry, given: Rows, cohort: Cohort) -> Iterator[Candidate]:

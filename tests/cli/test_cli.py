@@ -225,6 +225,7 @@ def test_plugins_lists_parameters_and_names_what_is_broken():
         "faces": {"default": False},
         "columns": {"default": {}},
         "folders": {"default": None},
+        "images": {"default": None},
     }
 
 

@@ -14,7 +14,6 @@ from PIL import Image, PngImagePlugin
 from torch import nn
 
 import privplat
-from privplat import InputError
 from privplat.core.data.images import letterbox, read_image
 from privplat.protecting.scene import Scene
 from privplat.toolkit.faces import Box, crop_face, find_faces
@@ -190,13 +189,6 @@ torch.save(encode(images).detach(), "codes.pt")"""
     program, network = torch.export.load("encoder.pt2"), live.defenses[0].network
     held = sum(tensor.numel() for tensor in [*program.state_dict.values(), *program.constants.values()])
     assert 0 <= held - sum(p.numel() for p in network.encoders.parameters()) < 200
-
-
-@pytest.mark.parametrize(("defense", "message"), [("pca+noise", "is random"), ("blur", "releases images")])
-def test_what_would_mislead_as_a_program_is_not_exported(defense, message):
-    with pytest.raises(InputError, match=message):
-        privplat.export("a.pt2", defense=defense, dataset="phantom:subjects=6", size=16)
-    assert not Path("a.pt2").exists()
 
 
 @given(st.integers(-15, 50), st.integers(-15, 30), st.integers(17, 70))

@@ -49,16 +49,10 @@ class RarelyFlips(Defense):
 
 
 @pytest.mark.parametrize("source", DRAWS)
-def test_a_defense_that_draws_is_not_exported_even_if_its_releases_agree(source):
-    with pytest.raises(InputError, match="is random"):
+def test_noise_that_a_program_cannot_draw_bars_the_export_even_if_the_releases_agree(source):
+    with pytest.raises(InputError, match="cannot be traced" if source in ("context", "torch") else "is random"):
         privplat.export("a.pt2", defense=RarelyFlips(source=source), size=16, progress=False)
     assert not Path("a.pt2").exists()
-
-
-def test_the_bottleneck_is_not_exported_however_little_noise_it_has():
-    defense = "bottleneck:backbone=mobilenetv3_small_100.lamb_in1k,size=32,epsilon=50"
-    with pytest.raises(InputError, match=r"is random \(it draws from context\.noise"):
-        privplat.export("a.pt2", defense=defense, dataset="phantom:subjects=9", keep="eye", progress=False)
 
 
 class Rounded(Defense):

@@ -41,7 +41,7 @@ class Heartbeat:
             store.use(run_id, keys)
             heartbeat = cls(watcher, store, run_id)
             try:
-                heartbeat.planned(len(keys))
+                heartbeat.planned(len(keys), anew=True)
                 yield heartbeat
             except BaseException as error:
                 stopped = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
@@ -56,9 +56,9 @@ class Heartbeat:
         self._logs.append(schema.StepLog(run_id=self.run_id, key=step.key, label=step.label, **logged))
         self._beat(step.label)
 
-    def planned(self, steps: int) -> None:
+    def planned(self, steps: int, anew: bool = False) -> None:
         self._planned = steps
-        self._watcher.planned(steps)
+        self._watcher.planned(steps, anew)
 
     def started(self, label: str) -> None:
         self._label = label

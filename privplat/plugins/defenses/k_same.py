@@ -43,7 +43,8 @@ class KSame(Defense):
         return {"k": (2, max(3, len(given) // 8))}
 
     def release(self, images: Tensor) -> Tensor:
-        return self.averages[torch.cdist(images.flatten(1).double(), self.averages.flatten(1).double()).argmin(1)]
+        flat = self.averages.flatten(1).double()
+        return self.averages[(flat.square().sum(1) - 2 * images.flatten(1).double() @ flat.T).argmin(1)]
 
 
 @hookimpl

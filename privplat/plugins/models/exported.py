@@ -39,6 +39,8 @@ class Exported(Program):
         takes = Input.of(shapes, not dtype.is_floating_point, self.file)
         if dtype in (torch.int8, torch.bool):
             raise InputError(f"{self.file} takes {dtype}, which cannot hold 0..255: export it with its own conversion")
+        for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.detach_.default):
+            node.target = torch.ops.aten.detach.default  # The other cannot be exported a second time.
         return move_to_device_pass(program, self.context.device).module().requires_grad_(False), takes, dtype
 
 

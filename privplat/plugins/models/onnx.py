@@ -9,7 +9,7 @@ from torch import Tensor
 
 from privplat import InputError, Model, hookimpl
 from privplat.toolkit.encoders import MOST_REPEATS
-from privplat.toolkit.programs import ANY, Input, Program, exactly
+from privplat.toolkit.programs import ANY, ONNX_FILE, Input, Program, exactly
 
 _TYPES: dict[str, Any] = {"float": np.float32, "float16": np.float16, "double": np.float64}
 _TYPES |= {name: getattr(np, name) for name in ("uint8", "int32", "int64")}
@@ -35,8 +35,21 @@ class Onnx(Program):
         (entry,) = self._session.get_inputs()
         if (kind := _TYPES.get(entry.type.removeprefix("tensor(").removesuffix(")"))) is None:
             raise InputError(f"{self.file} takes {entry.type}, but images can be given only as {', '.join(_TYPES)}")
+        if torch.compiler.is_exporting():
+            return self._placeholder(batch, entry.name, kind)
         outputs = self._session.run(None, {entry.name: batch.detach().cpu().numpy().astype(kind, order="C")})
         return [torch.as_tensor(output).to(batch.device) for output in outputs]
+
+    def _placeholder(self, batch: Tensor, name: str, kind: Any) -> Sequence[Tensor]:
+        outputs = self._session.run(None, {name: np.zeros((self.takes.batches[0], *batch.shape[1:]), kind)})
+        return torch.onnx.ops.symbolic_multi_out(
+            ONNX_FILE,
+            [batch.to(getattr(torch, np.dtype(kind).name))],
+            {"file": str(self.file)},
+            dtypes=[getattr(torch, one.dtype.name) for one in outputs],
+            shapes=[[batch.shape[0], *one.shape[1:]] for one in outputs],
+            version=1,
+        )
 
     def repeats(self) -> int:
         """The runtime hides its draws. An operator that can draw is a reason to try longer, and no proof."""

@@ -112,7 +112,7 @@ def test_other_labels_are_not_the_studys_data(real_data):
         ("run faces --dataset phantom", "6000 of its images are missing"),
         ("run faces --dataset phantom --size 32", "fixes --size"),
         ("run faces --dataset phantom --split roles", "development for tuning"),
-        ("run retine", "faces and retina"),
+        ("run retine", "deid, faces, retina"),
         ("run --defense none --split final --folds 3", "leave out --folds"),
         ("run --defense none --keep grade --unseen Grade", "cannot be --unseen"),
         ("leaderboard", "no result of a named study"),

@@ -162,6 +162,18 @@ def test_a_label_that_is_exposed_for_a_few_people_is_not_ruled_out(noise):
     assert summary["high"] < 0.2 and "a minority is exposed" in summary["reason"]
 
 
+@pytest.mark.parametrize("exposed", [0, 300])
+def test_a_small_leak_that_everyone_shares_is_no_exposed_minority_within_the_budget(exposed):
+    rng = np.random.default_rng(0)
+    labels, vectors = rng.integers(2, size=30_000), rng.normal(size=(30_000, 2))
+    vectors[:, 0] += 0.28 * labels  # The best score is 2 Φ(0.14) - 1, or 0.11.
+    vectors[:exposed, 1] = 20 * labels[:exposed] - 10
+    study = stored(vectors.astype("f"), sex=labels) | {"hide": "sex", "attack": "attribute:linear", "folds": 1}
+    (summary,) = evaluate(**study, max_leak=0.15).summary
+    assert summary["low"] > 0.05 and summary["attackers"][0]["exposure"]["chance"] < 0.01
+    assert ("a minority is exposed" in summary["reason"]) == bool(exposed)
+
+
 def test_publishing_a_few_people_or_only_the_fine_detail_is_never_none_found():
     defenses = ["few:share=0", "few", "few:sigma=0.02", "detail"]
     report = evaluate(dataset="tones:subjects=600", defense=defenses, metric="mse", folds=1, max_leak=0.15)

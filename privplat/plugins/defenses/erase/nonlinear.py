@@ -105,7 +105,7 @@ class Nonlinear(Defense):
         values, weights = values - design @ means, torch.cat([weights[:1] - means[:1], weights[1:], -means[1:]])
         count, linked = estimates.shape[1], any(target.kind == "identity" for target in data.keep)
         rest = _by_identity(values[:, count:], data.subjects) if linked else _by_size(values[:, count:])
-        turn = torch.block_diag(torch.diag(1 / values[:, :count].std(0).clamp(min=1e-9)), rest)
+        turn = torch.block_diag(torch.diag(values[:, :count].square().mean(0).clamp(min=1e-18).rsqrt()), rest)
         return weights @ turn, (values @ turn).float()
 
     def _train(self, inputs: Tensor, guessed: Tensor, data: Examples) -> None:

@@ -1,0 +1,132 @@
+"""A saved defense on new vectors and images."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import cli, make_folder, stored
+from PIL import Image
+from safetensors.numpy import save_file
+
+import privplat
+from privplat import InputError
+from privplat.plugins.defenses.embeddings import streams
+
+NEW = np.random.default_rng(1).normal(size=(50, 6)).astype("f")
+NAMES = [f"new/{number}.png" for number in range(50)]
+
+
+@pytest.fixture
+def remedy():
+    """It projects on two principal components, and the vectors that it was fitted on are gone."""
+    old = np.random.default_rng(0).normal(size=(200, 6)) * [1, 1, 9, 1, 4, 1]
+    study = stored(old, sex=np.arange(200) % 2)
+    privplat.export(
+        "r.safetensors", **study | {"defense": study["defense"] + "+pca:dims=2"}, hide="sex", progress=False
+    )
+    Path("vectors.npz").unlink()
+    return np.abs((NEW - old.mean(0)) @ np.linalg.svd(old - old.mean(0))[2][:2].T)
+
+
+def save(name):
+    Path("new.txt").write_text("\n".join(NAMES))
+    writers = {
+        "new.npz": lambda: np.savez(name, files=NAMES, embeddings=NEW, sex=np.arange(50)),
+        "packed.npz": lambda: np.savez_compressed(name, Files=NAMES, Embeddings=np.asfortranarray(NEW, "f8")),
+        "new.npy": lambda: np.save(name, NEW),
+        "new.safetensors": lambda: save_file({"embeddings": NEW}, name),
+        "new.parquet": lambda: pd.DataFrame({"file": NAMES, "embedding": list(NEW), "sex": 1}).to_parquet(name),
+        "new.csv": lambda: pd.DataFrame(NEW, NAMES).add_prefix("e").to_csv(name, index_label="file"),
+    }
+    writers[name]()
+    return name
+
+
+@pytest.mark.parametrize("name", ["new.npz", "packed.npz", "new.npy", "new.safetensors", "new.parquet", "new.csv"])
+def test_new_vectors_of_any_format_become_files_and_embeddings_and_nothing_else(remedy, name, monkeypatch):
+    monkeypatch.setattr(streams, "BATCH_BYTES", 400)
+    done = cli("apply", save(name), "--defense", "r.safetensors", "--out", "shared.npz", "--json")
+    assert done.exit_code == 0 and json.loads(done.stdout)["written"] == 50
+    with np.load("shared.npz") as shared:
+        assert shared.files == ["files", "embeddings"] and shared["files"].tolist() == NAMES
+        assert np.abs(shared["embeddings"]) == pytest.approx(remedy, abs=1e-3)
+
+
+def test_load_gives_the_same_defense_as_a_callable(remedy):
+    defense = privplat.load("r.safetensors")
+    assert np.abs(defense(NEW)) == pytest.approx(remedy, abs=1e-3)
+    assert torch.equal(defense(torch.from_numpy(NEW)), torch.from_numpy(defense(NEW.tolist())))
+    with pytest.raises(InputError, match="fitted on vectors of 6 numbers, and is given images"):
+        defense(np.zeros((2, 8, 8, 3), np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("given", "out", "message"),
+    [
+        ({"embeddings": NEW[:, :5]}, "o.npz", "fitted on vectors of 6 numbers, and is given vectors of 5"),
+        ({"embeddings": np.vstack([NEW[:49], np.full(6, np.nan)])}, "o.npz", "must be finite"),
+        ({"embeddings": NEW[:49]}, "o.npz", "50 file names"),
+        ({"embeddings": NEW}, "o.csv", "must end in .npz"),
+        ({"embeddings": NEW}, "in.npz", "never overwritten"),
+        ("photos", "o.npz", "holds images"),
+    ],
+)
+def test_wrong_input_is_refused_and_leaves_nothing_behind(remedy, given, out, message, monkeypatch):
+    monkeypatch.setattr(streams, "BATCH_BYTES", 400)
+    source = make_folder(given) if given == "photos" else np.savez("in.npz", files=NAMES, **given) or "in.npz"
+    before = {path: path.stat().st_mtime_ns for path in Path().glob("*.*")}
+    done = cli("apply", source, "--defense", "r.safetensors", "--out", out)
+    assert done.exit_code == 2 and message in " ".join(done.stderr.split())
+    assert {path: path.stat().st_mtime_ns for path in Path().glob("*.*")} == before
+
+
+def test_memory_does_not_grow_with_the_vectors(monkeypatch):
+    monkeypatch.setattr(streams, "BATCH_BYTES", 2**18)
+    study = stored(np.random.default_rng(0).normal(size=(40, 2000)), sex=np.arange(40) % 2)
+    privplat.export("r.safetensors", **study | {"defense": study["defense"] + "+none"}, hide="sex", progress=False)
+    np.savez("new.npz", files=np.arange(5000).astype(str), embeddings=np.ones((5000, 2000), "f"))
+    tracemalloc.start()
+    privplat.apply("new.npz", "shared.npz", defense="r.safetensors", progress=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < Path("shared.npz").stat().st_size / 5
+
+
+def test_noise_is_fresh_in_each_call_whatever_seed_the_caller_has_set():
+    study = stored(NEW, sex=np.arange(50) % 2)
+    privplat.export("r.safetensors", **study | {"defense": study["defense"] + "+noise"}, hide="sex", progress=False)
+    releases = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        releases.append(privplat.load("r.safetensors")(NEW))
+    assert (releases[0] != releases[1]).all()
+
+
+def test_a_folder_of_images_keeps_its_paths_and_none_of_its_metadata():
+    privplat.export("r.safetensors", defense="pixelate:block=8", size=16, progress=False)
+    folder, exif = make_folder("photos", 2), Image.Exif()
+    exif[0x013B] = "Ada"
+    Image.new("RGB", (16, 16), "red").save(folder / "img" / "0_0.jpg", exif=exif)
+    assert privplat.apply(folder, "shared", defense="r.safetensors", progress=False).written == 5
+    made = sorted(Path("shared").rglob("*.*"))
+    assert len(made) == 5 and not any(b"Ada" in path.read_bytes() for path in made)
+    blocks = np.asarray(Image.open(folder / "img" / "1_1.png")).reshape(2, 8, 2, 8, 3).mean((1, 3))
+    assert np.asarray(Image.open("shared/img/1_1.png"))[::8, ::8] == pytest.approx(blocks, abs=1)
+
+
+def test_an_encoder_gives_new_images_the_vectors_that_a_study_of_them_would():
+    folder, fitting = make_folder("photos"), {"defense": "pca:dims=3", "hide": "tone", "size": 16, "progress": False}
+    privplat.export("r.safetensors", dataset=folder, **fitting)
+    privplat.apply(folder, "shared.npz", defense="r.safetensors", progress=False)
+    with np.load("shared.npz") as shared:
+        images = np.stack([Image.open(folder / name) for name in shared["files"]])
+        assert privplat.load("r.safetensors")(images) == pytest.approx(shared["embeddings"], abs=1e-5)
+    flat = images.reshape(24, -1) / 255
+    first = np.linalg.svd(flat - flat.mean(0), full_matrices=False)[0][:, 0]
+    assert abs(np.corrcoef(first, np.load("shared.npz")["embeddings"][:, 0])[0, 1]) > 0.999
+    with pytest.raises(InputError, match="fitted on images"):
+        privplat.apply("shared.npz", "again.npz", defense="r.safetensors", progress=False)
