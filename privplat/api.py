@@ -156,7 +156,7 @@ def report(
 
 
 def leaderboard(out: str | Path, *stores: str | Path) -> list[Path]:
-    """Write stores' results on the named studies as a Markdown page with figures, and return the files written."""
+    """Write the published and the stores' results on the named studies, as .md or .json. Returns the files."""
     from privplat.dashboard.leaderboard import write
 
     return write(Path(out), stores or [None])

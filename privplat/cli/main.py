@@ -163,17 +163,18 @@ def report(
 
 @app.command()
 def leaderboard(
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write a Markdown page, with its frontiers.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A .md page with its frontiers, or .json.")] = None,
     store: Annotated[list[Path] | None, Option(metavar="DIR", help="Repeatable. Default: as for `run`.")] = None,
 ) -> None:
-    """Show the store's results on the named studies."""
+    """Show the published results on the named studies, with the store's beside them."""
     from privplat.dashboard.leaderboard import standings
 
     with working():
-        tables = [] if out else [standing.table() for standing in standings(store or [None])]
+        found = [] if out else standings(store or [None])
         if out:
-            render.message(f"wrote {out}, and {len(api.leaderboard(out, *store or [])) - 1} figures beside it")
-    for table in tables:
+            figures = len(api.leaderboard(out, *store or [])) - 1
+            render.message(f"wrote {out}" + f", and {figures} figures beside it" * bool(figures))
+    for table in (standing.table() for standing in [one for one in found if one.own] or found):
         render.table(table.title, table.header, table.plain(), table.notes)
 
 

@@ -39,14 +39,26 @@ class Measurement:
         return Measurement(joint["value"], joint["low"], joint["high"], attack, tuple(one.value for one in known))
 
 
+@dataclass(frozen=True)
+class Scale:
+    """What a chart needs of an axis."""
+
+    title: str
+    sign: int
+    leakage: bool
+    floor: float | None = None
+    budget: float | None = None
+    kept_alone: tuple[str, float] | None = None
+
+
 class Axis:
     """One target's score, or one of its metrics."""
 
     def __init__(self, results: SettingResults, objective: Objective, measure: str = SCORE) -> None:
         self.objective, self.measure, self.rows = objective, measure, results.of_objective(objective)
         about = {"floor": 0.0, "lower_is_better": False} if measure == SCORE else results.metrics(objective)[measure]
-        leakage = measure == SCORE and objective.role == "hide"
-        self.budget: float | None = results.tuning["budget"] if results.tuning and leakage else None
+        self._leakage = measure == SCORE and objective.role == "hide"
+        self.budget: float | None = results.tuning["budget"] if results.tuning and self._leakage else None
         self.floor: float | None = about["floor"]
         self._recovers = -1 if about["lower_is_better"] else 1
         self.sign = self._recovers * (1 if objective.role == "keep" else -1)
@@ -58,6 +70,10 @@ class Axis:
     @property
     def title(self) -> str:
         return f"{self.objective.title}: {self.measure} ({'higher' if self.sign > 0 else 'lower'} is better)"
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.title, self.sign, self._leakage, self.floor, self.budget, self.kept_alone)
 
     def measurement(self, name: str, papers: bool = False) -> Measurement | None:
         """The attacker's who recovers most by this measure: of all, or of those that the papers use."""
@@ -123,6 +139,22 @@ class Point:
         return self.papers if papers and self.papers else self.strongest
 
 
+@dataclass(frozen=True)
+class Plot:
+    """What a chart needs of a frontier."""
+
+    title: str
+    caption: str
+    axes: tuple[Scale, Scale]
+    points: Sequence[Point]
+    papers: bool = False
+    warnings: Sequence[str] = ()
+
+    @property
+    def undefended(self) -> tuple[Measurement, Measurement] | None:
+        return next((point.strongest for point in self.points if point.name == UNDEFENDED), None)
+
+
 class Frontier:
     def __init__(self, results: SettingResults, x: Axis, y: Axis, papers: bool = False) -> None:
         self.axes, self.papers = (x, y), papers
@@ -136,12 +168,9 @@ class Frontier:
         _group(self.points, x.rows)
         for point in self.points if results.tuning else ():
             point.chosen = x.rows[point.name]["defense"] == (results.tuning or {}).get("choice")
-        for point in pareto_set(self.points, x.sign, y.sign, papers):
-            point.pareto = True
-
-    @property
-    def undefended(self) -> tuple[Measurement, Measurement] | None:
-        return next((point.strongest for point in self.points if point.name == UNDEFENDED), None)
+        mark_pareto(self.points, scales := (x.scale, y.scale), papers)
+        data = results.setting["dataset"] + " (demonstration data)" * results.setting["demo"]
+        self.plot = Plot(data, results.caption, scales, self.points, papers, self.warnings)
 
     def _point(self, name: str) -> Point | None:
         x, y = (axis.measurement(name) for axis in self.axes)
@@ -150,6 +179,11 @@ class Frontier:
         paper_x, paper_y = (axis.measurement(name, papers=True) for axis in self.axes)
         papers = (paper_x or x, paper_y or y) if paper_x or paper_y else None
         return Point(name, (x, y), papers, any(axis.partial(name) for axis in self.axes), (not paper_x, not paper_y))
+
+
+def mark_pareto(points: Sequence[Point], axes: tuple[Scale, Scale], papers: bool = False) -> None:
+    for point in pareto_set(points, axes[0].sign, axes[1].sign, papers):
+        point.pareto = True
 
 
 def pareto_set(points: Sequence[Point], x_sign: int, y_sign: int, papers: bool = False) -> list[Point]:

@@ -45,7 +45,7 @@ class Chapter:
             x, y = (Axis(results, objective) for objective in pair)
             if (strongest := Frontier(results, x, y)).points:
                 views = [strongest] + [Frontier(results, x, y, papers=True)] * any(p.papers for p in strongest.points)
-                figures = [frontier_chart.draw(results, view) for view in views]
+                figures = [frontier_chart.draw(view.plot) for view in views]
                 self.frontiers.append((wording.advice(results, *pair), figures, tables.frontier(results, strongest)))
         self.matrices = [matrix.draw(results, one, matrix.best_first(results.of_objective(one))) for one in every]
         measured = {row["key"]: results.measured(row) for row in results.evaluations}

@@ -1,9 +1,11 @@
 import tomllib
 from importlib import resources
 
-from conftest import evaluate, scores
+from conftest import ROOT, evaluate, scores
 
-from privplat.dashboard.leaderboard import Standing
+import privplat
+from privplat.dashboard.leaderboard import Stored
+from privplat.dashboard.standings import PUBLISHED, Line, Standing
 from privplat.storage.reader import Reader
 
 
@@ -16,10 +18,29 @@ def test_a_column_takes_the_attackers_that_it_names_and_no_others():
         reader = Reader("s")
         columns = [column | {"target": "eye"} for column in study["columns"] if "by" in column]
         named = study | {"name": "faces", "columns": columns, "fixed": {"hide": ["eye"], "keep": []}}
-        table = Standing(reader, reader.settings()[0], named).table()
+        table = Stored(reader, reader.settings()[0], named).standing().table()
         (line,) = (line for line in table.rows if line[0] == defense)
         return [cell and cell.value for cell in line[1:-1]], max(0, *scores(summary).values())
 
     found, score = cells("none", attacks[0])
     assert found == [None, score, None]
     assert cells("blur", attacks[1])[0] == [None, None, None]
+
+
+def test_the_page_and_the_file_are_remade_from_the_published_lines_with_no_store():
+    page, *figures = privplat.leaderboard("leaderboard.md")
+    assert page.read_text() == (ROOT / "docs" / "leaderboard.md").read_text()
+    assert {one.name for one in figures} == {one.name for one in (ROOT / "docs").glob("leaderboard-*.svg")}
+    assert privplat.leaderboard("lines.json")[0].read_text() == PUBLISHED.read_text()
+
+
+def test_a_stores_line_replaces_a_published_one_only_on_the_same_data():
+    def standing(*lines, own=False):
+        lines = [Line(name, {"sex": (score, 0, 1)}, data) for name, score, data in lines]
+        return Standing("faces, version 9", ["sex"], [], {}, lines, lines * own)
+
+    ours, theirs = [("a", 0.1, "X"), ("b", 0.2, "X")], [("a", 0.3, "X"), ("b", 0.4, "Y")]
+    table = standing(*ours).joined(standing(*theirs, own=True)).table()
+    shown = [(name, cell.value, remarks) for name, cell, remarks in table.rows]
+    assert shown == [("b", 0.2, "published; data 1"), ("a", 0.3, "data 1"), ("b", 0.4, "data 2")]
+    assert table.notes[1:] == ["Data 1: X", "Data 2: Y"]

@@ -8,8 +8,7 @@ import altair as alt
 
 from privplat import text
 from privplat.dashboard.charts.style import COLOURS, INK, SHAPES, Figure, chart, cycled, shortened
-from privplat.dashboard.frontier import SCORE, Axis, Frontier, Point
-from privplat.dashboard.results import SettingResults
+from privplat.dashboard.frontier import Plot, Point, Scale
 from privplat.storage.queries import Row
 
 WIDTH, HEIGHT = 1040, 410
@@ -20,7 +19,7 @@ _LETTER, _LINE, _GAP = 5.8, 13, 11
 Domain = tuple[float, float]
 
 
-def draw(results: SettingResults, frontier: Frontier) -> Figure:
+def draw(frontier: Plot) -> Figure:
     domains = [_domain(frontier, place) for place in (0, 1)]
     styles: list[Row] = [
         {"scale": alt.Scale(domain=domain, nice=False, zero=False), "axis": alt.Axis(title=axis.title, tickCount=8)}
@@ -79,11 +78,10 @@ def draw(results: SettingResults, frontier: Frontier) -> Figure:
     keys += ["large diamond: tune's choice"] * bool(chosen)
     keys += ["hollow: part of the suite ran"] * any(point.partial for point in frontier.points)
     keys += ["dashes lead to the strongest attackers"] * frontier.papers
-    notes = ["; ".join(keys), *(shortened(one, 170) for one in [results.caption, *frontier.warnings])]
-    data = results.setting["dataset"] + " (demonstration data)" * results.setting["demo"]
+    notes = ["; ".join(keys), *(shortened(one, 170) for one in [frontier.caption, *frontier.warnings])]
     who = "the papers' attackers" if frontier.papers else "the strongest attackers"
     resolve = alt.Resolve(scale={"stroke": "independent"})
-    return Figure(f"{shortened(data, 70)}, against {who}", layers, WIDTH, HEIGHT, notes, resolve=resolve)
+    return Figure(f"{shortened(frontier.title, 70)}, against {who}", layers, WIDTH, HEIGHT, notes, resolve=resolve)
 
 
 def _row(point: Point, papers: bool) -> Row:
@@ -105,12 +103,12 @@ def _row(point: Point, papers: bool) -> Row:
     }
 
 
-def _seeds(row: Row, point: Point, frontier: Frontier) -> list[Row]:
+def _seeds(row: Row, point: Point, frontier: Plot) -> list[Row]:
     x, y = point.at(frontier.papers)
     return [{"series": row["series"], "x": a, "y": b} for a, b in zip(x.seeds, y.seeds, strict=False)]
 
 
-def _domain(frontier: Frontier, place: int) -> Domain:
+def _domain(frontier: Plot, place: int) -> Domain:
     """The same with either set of attackers, so that only the points move."""
     axis = frontier.axes[place]
     measurements = [point.at(papers)[place] for point in frontier.points for papers in (False, True)]
@@ -119,14 +117,14 @@ def _domain(frontier: Frontier, place: int) -> Domain:
         value for value in (axis.floor, axis.budget, axis.kept_alone and axis.kept_alone[1]) if value is not None
     ]
     # A leakage axis that stopped at the worst point would make a small leak and a whole one look alike.
-    values += [1.0] * (axis.measure == SCORE and axis.objective.role == "hide")
+    values += [1.0] * axis.leakage
     low, high = min(values), max(values)
     margin = 0.04 * (high - low) or 0.05
     return low - margin, high + margin
 
 
-def _references(frontier: Frontier, x: alt.X, y: alt.Y) -> list[alt.Chart]:
-    def marks(axis: Axis, place: int) -> list[Row]:
+def _references(frontier: Plot, x: alt.X, y: alt.Y) -> list[alt.Chart]:
+    def marks(axis: Scale, place: int) -> list[Row]:
         undefended = frontier.undefended and frontier.undefended[place].value
         lines = {"floor": axis.floor, "undefended": undefended, "budget": axis.budget} | dict(
             filter(None, [axis.kept_alone])

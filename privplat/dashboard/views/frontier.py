@@ -26,7 +26,7 @@ def show(results: SettingResults) -> None:
         widgets.note(warning, "warning")
     if frontier.points:
         key = f"frontier-{st.session_state.get('visits', 0)}"
-        widgets.chart(chart.draw(results, frontier), key, on_select=lambda: _open(key))
+        widgets.chart(chart.draw(frontier.plot), key, on_select=lambda: _open(key))
         widgets.table(tables.frontier(results, frontier), "points")
         widgets.remark("Click a point to see that defense in detail.")
     for place, axis in enumerate(frontier.axes if papers else ()):

@@ -80,8 +80,9 @@ def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repe
     assert cli("leaderboard", "--out", "docs/board.md").exit_code == 0
     page = Path("docs/board.md").read_text()
     assert f"| thumb | {summary.score['pixels']:.2f} " in page and "only a part of the suite ran" in page
-    assert page.count("## ") == 1 and page.count(".svg)") == len(list(Path("docs").glob("*.svg"))) == 2
-    assert "the true grade alone" in cli("leaderboard").stdout
+    assert page.count(".svg)") == len(list(Path("docs").glob("*.svg"))) >= 2
+    shown = cli("leaderboard").stdout
+    assert "the true grade alone" in shown and "published; data 1" in shown and "faces" not in shown
 
     (command,) = Reader(None).evaluations(summary.setting.iloc[0])[0]["commands"]
     assert command.startswith("privplat run retina") and "0 computed" in cli(*shlex.split(command)[1:]).stderr

@@ -63,7 +63,7 @@ def test_tables_charts_and_comparisons_join_the_seeds():
     )
     point = frontier.points[1].strongest[0]
     assert (point.value, point.spread) == pytest.approx((accuracy["value"].mean(), accuracy["value"].std()))
-    assert "dots: each seed" in chart.draw(results, frontier).svg()
+    assert "dots: each seed" in chart.draw(frontier.plot).svg()
     assert "score spread" in tables.summary(results, results.evaluations).csv()
     gaps = privplat.compare(study["defense"][0], noisy, "s")
     assert gaps["difference"][0] == pytest.approx(results.evaluations[0]["score"] - results.evaluations[2]["score"])

@@ -1,0 +1,98 @@
+"""A named study's leaderboard as plain data, so that it can be published without the store that it came from."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from importlib import resources
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from privplat.dashboard.formats import Cell, Interval, Table
+from privplat.dashboard.frontier import Measurement, Plot, Point, Scale, mark_pareto
+from privplat.dashboard.tables import SCALE
+
+PUBLISHED = resources.files("privplat") / "studies" / "leaderboard.json"
+PARTIAL = "only a part of the suite ran"
+
+
+@dataclass(frozen=True)
+class Line:
+    defense: str
+    cells: dict[str, tuple[float, float, float]]
+    """By the column's title: the value and its interval."""
+    data: str
+    """What it was measured on, with the pixels' fingerprint."""
+    remarks: Sequence[str] = ()
+    reference: bool = False
+    """It is what the kept labels alone reveal, and no defense."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    title: str
+    columns: Sequence[str]
+    frontiers: Sequence[tuple[str, str]]
+    scales: dict[str, Scale]
+    """Of the columns that a frontier has."""
+    lines: Sequence[Line]
+    own: Sequence[Line] = field(default=(), repr=False)
+    """Those lines that come from a store."""
+
+    def joined(self, later: Self) -> Self:
+        """A later line replaces one of the same defense and data."""
+        lines = {(one.defense, one.data): one for one in (*self.lines, *later.lines)}
+        return replace(later, scales=self.scales | later.scales, lines=[*lines.values()], own=[*self.own, *later.own])
+
+    def table(self) -> Table:
+        def order(line: Line) -> tuple[bool, float]:
+            return line.reference, line.cells.get(self.columns[0], [2])[0]
+
+        def cell(line: Line, column: str) -> Cell:
+            return Interval(*line.cells[column], 2) if column in line.cells else None
+
+        rows = [
+            [line.defense, *(cell(line, column) for column in self.columns), "; ".join(self._remarks(line))]
+            for line in sorted(self.lines, key=order)
+        ]
+        return Table(self.title, ["defense", *self.columns, "remarks"], rows, [SCALE, *self._captions])
+
+    def plots(self) -> Iterator[tuple[str, Plot]]:
+        for across, up in self.frontiers:
+            lines = [one for one in self.lines if not one.reference and one.cells.keys() >= {across, up}]
+            if points := [self._point(line, across, up) for line in lines]:
+                mark_pareto(points, (axes := (self.scales[across], self.scales[up])))
+                yield f"{up} against {across}", Plot(self.title, " ".join(self._captions), axes, points)
+
+    @property
+    def _data(self) -> list[str]:
+        return list(dict.fromkeys(line.data for line in self.lines))
+
+    @property
+    def _captions(self) -> list[str]:
+        return [f"Data {n}: " * (len(self._data) > 1) + data for n, data in enumerate(self._data, 1)]
+
+    def _remarks(self, line: Line) -> list[str]:
+        published = ["published"] * bool(self.own and line not in self.own)
+        return [*line.remarks, *published, *[f"data {self._data.index(line.data) + 1}"] * (len(self._data) > 1)]
+
+    @staticmethod
+    def _point(line: Line, across: str, up: str) -> Point:
+        x, y = (Measurement(*line.cells[column], attack="") for column in (across, up))
+        series = "+".join(link.partition(":")[0] for link in line.defense.split("+"))
+        return Point(line.defense, (x, y), None, PARTIAL in line.remarks, series=series, label=line.defense)
+
+
+def published() -> list[Standing]:
+    return TypeAdapter(list[Standing]).validate_json(PUBLISHED.read_bytes())
+
+
+def as_json(standings: Iterable[Standing]) -> str:
+    """With a line of text for each line of a table, so that a change shows as one."""
+
+    def one(standing: Standing) -> str:
+        head = {name: value for name, value in asdict(standing).items() if name not in ("lines", "own")}
+        lines = ",\n".join(f"  {json.dumps(asdict(line))}" for line in standing.lines)
+        return f'{json.dumps(head)[:-1]}, "lines": [\n{lines}\n]}}'
+
+    return "[\n" + ",\n".join(map(one, standings)) + "\n]\n"
