@@ -58,7 +58,7 @@ class Axis:
         self.objective, self.measure, self.rows = objective, measure, results.of_objective(objective)
         about = {"floor": 0.0, "lower_is_better": False} if measure == SCORE else results.metrics(objective)[measure]
         self._leakage = measure == SCORE and objective.role == "hide"
-        self.budget: float | None = results.tuning["budget"] if results.tuning and self._leakage else None
+        self.budget: float | None = results.tuning(objective).get("budget") if self._leakage else None
         self.floor: float | None = about["floor"]
         self._recovers = -1 if about["lower_is_better"] else 1
         self.sign = self._recovers * (1 if objective.role == "keep" else -1)
@@ -166,8 +166,8 @@ class Frontier:
         reasons["since the two targets were run on different versions"] = changed
         self.warnings = [f"Not drawn, {why}: {some(names)}." for why, names in reasons.items() if names]
         _group(self.points, x.rows)
-        for point in self.points if results.tuning else ():
-            point.chosen = x.rows[point.name]["defense"] == (results.tuning or {}).get("choice")
+        for point in self.points:
+            point.chosen = x.rows[point.name]["defense"] == results.tuning(x.objective, y.objective).get("choice")
         mark_pareto(self.points, scales := (x.scale, y.scale), papers)
         data = results.setting["dataset"] + " (demonstration data)" * results.setting["demo"]
         self.plot = Plot(data, results.caption, scales, self.points, papers, self.warnings)

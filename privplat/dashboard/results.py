@@ -92,10 +92,14 @@ class SettingResults:
             objectives.setdefault(row["objective"].key, row["objective"])
         return objectives
 
+    def tuning(self, *objectives: Objective) -> Row:
+        """The latest search in this setting, if it was for these targets."""
+        found = self._tuning
+        return found if all([one.role, one.target] in found.get("goals", ()) for one in objectives) else {}
+
     @cached_property
-    def tuning(self) -> Row | None:
-        """The latest search in this setting."""
-        return self.reader.tunings().get(self.setting["key"])
+    def _tuning(self) -> Row:
+        return self.reader.tunings().get(self.setting["key"], {})
 
     @cached_property
     def defenses(self) -> list[str]:

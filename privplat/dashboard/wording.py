@@ -56,9 +56,9 @@ def flag_count(*rows: Row) -> str:
 
 def advice(results: SettingResults, hidden: Objective, kept: Objective) -> Advice:
     """Always by the strongest attackers' scores, whatever a chart is showing."""
-    if (tuning := results.tuning) and "choice" in tuning:
+    if "choice" in (tuning := results.tuning(hidden, kept)):
         why = f"These are its trials on the development subjects, for a budget of {tuning['budget']:g}."
-        if tuning["saved"]:
+        if tuning["choice"]:
             return Advice(
                 tuning["choice"], "Tune's choice", f"{why} Its proof is in the setting with the reserved victims."
             )

@@ -1,13 +1,13 @@
 """`privplat apply`: a saved defense on a folder of images or a file of vectors, a batch at a time."""
 
+import io
 import shutil
 import tempfile
 import zipfile
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 from PIL import Image
@@ -15,17 +15,20 @@ from PIL import Image
 from privplat.core.config.registry import Registry, of_type
 from privplat.core.engine.graph import Outcome
 from privplat.core.interface.classes import Stored
-from privplat.core.interface.context import Context
 from privplat.core.interface.sources import Array, Vectors
-from privplat.core.steps.decode import decoded
 from privplat.errors import InputError, some, unwritable
 from privplat.progress import ProgressDisplay
 from privplat.protecting import files
 from privplat.protecting.loaded import LoadedDefense
-from privplat.toolkit.faces import crop_face
+from privplat.toolkit.faces import aligned_face, crop_face
 from privplat.toolkit.files import is_photo, photos_below
 
-BATCH_PIXELS = 2**23
+BATCH_PIXELS = 2**22
+CROPS: dict[str | None, Callable[[Array], Array | None] | None] = {
+    None: None,
+    "crop_face": crop_face,
+    "aligned_face": lambda pixels: (aligned_face if pixels.shape[:2] == (218, 178) else crop_face)(pixels),
+}
 
 Batch = tuple[list[str], Array]
 """Names, and a row for each."""
@@ -52,7 +55,9 @@ def apply(
     if bool(photos) == bool(defense.origin.width):
         held = "holds images" if photos else "holds no images"
         raise InputError(f"{defense.label} was fitted on {defense.takes}, and {given} {held}")
-    batches = _images(photos, given, defense, watcher) if photos else _vectors(given, names, registry)
+    batches = (
+        _images(photos, given, defense, watcher) if photos else _vectors(given, names, defense.origin.header, registry)
+    )
     done = Applied(defense.label, str(out))
     released = _released(batches, defense, done, watcher)
     first = next(released)
@@ -68,36 +73,47 @@ def apply(
 
 
 def _images(photos: list[Path], given: Path, defense: LoadedDefense, watcher: ProgressDisplay) -> Iterator[Batch]:
-    """As a study reads them. Batches are of even size, since scans are scaled by the range that their batch uses."""
-    if (size := defense.origin.size) is None:
-        raise InputError(f"{defense.label} was saved with no size. Save it with --size, or use `privplat protect`")
+    """As its study read them. Batches are of even size, since a new kind of scan is scaled by its batch's range."""
     origin, root = defense.origin, given if given.is_dir() else given.parent
-    crop = crop_face if (origin.faces if origin.cropped is None else origin.cropped) else None
-    parts = np.array_split(np.array(photos, object), -(-len(photos) * size**2 // BATCH_PIXELS))
+    if (size := origin.size) is None:
+        raise InputError(f"{defense.label} was saved with no size. Save it with --size, or use `privplat protect`")
+    if origin.crop not in CROPS:
+        raise InputError(f"its dataset cropped with {origin.crop}. Crop the images so, and give them to privplat.load")
+    parts = np.array_split(np.array(photos, object), min(len(photos), -(-len(photos) * size**2 // BATCH_PIXELS)))
     watcher.planned(len(parts), anew=True)
     for part in (one.tolist() for one in parts):
-        values, uncropped, scaling = decoded(Context(progress=watcher.advanced), part, size, crop)
-        if scaling.problems:
-            raise InputError(scaling.problems[0])
+        values, uncropped = defense.decoded(part, size, CROPS[origin.crop])
         if uncropped.any():
             watcher.warn(f"no face was found in these, which are used whole: {some(list(compress(part, uncropped)))}")
         yield [photo.relative_to(root).as_posix() for photo in part], values
 
 
-def _vectors(given: Path, names: Path | None, registry: Registry) -> Iterator[Batch]:
+def _vectors(given: Path, names: Path | None, header: Sequence[str], registry: Registry) -> Iterator[Batch]:
     (reader,) = registry.load([one for one in registry.entries("defense") if one.name == "embeddings"])
     for batch in of_type([reader(file=given, files=names)], Stored)[0].in_batches():
         assert isinstance(batch, Vectors) and batch.files is not None
         values = np.asarray(batch.values)
         if values.ndim == 0 or len(values) != len(batch.files) or not values.size:
             raise InputError(f"{given} has {len(batch.files)} file names, but vectors of shape {list(values.shape)}")
-        yield list(batch.files), values.reshape(len(values), -1)
+        values, places = values.reshape(len(values), -1), {name.casefold(): n for n, name in enumerate(batch.header)}
+        if header and places:
+            if absent := [name for name in header if name.casefold() not in places]:
+                raise InputError(f"{given} lacks columns that the defense was fitted on: {some(absent)}")
+            values = values[:, [places[name.casefold()] for name in header]]
+        yield list(batch.files), values
 
 
 def _released(
     batches: Iterable[Batch], defense: LoadedDefense, done: Applied, watcher: ProgressDisplay
 ) -> Iterator[Batch]:
+    folders: set[str] = set()
     for names, rows in batches:
+        folders |= {part for name in names for part in PureWindowsPath(name.casefold()).parts[:-1]}
+        for target in defense.origin.hide:
+            if len(telling := [one for one in target.classes if one.casefold() in folders]) > 1:
+                raise InputError(
+                    f"the names would be shared, and their folders tell {target.name}: {some(telling)}. Rename them"
+                )
         watcher.started(label := f"{done.written + len(done.failed) + len(names):,} rows")
         values, ok = defense.release(rows)
         done.written += int(ok.sum())
@@ -127,15 +143,14 @@ def _write_vectors(batches: Iterable[Batch], out: Path) -> None:
 
 def _write_images(batches: Iterable[Batch], out: Path) -> None:
     """As PNG, under the inputs' own paths. The folder appears only once it is whole."""
-    taken: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as folder:
         (whole := Path(folder, "out")).mkdir()
         for names, values in batches:
             for name, image in zip(names, values, strict=True):
-                stem = str(PurePosixPath(name).with_suffix("")) if PurePosixPath(name).suffix[1:].isalpha() else name
-                taken[stem.casefold()] += 1
-                file = whole / f"{stem if taken[stem.casefold()] == 1 else name}.png"  # As for a.jpg beside a.png.
-                file.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray((image * 255).round().astype(np.uint8).transpose(1, 2, 0)).save(file, compress_level=1)
+                path, png = PurePosixPath(name), io.BytesIO()
+                picture = Image.fromarray((image * 255).round().astype(np.uint8).transpose(1, 2, 0))
+                picture.save(png, "png", compress_level=1)
+                stem = path.stem if path.suffix[1:].isalpha() else path.name
+                files.write_beside_others(whole / path.parent, stem, ".png", png.getvalue())
         files.require_new(out)
         whole.rename(out)

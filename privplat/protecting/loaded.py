@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import torch
 from torch import Tensor
 
 from privplat.core.data import images
+from privplat.core.data.contrast import Scale
 from privplat.core.engine.graph import Hardware
 from privplat.core.interface.context import Context, seeded, true_fp32
 from privplat.core.interface.data import Rows
 from privplat.core.interface.in_memory import InMemory
-from privplat.core.interface.sources import Array
+from privplat.core.interface.sources import Array, ImageSource
+from privplat.core.steps.decode import decoded
 from privplat.core.steps.defense import release_batch
 from privplat.errors import InputError, PrivplatError
 from privplat.protecting.saved_defense import Fitted
@@ -69,11 +72,22 @@ class LoadedDefense:
             parts = [self._chain.release(batch) for batch in Rows(rows, self._context.device).batches(size)]
         return np.concatenate([values.cpu().numpy() for values, _ in parts]), np.concatenate([ok for _, ok in parts])
 
+    def decoded(
+        self, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
+    ) -> tuple[Array, Array]:
+        """Scaled as its dataset was, with a mask of those in which `crop` found nothing."""
+        known = {unit: scale and Scale(**scale) for unit, scale in self.origin.scales.items()}
+        values, uncropped, scaling = decoded(Context(), sources, size, crop, known)
+        if scaling.problems:
+            raise InputError(scaling.problems[0])
+        return values, uncropped
+
     def _sized(self, data: InMemory) -> Array:
         if self.origin.width:
             return data.value
         size = self.origin.size
         if data.value.dtype.kind == "f" and data.value.shape[1:] == (3, size, size) and data.value.max() <= 1:
             return data.value.astype(np.float32)
-        pixels = [images.shown(images.load(one)) for one in data.images()]
-        return np.stack([images.letterbox(one, size) if size else one.transpose(2, 0, 1) for one in pixels])
+        if size:
+            return self.decoded(data.images(), size)[0]
+        return np.stack([images.shown(images.load(one)).transpose(2, 0, 1) for one in data.images()])

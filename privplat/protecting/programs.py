@@ -15,9 +15,9 @@ from privplat.core.interface.context import Context, seeded
 from privplat.core.interface.data import Release
 from privplat.core.steps.defense import LoadedChain
 from privplat.errors import InputError, describe
+from privplat.protecting import onnx_graphs
 from privplat.protecting.randomness import Draws, foreign_noise
 from privplat.protecting.saved_defense import SUFFIX, Fitted
-from privplat.toolkit.programs import ONNX_FILE
 
 ROWS, TOLERANCE = 9, 1e-3
 _CPU = torch.device("cpu")
@@ -96,47 +96,20 @@ def _torch(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
 
 
 def _onnx(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
-    """It is checked with the defense's own draws in place of its random operators."""
-    import onnx
     import onnxruntime
 
     exported: Any = torch.onnx.export(program, input_names=["inputs"], output_names=["embeddings"], verbose=False)
-    model = _with_files(exported.model_proto)
-    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
+    model, feeds = onnx_graphs.with_files(exported.model_proto), {"inputs": inputs.numpy()}
+    _require_same_count(len(onnx_graphs.random_nodes(model)), draws)
+    if draws:
+        feeds["noise"] = onnx_graphs.take_noise(model, draws, len(inputs)).numpy()
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
         del part.metadata_props[:]  # They hold this machine's paths.
-    data, nodes = model.SerializeToString(), [node for node in model.graph.node if node.op_type.startswith("Random")]
-    _require_same_count(sum(all(one.name != "seed" for one in node.attribute) for node in nodes), draws)
-    for node, drawn in zip(nodes, draws, strict=True):
-        value = onnx.numpy_helper.from_array(drawn.numpy())
-        node.CopyFrom(onnx.helper.make_node("Constant", [], node.output, value=value))
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return data, torch.from_numpy(np.asarray(session.run(None, {"inputs": inputs.numpy()})[0]))
-
-
-def _with_files(model: Any) -> Any:
-    """A user's own ONNX encoder goes in whole, in place of the operator that stood for it."""
-    import onnx.inliner
-
-    versions = {one.domain: one.version for one in model.opset_import if one.domain != ONNX_FILE.partition(":")[0]}
-    nodes = []
-    for node in model.graph.node:
-        if f"{node.domain}::{node.op_type}" != ONNX_FILE:
-            nodes.append(node)
-            continue
-        inner = onnx.inliner.inline_local_functions(onnx.load(node.attribute[0].s.decode()))
-        inner = onnx.compose.add_prefix(onnx.version_converter.convert_version(inner, versions[""]), f"{node.name}/")
-        graph, versions = inner.graph, {one.domain: one.version for one in inner.opset_import} | versions
-        (entry,) = {one.name for one in graph.input} - {one.name for one in graph.initializer}
-        copies = [(node.input[0], entry), *zip((one.name for one in graph.output), node.output, strict=True)]
-        first, *last = (onnx.helper.make_node("Identity", [old], [new]) for old, new in copies)
-        nodes += [first, *graph.node, *last]
-        model.graph.initializer.extend(graph.initializer)
-    graph = onnx.helper.make_graph(nodes, "privplat", model.graph.input, model.graph.output, model.graph.initializer)
-    opsets = [onnx.helper.make_opsetid(*one) for one in versions.items()]
-    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version, functions=model.functions)
+    session = onnxruntime.InferenceSession(data := model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return data, torch.from_numpy(np.asarray(session.run(None, feeds)[0]))
 
 
 def _require_same_count(count: int, draws: list[Tensor]) -> None:

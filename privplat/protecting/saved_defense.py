@@ -1,8 +1,8 @@
 """A defense outside a study: fitted on a whole dataset, and saved as one safetensors file."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from privplat.core.data.splits import Fold
 from privplat.core.data.stored.vectors import VectorContents
 from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import Hardware, Step, Watcher, ancestry, mapped
+from privplat.core.engine.keys import file_digest, named_paths
 from privplat.core.interface.classes import Defense
 from privplat.core.interface.context import Context
 from privplat.core.interface.plugin import expanded
@@ -50,21 +51,34 @@ class Origin:
     """False in format 1, whose frozen transformers were fitted without seeing an image's border."""
     width: int | None = None
     """Of the vectors that it takes. None if it takes images."""
-    cropped: bool | None = None
-    """Whether the dataset cut a face from each image. Older files do not say."""
+    header: Sequence[str] = ()
+    """The names of their columns, if they have names."""
+    crop: str | None = None
+    """The name of the function that cut a part from each image."""
+    scales: Mapping[str, Any] = field(default_factory=dict)
+    """By unit, the fields of the scale that its images got."""
 
     @classmethod
     def of(cls, chain: Chain, cohort: Cohort) -> "Origin":
         file = cohort.stored[chain.source.label] if chain.source else None
+        if file is None:
+            size, crop = chain.size or cohort.size, cohort.crop.__name__ if cohort.crop else None
+            return cls(cohort.name, size, cohort.faces, cohort.hide, cohort.keep, crop=crop)
         if not isinstance(file, VectorContents):
-            size = chain.size or cohort.size
-            return cls(cohort.name, size, cohort.faces, cohort.hide, cohort.keep, cropped=bool(cohort.crop))
+            raise InputError(
+                f"a saved defense could not repeat the tool that made {chain.links[0].label}, and would release what "
+                "that hides. Give the copies as --dataset, and apply the defense to new copies"
+            )
         if file.moved:
             raise InputError(
                 f"{chain.links[0].label} has a column that float32 cannot hold as it is, such as 1.7e9 plus a little. "
                 "A saved defense takes float32: centre or scale that column first"
             )
-        return cls(cohort.name, None, False, cohort.hide, cohort.keep, width=file.values.shape[1])
+        return cls(cohort.name, None, False, cohort.hide, cohort.keep, width=file.values.shape[1], header=file.header)
+
+    def scaled_as(self, images: Mapping[str, Any]) -> "Origin":
+        """With the scales in the meta of the decoded images."""
+        return self if self.width else replace(self, scales=images.get("scales", {}))
 
 
 @dataclass(frozen=True)
@@ -107,6 +121,7 @@ class Fitted:
             ],
             "states": mapped(self.states, entry, Artifact),
             "origin": asdict(self.origin),
+            "files": _model_files(self.stages),
         }
         try:
             return safetensors.numpy.save(arrays, {"privplat": json.dumps(about)})
@@ -181,7 +196,8 @@ def load(path: Path, registry: Registry) -> Fitted:
             role: [Target(**one | {"classes": tuple(one["classes"])}) for one in about["origin"][role]]
             for role in ("hide", "keep")
         }
-        origin = Origin(**{"whole_patches": False} | about["origin"] | targets)
+        older = {"whole_patches": False, "crop": "crop_face" if about["origin"]["faces"] else None}
+        origin = Origin(**older | about["origin"] | targets)
     except FileNotFoundError:
         raise InputError(f"the saved defense {path} does not exist") from None
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError):
@@ -196,7 +212,17 @@ def load(path: Path, registry: Registry) -> Fitted:
     for model in (model for one in stages for model in (*one.uses.values(), *one.features.values())):
         if "whole_patches" in model.parameters and not origin.whole_patches:
             vars(model)["whole_patches"] = False
+    for name, digest in _model_files(stages).items():
+        if about.get("files", {}).get(name, digest) != digest:
+            raise InputError(f"{path} was fitted with another {name} than the one that is there now")
     return Fitted(stages, states, origin)
+
+
+def _model_files(stages: Sequence[Stage]) -> dict[str, str]:
+    """The digest of each file that it needs and does not hold."""
+    plugins = [plugin for stage in stages for plugin in stage.plugins]
+    paths = {path for plugin in plugins for path in (*named_paths(plugin).values(), *plugin.depends_on())}
+    return {path.name: file_digest(path) for path in sorted(paths) if path.is_file()}
 
 
 def _learns(stages: Sequence[Stage]) -> bool:
@@ -211,7 +237,7 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
     (defended,) = defend(Builder(study.seed, cohort, registry, hardware), chain, [fold])
     if not defended.stages:
         raise InputError(f"{defended.label}: {describe(defended.release.arguments['error'])}")
-    steps: list[Step] = []
+    steps: list[Step] = [defended.images]
     mapped(defended.states, steps.append)
     keys = [step.key for step in ancestry(steps)]
     with Heartbeat.of_new_run(study, cohort, hardware, watcher, keys) as heartbeat:
@@ -219,4 +245,6 @@ def _fit(study: Study, chain: Chain, registry: Registry, hardware: Hardware, wat
         for step, outcome in executor.run(steps):
             if outcome.error:
                 raise (InputError if step.key == defended.images.key else PrivplatError)(outcome.error)
-        return Fitted(defended.stages, mapped(defended.states, executor.result), origin)
+        return Fitted(
+            defended.stages, mapped(defended.states, executor.result), origin.scaled_as(executor.meta(defended.images))
+        )

@@ -12,6 +12,8 @@ from privplat.scoring.statistics import Array
 
 FALSE_POSITIVE_RATE = 0.001
 FALSE_ALARMS = 0.1
+FAR, FEWEST_FAR = 0.75, 3
+"""An even leak does not put three people this much further out than the threshold is from the median."""
 SHIFT_ALLOWED = 3
 """Two classes that lie 2 z apart give the score 2 Φ(z) - 1. More classes, and pixels, need more for the same score."""
 
@@ -37,7 +39,7 @@ class Claims:
 class Question(TypedDict):
     found: int
     shift: float
-    """By how many standard deviations the true claims lie above the false ones on the whole."""
+    """By how many standard deviations the true claims lie above the false ones on the whole. 0 if some lie far out."""
     laws: list[list[float]]
     """For each fold: its trials, the rank of the threshold among the false claims, and how many lie below it."""
 
@@ -67,7 +69,7 @@ def exposure(questions: Sequence[Sequence[Claims]]) -> Exposure:
 
 
 def _counted(folds: Sequence[Claims]) -> Question:
-    found, laws, above = 0, [], []
+    found, far, laws, above = 0, 0, [], []
     for claims in folds:
         if not len(claims.true) or not len(claims.false):
             continue
@@ -77,9 +79,10 @@ def _counted(folds: Sequence[Claims]) -> Question:
             false, trials = _best_of_each(false, claims.false_of), true
         false, rank = np.sort(false), int(FALSE_POSITIVE_RATE * len(false)) + 1
         found += int((true > false[-rank]).sum())
+        far += int((true > false[-rank] + FAR * (false[-rank] - np.median(false))).sum())
         laws.append([len(trials), rank, len(false) + 1.0 - rank])
         above.append((np.searchsorted(false, trials) + np.searchsorted(false, trials, "right")) / (2 * len(false)))
-    auc = np.concatenate(above).mean() if above else 0.5
+    auc = np.concatenate(above).mean() if above and far < FEWEST_FAR else 0.5
     return Question(found=found, shift=float(np.sqrt(2) * special.ndtri(np.clip(auc, 0.5, 0.999))), laws=laws)
 
 

@@ -54,7 +54,7 @@ class Reader:
         return self._latest("named")
 
     def tunings(self) -> dict[str, Row]:
-        """Each has its `budget`, and once it has ended its `choice` and whether that was `saved`."""
+        """Each has its `budget` and `goals`, and once it has ended its `choice`, or None if it saved nothing."""
         return self._latest("tuning")
 
     def _latest(self, name: str) -> dict[str, Row]:

@@ -10,15 +10,15 @@ from privplat.storage.store import Store
 
 
 def uses(store: Store, files: Collection[str]) -> int:
-    """In any setting that has most of these files, whatever its size, seed or labels."""
+    """In any setting that has some of these files, whatever its size, seed or labels."""
     with store.session() as session:
-        settings = session.scalars(select(Setting).filter_by(split="final"))
-        return len(audits(session, [one.key for one in settings if 2 * len(set(files) & set(one.files)) > len(files)]))
+        settings = session.execute(select(Setting.key, Setting.files))
+        return len(audits(session, [key for key, own in settings if not set(files).isdisjoint(own)]))
 
 
 def audits(session: Session, settings: Collection[str] | None = None) -> list[tuple[int, str]]:
-    """Each run and defense that was scored on reserved victims."""
+    """Each run and defense that was scored on reserved victims, as every split but one does."""
     query = select(Use.run_id, Evaluation.defense).join(Evaluation, Evaluation.key == Use.key).join(Setting).distinct()
-    query = query.where(Setting.split == "final", Evaluation.score.is_not(None))
+    query = query.where(Setting.split != "development", Evaluation.score.is_not(None))
     query = query if settings is None else query.where(Setting.key.in_(settings))
     return [(run, defense) for run, defense in session.execute(query)]

@@ -15,6 +15,12 @@ MARGIN = 0.1
 """Around the detected box, as a share of its longer side."""
 
 
+def aligned_face(pixels: Array) -> Array:
+    """CelebA's aligned photos are 178 x 218, with the face always in this square."""
+    height, width = pixels.shape[:2]
+    return square(pixels, width / 2, height * 0.55, min(width, height) * 0.8)
+
+
 def crop_face(pixels: Array) -> Array | None:
     """The square around the main face of an image [H, W, 3]: a large one near the centre. None if there is no face."""
     small = Image.fromarray((pixels >> 8).astype(np.uint8) if pixels.dtype == np.uint16 else pixels)

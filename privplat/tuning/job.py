@@ -74,7 +74,9 @@ def tune(study: Study, out: Path, watcher: Watcher) -> Tuning:
 
     with ExitStack() as stack:
         runner = Runner(_prepared(study, "development", plain, watcher, stack), stack)
-        runner.heartbeat.store.annotate(search_run := runner.heartbeat.run_id, tuning={"budget": study.max_leak})
+        goals = [[one.role, one.victims.target.name] for one in reserved.evaluations]
+        search_run, noted = runner.heartbeat.run_id, {"budget": study.max_leak, "goals": goals}
+        runner.heartbeat.store.annotate(search_run, tuning=noted)
         bench = Bench(runner, {one.victims.target.name: one.victims.effective_subjects for one in hidden})
         best = _searched(runner, bench, start, plain, named, registry)
     trials, report = list(map(_as_row, bench.trials.values())), runner.report
@@ -87,7 +89,9 @@ def tune(study: Study, out: Path, watcher: Watcher) -> Tuning:
         best
         and not few
         and not best.obstacles
-        and all(row["score"] < study.max_leak for row in best.rows if row["role"] == "hide")
+        and all(
+            row["score"] is not None and row["score"] < study.max_leak for row in best.rows if row["role"] == "hide"
+        )
     ):
         _audit(study, best.chain, out, watcher, found)
     else:
@@ -95,7 +99,7 @@ def tune(study: Study, out: Path, watcher: Watcher) -> Tuning:
         others = (one for one in causes.of_search(best, study.max_leak) if not few or one["code"] != few["code"])
         found.causes = [*filter(None, [few]), *others]
     with Store(study.store) as store:
-        store.annotate(search_run, tuning={"budget": found.budget, "choice": found.defense, "saved": bool(found.saved)})
+        store.annotate(search_run, tuning=noted | {"choice": found.defense if found.saved else None})
         cohort = reserved.cohort
         found.victims_used = victims.uses(store, [cohort.files[row] for row in hidden[0].folds[0].hide.score])
     return found
@@ -156,8 +160,11 @@ def _audit(study: Study, chain: Chain, out: Path, watcher: Watcher, found: Tunin
             found.causes = found.causes or [{"code": "finding", "message": row["reason"]} for row in hidden]
             return
         states = mapped(defended.states, runner.executor.result)
-        exporting.write(fitted := Fitted(defended.stages, states, Origin.of(chain, runner.prepared.cohort)), out)
-        given, made = "NEW.npz" if fitted.origin.width else "IMAGES", runner.executor.result(defended.release)
+        origin = Origin.of(chain, runner.prepared.cohort).scaled_as(
+            runner.executor.meta(runner.prepared.planner.decode)
+        )
+        exporting.write(Fitted(defended.stages, states, origin), out)
+        given, made = "NEW.npz" if origin.width else "IMAGES", runner.executor.result(defended.release)
         shared = "shared.npz" if made.arrays["values"].ndim == 2 else "shared"
         found.saved, found.next = str(out), f"privplat apply {given} {typed({'defense': out, 'out': shared})}"
 

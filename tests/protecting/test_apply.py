@@ -130,3 +130,55 @@ def test_an_encoder_gives_new_images_the_vectors_that_a_study_of_them_would():
     assert abs(np.corrcoef(first, np.load("shared.npz")["embeddings"][:, 0])[0, 1]) > 0.999
     with pytest.raises(InputError, match="fitted on images"):
         privplat.apply("shared.npz", "again.npz", defense="r.safetensors", progress=False)
+
+
+def test_named_columns_are_found_by_their_names_and_a_label_among_them_is_left_out():
+    table = pd.DataFrame(NEW, NAMES, ["radius", "area", "tone", "d", "e", "f"]).assign(sex=np.arange(50) % 2)
+    table.to_csv("old.csv", index_label="file")
+    table[["sex"]].to_csv("labels.csv", index_label="file")
+    privplat.export("r.safetensors", dataset="labels.csv", defense="embeddings:file=old.csv+none", hide="sex")
+    table[sorted(table)].to_csv("new.csv", index_label="file")
+    privplat.apply("new.csv", "shared.npz", defense="r.safetensors")
+    assert np.load("shared.npz")["embeddings"] == pytest.approx(NEW)
+    table.rename(columns={"area": "size"}).to_csv("new.csv", index_label="file")
+    with pytest.raises(InputError, match="lacks columns that the defense was fitted on: area"):
+        privplat.apply("new.csv", "other.npz", defense="r.safetensors")
+
+
+def test_names_whose_folders_are_the_hidden_classes_are_not_written(remedy):
+    np.savez("new.npz", files=[f"{number % 2}/{number}.png" for number in range(50)], embeddings=NEW)
+    with pytest.raises(InputError, match="their folders tell sex"):
+        privplat.apply("new.npz", "shared.npz", defense="r.safetensors")
+
+
+def test_a_scan_gets_the_scale_of_the_fitted_set_whatever_it_comes_with():
+    Path("scans").mkdir()
+    ramp = np.add.outer(np.arange(16), np.arange(16)) * 10
+    for number in range(12):
+        Image.fromarray((1000 + 90 * number + ramp).astype(np.uint16)).save(f"scans/{number}.png")
+    privplat.export("r.safetensors", dataset="scans", defense="none", size=16, progress=False)
+    for given, out in [("scans", "all"), ("scans/3.png", "one")]:
+        privplat.apply(given, out, defense="r.safetensors", progress=False)
+    among, alone = (np.asarray(Image.open(f"{out}/3.png")) for out in ("all", "one"))
+    called = privplat.load("r.safetensors")(np.asarray(Image.open("scans/3.png"))[None, ..., None].repeat(3, 3))
+    assert np.array_equal(among, alone) and 50 < np.ptp(alone) < 70
+    assert 255 * called[0, 0] == pytest.approx(alone[..., 0], abs=1)
+
+
+def test_a_remedy_is_refused_after_another_encoder_than_its_own():
+    def encoder(seed):
+        torch.manual_seed(seed)
+        network, free = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 4)), {0: torch.export.Dim.DYNAMIC}
+        torch.export.save(torch.export.export(network, (torch.rand(2, 3, 16, 16),), dynamic_shapes=[free]), "m.pt2")
+
+    encoder(0)
+    privplat.export("r.safetensors", dataset=make_folder("photos"), defense="encoder:m.pt2+erase", hide="tone")
+    assert privplat.load("r.safetensors").takes == "images"
+    encoder(1)
+    with pytest.raises(InputError, match=r"fitted with another m\.pt2"):
+        privplat.load("r.safetensors")
+
+
+def test_a_defense_after_another_tools_copies_is_not_saved_without_that_tool():
+    with pytest.raises(InputError, match="could not repeat the tool"):
+        privplat.export("r.safetensors", dataset=make_folder("a"), defense=f"copies:{make_folder('b')}/img+blur")

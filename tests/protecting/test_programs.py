@@ -21,8 +21,14 @@ def program(path):
     if path.endswith(".pt2"):
         module = torch.export.load(path).module()
         return lambda rows: module(torch.from_numpy(rows)).detach().numpy()
-    session = onnxruntime.InferenceSession(path)
-    return lambda rows: session.run(["embeddings"], {"inputs": rows})[0]
+    rng = np.random.default_rng(0)
+
+    def run(rows):
+        session = onnxruntime.InferenceSession(path)
+        noise = {one.name: rng.standard_normal((len(rows), one.shape[1]), "f") for one in session.get_inputs()[1:]}
+        return session.run(["embeddings"], {"inputs": rows, **noise})[0]
+
+    return run
 
 
 def both(suffix, **options):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from privplat.scoring.exposure import Exposure
+from privplat.scoring.exposure import Claims, Exposure, exposure
 from privplat.scoring.findings import REMEDIES, finding
 from privplat.scoring.scores import Score, Scorer
 from privplat.scoring.statistics import Estimate
@@ -99,3 +99,13 @@ def test_more_photos_of_each_victim_do_not_tighten_a_scores_bounds():
         for n in (1, 9)
     )
     assert (often.low, often.high) == pytest.approx((once.low, once.high))
+
+
+@pytest.mark.parametrize(("exposed", "flagged"), [(0, range(2)), (20, range(19, 21))])
+def test_a_few_wholly_exposed_people_are_not_excused_by_an_even_leak_within_the_tolerance(exposed, flagged):
+    def chance(seed):
+        (true, false), people = np.random.default_rng(seed).normal(size=(2, 2000)), np.arange(2000)
+        claims = Claims(true + 0.3 + 9 * (people < exposed), people, false, people + 2000)
+        return exposure([[claims]]).beyond(0.15).chance
+
+    assert sum(chance(seed) < 0.1 / 20 for seed in range(20)) in flagged

@@ -68,6 +68,8 @@ def test_the_remedy_holds_on_new_people_and_a_second_search_comes_from_the_store
     assert [one.name for one in frontier.points if one.chosen] == [found.defense]
     assert wording.advice(tried, *objectives).defense == found.defense
 
+    assert not tried.tuning(Objective("hide", "grade"))
+
     again = privplat.tune("again.safetensors", **options)
     assert (again.steps["computed"], again.victims_used, again.trials) == (0, 2, found.trials)
     assert Path("again.safetensors").read_bytes() == Path("r.safetensors").read_bytes()
@@ -94,7 +96,7 @@ def test_the_reserved_people_do_not_steer_the_search_and_can_overturn_it():
 
 
 def test_it_runs_on_workers():
-    found = privplat.tune("r.safetensors", **study("erase", count=60), workers=1)
+    found = privplat.tune("r.safetensors", **study("erase", count=60), workers=2)
     plain, erased = (one["scores"]["sex"] for one in found.trials)
     assert plain > 0.7 and erased < plain and not found.failures
 

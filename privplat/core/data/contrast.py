@@ -1,7 +1,7 @@
 """Scales scans by the range that their values really use. Left nearly flat, they would look well hidden."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -86,6 +86,8 @@ class Range:
 class Scaling:
     scales: dict[int, Scale] = field(default_factory=dict)
     """By row. A picture that has none keeps the range of its format."""
+    units: dict[str, Scale | None] = field(default_factory=dict)
+    """What the usual pictures of each unit got."""
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -115,11 +117,14 @@ def alone(picture: Picture) -> Scale | None:
     return fit([measure(picture)], ["the picture"]).scales.get(0)
 
 
-def fit(ranges: Sequence[Range], names: Sequence[str]) -> Scaling:
-    """One scale for all pictures of a unit, so that a brighter one stays brighter."""
+def fit(ranges: Sequence[Range], names: Sequence[str], known: Mapping[str, Scale | None] | None = None) -> Scaling:
+    """One scale for all pictures of a unit, so that a brighter one stays brighter. `known` is an earlier set's."""
     scaling, units = Scaling(), defaultdict[str, dict[int, Range]](dict)
     for row, one in enumerate(ranges):
-        units[one.unit][row] = one
+        if not known or one.unit not in known:
+            units[one.unit][row] = one
+        elif scale := known[one.unit]:
+            scaling.scales[row] = scale
 
     def refuse(rows: Sequence[int], cause: str) -> None:
         scaling.problems.append(
@@ -127,12 +132,12 @@ def fit(ranges: Sequence[Range], names: Sequence[str]) -> Scaling:
             f"({some([names[row] for row in rows], 3)}): {cause}"
         )
 
-    blank = {row: one.scale.low for row, one in enumerate(ranges) if one.blank}
+    blank = {row: one.scale.low for row, one in enumerate(ranges) if one.blank and one.unit in units}
     # Plain images of different tones still tell something.
     if 2 * len(blank) > len(ranges) and np.ptp(np.quantile(list(blank.values()), [0.1, 0.9])) <= FEW_LEVELS:
         refuse(list(blank), "each is one flat tone, but for a little noise. Check how they were exported")
     for unit, members in units.items():
-        shared, odd = _shared(members)
+        (shared, odd), scaling.units[unit] = _shared(members), None
         white = next(iter(members.values())).white
         used = shared.high - shared.low
         if white == 255 and 2 * sum(one.framed for one in members.values()) <= len(members):
@@ -158,6 +163,7 @@ def fit(ranges: Sequence[Range], names: Sequence[str]) -> Scaling:
             scaling.notes.append(
                 f"{len(strays)} images use a range far from the others', and were each scaled alone: {some(strays, 3)}."
             )
+        scaling.units[unit] = shared
         scaling.scales |= dict.fromkeys(members, shared) | odd | faint
     return scaling
 

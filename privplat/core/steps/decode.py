@@ -1,7 +1,8 @@
 """The step that decodes a dataset, once, into an array that later steps map from disk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def nothing(context: Context, count: int) -> Artifact:
     return Artifact(arrays, {"uncropped": [], "notes": [], "absent": True})
 
 
-@versioned("decode", 1)
+@versioned("decode", 2)
 def decode(
     context: Context, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
 ) -> Artifact:
@@ -37,11 +38,16 @@ def decode(
     if scaling.problems:
         raise InputError(scaling.problems[0])
     arrays = {"rows": np.arange(len(sources)), "values": values, "ok": np.ones(len(sources), bool)}
-    return Artifact(arrays, {"uncropped": np.flatnonzero(uncropped).tolist(), "notes": scaling.notes})
+    scales = {unit: scale and asdict(scale) for unit, scale in scaling.units.items()}
+    return Artifact(arrays, {"uncropped": np.flatnonzero(uncropped).tolist(), "notes": scaling.notes, "scales": scales})
 
 
 def decoded(
-    context: Context, sources: Sequence[ImageSource], size: int, crop: Callable[[Array], Array | None] | None = None
+    context: Context,
+    sources: Sequence[ImageSource],
+    size: int,
+    crop: Callable[[Array], Array | None] | None = None,
+    known: Mapping[str, contrast.Scale | None] | None = None,
 ) -> tuple[Array, Array, contrast.Scaling]:
     """The images, a mask of those in which `crop` found nothing, and how they were scaled."""
     values: Array = memory.blank((len(sources), 3, size, size), np.uint8)
@@ -69,7 +75,7 @@ def decoded(
     if problems := [one for one in found if isinstance(one, InputError)]:
         raise InputError(f"{len(problems)} of {len(sources)} images cannot be read: {some(problems)}")
     names = [one.name if isinstance(one, Path) else f"image {row + 1}" for row, one in enumerate(sources)]
-    scaling = contrast.fit(found, names)
+    scaling = contrast.fit(found, names, known)
     # These are read again: the scale is known only now, and resizing first would smear a hot pixel over its neighbours.
     if again := sorted(deep | scaling.scales.keys()):
         values = np.multiply(values, np.uint16(_8_TO_16_BITS), out=memory.blank(values.shape, np.uint16))

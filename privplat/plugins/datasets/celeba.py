@@ -1,10 +1,6 @@
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from privplat import Dataset, InputError, Listing, hookimpl
-from privplat.toolkit.faces import square
 from privplat.toolkit.files import find, pictures
 from privplat.toolkit.tables import read_table, read_words
 
@@ -14,12 +10,6 @@ FOLDERS = ("img_align_celeba", "img_align_celeba_png")
 
 def _attribute_files(path: Path) -> list[Path]:
     return [file for kind in ("txt", "csv") for file in find(path, f"list_attr_celeba.{kind}", depth=1)]
-
-
-def aligned_face(pixels: NDArray[Any]) -> NDArray[Any]:
-    """The aligned photos are 178 x 218, with the face always in this square."""
-    height, width = pixels.shape[:2]
-    return square(pixels, width / 2, height * 0.55, min(width, height) * 0.8)
 
 
 class CelebA(Dataset):

@@ -55,7 +55,8 @@ def join_vectors(vectors: Vectors, listing: Listing, label: str) -> Joined[Vecto
     strayed = np.isin([name.casefold() for name in vectors.header], [name.casefold() for name in listing.labels])
     if strayed.any() and not strayed.all():
         others = {vectors.header[place]: values[:, place] for place in np.flatnonzero(strayed).tolist()}
-        vectors, values = replace(vectors, others=others | dict(vectors.others)), values[:, ~strayed]
+        header = [name for name, gone in zip(vectors.header, strayed, strict=True) if not gone]
+        vectors, values = replace(vectors, others=others | dict(vectors.others), header=header), values[:, ~strayed]
     matched = _match(
         names, listing.files, label, ("vector", "vectors"), lambda a, b: np.array_equal(values[a], values[b])
     )

@@ -22,6 +22,7 @@ MOST_BITS = 2**15
 class VectorContents(Contents):
     values: Array
     """The vectors, as float32."""
+    header: Sequence[str]
     bits: Array
     """Of their whole numbers."""
     low_bits: Array
@@ -74,6 +75,7 @@ def contents_of(joined: Joined[Vectors], rows: Sequence[int], files: Sequence[st
         moved = not np.array_equal(values, exact.astype(np.float32, copy=False))
     return VectorContents(
         values=values,
+        header=vectors.header,
         moved=moved,
         bits=bits[:, :MOST_BITS],
         low_bits=precision.low_bits(exact, codes),
