@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from privplat import Dataset, InputError, Listing, hookimpl
+from privplat.toolkit.faces import aligned_face
 from privplat.toolkit.files import find, pictures
 from privplat.toolkit.tables import read_table, read_words
 
