@@ -47,7 +47,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         table[defender].to_csv(own := Path(folder, "defender.csv"))
         chain, saved = f"embeddings:file={given.vectors}+{given.defense}", Path(folder, "remedy.safetensors")
-        privplat.export(saved, dataset=own, defense=chain, hide=given.hide, keep="identity", store=folder, progress=False)
+        privplat.export(
+            saved, dataset=own, defense=chain, hide=given.hide, keep="identity", store=folder, progress=False
+        )
         defense = privplat.load(saved)
 
     members = [attacker & (truth == one) for one in range(len(classes))]

@@ -24,8 +24,8 @@ class Redraw(Defense):
     name = "redraw"
     remedies = ("images",)
 
-    dims: Annotated[int, Field(ge=1, le=COMPONENTS)] = 32
-    noise: NonNegativeFloat = 0.2
+    dims: Annotated[int, Field(ge=1, le=COMPONENTS)] = 16
+    noise: NonNegativeFloat = 0.4
     """Added to each coordinate of the code, whose own deviation is 1."""
     steps: NonNegativeInt = 400
     """Of training the code and its picture for SSIM. With none, they are principal components."""
