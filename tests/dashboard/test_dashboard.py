@@ -138,13 +138,21 @@ def test_the_pareto_set_is_what_nothing_dominates(places, x_sign, y_sign):
 def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defenses, expected):
     rows = [
         {"defense": name, "role": role, "target": role, "tuned_for": None, "missing": missing, "tolerance": 0.05}
-        | {"release": "one", "kind": "label", "suite": None if name == "old" else STANDARD}
+        | {
+            "key": name + role,
+            "commands": [],
+            "release": "one",
+            "kind": "label",
+            "suite": None if name == "old" else STANDARD,
+        }
         | {"score": score, "low": score - 0.1, "high": score + 0.1, "verdict": verdict if role == "hide" else None}
         for name, (leak, use, verdict, missing) in defenses.items()
         for role, score in (("hide", leak), ("keep", use))
     ]
-    reader = SimpleNamespace(evaluations=lambda setting: rows)
-    advice = wording.advice(SettingResults(reader, {"key": ""}), Objective("hide", "hide"), Objective("keep", "keep"))
+    reader = SimpleNamespace(evaluations=lambda setting: rows, tunings=dict)
+    advice = wording.advice(
+        SettingResults(reader, {"key": "", "seed": 0}), Objective("hide", "hide"), Objective("keep", "keep")
+    )
     assert (advice.headline, advice.defense) == expected and "safe" not in advice.why
 
 
@@ -221,8 +229,8 @@ def test_the_gallery_shows_the_right_people_with_the_worst_leak_first(visit, fil
     files = re.findall(r'pp-faint">(\d{5}_\d\d)<', page)
     result = privplat.results(filled).query("defense == 'thumb' and attack == 'inversion:linear' and metric == 'mse'")
     errors = privplat.per_image(result.iloc[0], filled).set_index("file")["value"]
-    claimed = [float(score) for score in re.findall(r"score (-?\d\.\d\d)<", page)]
-    assert len(files) == 6 and claimed == sorted(claimed, reverse=True)
+    claimed = [float(score) for score in re.findall(r"score (-?\d\.\d\d)<", page)][:6]  # The most exposed follow.
+    assert len(claimed) == len(files) == 6 and claimed == sorted(claimed, reverse=True)
 
     def pictures(name):
         found = re.findall(rf'alt="{name}" src="data:image/png;base64,([^"]+)', page)

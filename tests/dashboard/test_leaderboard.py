@@ -23,7 +23,7 @@ def test_a_column_takes_the_attackers_that_it_names_and_no_others():
         return [cell and cell.value for cell in line[1:-1]], max(0, *scores(summary).values())
 
     found, score = cells("none", attacks[0])
-    assert found == [None, score, None]
+    assert found == [None, round(score, 4), None]
     assert cells("blur", attacks[1])[0] == [None, None, None]
 
 

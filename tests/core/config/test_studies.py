@@ -116,7 +116,7 @@ def test_other_labels_are_not_the_studys_data(real_data):
         ("run retine", "deid, faces, retina"),
         ("run --defense none --split final --folds 3", "leave out --folds"),
         ("run --defense none --keep grade --unseen Grade", "cannot be --unseen"),
-        ("leaderboard", "no result of a named study"),
+        ("leaderboard --store empty", "no result of a named study"),
     ],
 )
 def test_what_would_not_compare_is_refused(arguments, message):

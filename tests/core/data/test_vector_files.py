@@ -86,7 +86,11 @@ def two_sheets(path):
         ("e.csv", lambda path: pd.concat([WIDE.assign(value=1), WIDE.assign(value=2)]).to_csv(path), "not audited"),
         ("e.xlsx", two_sheets, "not audited"),
         ("e.parquet", lambda path: WIDE.assign(image=[b"a", b"b", b"c"]).to_parquet(path), "not audited"),
-        ("e.csv", lambda path: WIDE.assign(file=[f"train/{n}" for n in FILES]).to_csv(path), "their folders differ"),
+        (
+            "e.csv",
+            lambda path: WIDE.assign(file=[f"train/{n}" for n in FILES]).to_csv(path),
+            "their folders or names differ",
+        ),
         ("e.csv", lambda path: WIDE.replace("c.png", "d.png").to_csv(path), "1 vectors match no file"),
     ],
 )

@@ -121,7 +121,7 @@ def test_a_mix_up_of_devices_is_caught(device, mistake):
 
 
 def test_every_defense_runs_on_the_device(device, brief_training):
-    assert {cls.name for cls in Registry().classes("defense")} - {"embeddings"} == {
+    assert {cls.name for cls in Registry().classes("defense")} - {"embeddings", "copies"} == {
         link.partition(":")[0] for chain in DEFENSES for link in chain.split("+")
     }
     study = Study(defense="none", hide="eye", keep="grade", size=16, dataset=SMALL["dataset"])

@@ -138,7 +138,7 @@ def test_the_gate_passes_noise_only_with_the_whole_suite_and_not_once_an_attack_
     assert {one["knows"] for one in summary["attackers"]} == {"naive", "informed"}
     assert row(summary["attackers"], attack="attribute:svm")["control"]["name"] == "a planted signal"
     assert summary["flags"][0].endswith("did not run: the dataset has no images")
-    assert summary["flags"][1:] == ["no kept label shows that the vectors belong to their names"]
+    assert summary["flags"][1:] == ["no kept label shows that the release belongs to its names"]
     assert privplat.summary()["verdict"].tolist() == ["none-found"]
 
     class Keyed(Attack):

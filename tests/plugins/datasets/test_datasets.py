@@ -168,5 +168,5 @@ def test_an_unknown_dataset_gets_a_useful_message(tmp_path):
         cohort("fantom")
     with pytest.raises(InputError, match="does not exist"):
         cohort(tmp_path / "gone")
-    with pytest.raises(InputError, match=r"(?s)no known layout.*labels\.csv"):
+    with pytest.raises(InputError, match=r"(?s)no known layout.*a table of their labels"):
         cohort(tmp_path)
