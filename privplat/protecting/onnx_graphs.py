@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from privplat.errors import InputError
-from privplat.toolkit.programs import ONNX_FILE
+from privplat.toolkit.programs import DRAWING, ONNX_FILE
 
 
 def with_files(model: Any) -> Any:
@@ -35,7 +35,7 @@ def with_files(model: Any) -> Any:
 
 
 def random_nodes(model: Any) -> list[Any]:
-    return [node for node in model.graph.node if node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))]
+    return [node for node in model.graph.node if node.op_type.startswith(DRAWING)]
 
 
 def take_noise(model: Any, draws: Sequence[Tensor], rows: int) -> Tensor:

@@ -18,6 +18,7 @@ from privplat.errors import InputError, describe
 from privplat.protecting import onnx_graphs
 from privplat.protecting.randomness import Draws, foreign_noise
 from privplat.protecting.saved_defense import SUFFIX, Fitted
+from privplat.toolkit.programs import root_cause
 
 ROWS, TOLERANCE = 9, 1e-3
 _CPU = torch.device("cpu")
@@ -52,9 +53,7 @@ def as_bytes(defense: Fitted, suffix: str) -> bytes:
             program = torch.export.export(Program(), (inputs[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
             data, reached = WRITERS[suffix](program, inputs, draws)
     except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
+        cause = root_cause(error)
         raise InputError(f"{defense.label} cannot be traced for {suffix}: {describe(cause).splitlines()[0]}") from None
     limit = TOLERANCE * expected.abs().max().item()
     if reached.shape != expected.shape or not torch.allclose(reached, expected, rtol=0, atol=limit):

@@ -16,6 +16,8 @@ from privplat.toolkit.filters import resized
 
 ANY = range(1, 2**31)
 LARGEST_SIDE = 4096
+DRAWING = ("Random", "Bernoulli", "Multinomial")
+"""How the names of ONNX's random operators start."""
 ONNX_FILE = "privplat::File"
 """The operator that stands for an ONNX file while a chain is traced. The export puts the file's graph in its place."""
 
@@ -85,6 +87,13 @@ class Program(Model):
 
     def apply(self, images: Tensor) -> Tensor:
         return self.outputs(resized(images, self.takes.nearest_side(images.shape[-1]))).float()
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """PyTorch's exporters and loaders wrap it in errors that say little."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
 
 
 def exactly(size: int) -> range:

@@ -12,7 +12,7 @@ from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_leaves
 
 from privplat import InputError, Model, hookimpl
-from privplat.toolkit.programs import ANY, Input, Program, exactly
+from privplat.toolkit.programs import ANY, Input, Program, exactly, root_cause
 
 _CPU = {"type": "cpu", "index": None}
 
@@ -63,9 +63,7 @@ def _load(file: Path) -> torch.export.ExportedProgram:
     try:
         return load_pt2(_for_the_cpu(file)).exported_programs["model"]
     except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
+        cause = root_cause(error)
         raise InputError(f"PyTorch {torch.__version__} cannot load {file}: {str(cause).strip()[:300]}") from None
 
 

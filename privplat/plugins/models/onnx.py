@@ -9,11 +9,10 @@ from torch import Tensor
 
 from privplat import InputError, Model, hookimpl
 from privplat.toolkit.encoders import MOST_REPEATS
-from privplat.toolkit.programs import ANY, ONNX_FILE, Input, Program, exactly
+from privplat.toolkit.programs import ANY, DRAWING, ONNX_FILE, Input, Program, exactly
 
 _TYPES: dict[str, Any] = {"float": np.float32, "float16": np.float16, "double": np.float64}
 _TYPES |= {name: getattr(np, name) for name in ("uint8", "int32", "int64")}
-_DRAWING = ("Random", "Bernoulli", "Multinomial")
 
 
 class Onnx(Program):
@@ -54,7 +53,7 @@ class Onnx(Program):
     def repeats(self) -> int:
         """The runtime hides its draws. An operator that can draw is a reason to try longer, and no proof."""
         nodes = _nodes(_structure(self.file))
-        draws = any(one.op_type.startswith(_DRAWING) or (one.op_type == "Dropout" and one.input[2:]) for one in nodes)
+        draws = any(one.op_type.startswith(DRAWING) or (one.op_type == "Dropout" and one.input[2:]) for one in nodes)
         return MOST_REPEATS if draws else super().repeats()
 
     @functools.cached_property

@@ -35,9 +35,7 @@ def _npz(path: Path) -> Vectors:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB")
         with np.load(path, allow_pickle=False) as arrays:
-            keys = [column_named(arrays.files, wanted) for wanted in (NAME_COLUMNS, VECTOR_COLUMNS)]
-            if keys[0] is None or keys[1] is None:
-                raise InputError(f"{path} must hold the arrays files and embeddings, but holds {arrays.files}")
+            keys = npz_keys(arrays.files, path)
             files, values = as_names(arrays[keys[0]].ravel().tolist()), arrays[keys[1]]
             others: dict[str, Array] = {}
             unread = [name for name in arrays.files if name not in keys]
@@ -53,6 +51,14 @@ def _npz(path: Path) -> Vectors:
             "and the vectors as one array of numbers"
         ) from None
     return Vectors(files, values, unread, others)
+
+
+def npz_keys(held: Sequence[str], path: Path) -> tuple[str, str]:
+    """Which of an .npz file's arrays are the names and the vectors."""
+    files, values = (column_named(held, wanted) for wanted in (NAME_COLUMNS, VECTOR_COLUMNS))
+    if files is None or values is None:
+        raise InputError(f"{path} must hold the arrays files and embeddings, but holds {held}")
+    return files, values
 
 
 def by_row(name: str, array: Array, count: int) -> dict[str, Array]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from privplat import InputError, Vectors
 from privplat.plugins.defenses.embeddings import arrays, name_lists, readers
-from privplat.plugins.defenses.embeddings.readers import NAME_COLUMNS, VECTOR_COLUMNS
 
 BATCH_BYTES, PARQUET_ROWS = 2**24, 4096
 
@@ -39,9 +38,7 @@ def _shards(folder: Path) -> Iterator[Vectors]:
 def _npz(path: Path) -> Iterator[Vectors]:
     try:
         with np.load(path, allow_pickle=False) as archive:
-            files, values = (readers.column_named(archive.files, wanted) for wanted in (NAME_COLUMNS, VECTOR_COLUMNS))
-            if files is None or values is None:
-                raise InputError(f"{path} must hold the arrays files and embeddings, but holds {archive.files}")
+            files, values = readers.npz_keys(archive.files, path)
             names = readers.as_names(archive[files].ravel().tolist())
             with archive.zip.open(f"{values}.npy") as file:
                 yield from _rows(file, *_header(file, path), names, path)
