@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from privplat.api import (
         apply,
         compare,
+        conclusions,
         delete,
         drop_cache,
         dry_run,
@@ -56,6 +57,7 @@ __all__ = [
     "Vectors",
     "apply",
     "compare",
+    "conclusions",
     "delete",
     "drop_cache",
     "dry_run",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,23 +28,25 @@ def run(study: str | Path | None = None, /, *, progress: bool = True, **options:
 
     `study` is a TOML file. `options` are those of `privplat run`, and replace the file's. Plugins are given by name
     or as instances, any callable is a defense, and arrays, tensors and DataFrames stand for files.
-    The frame's `attrs` hold the run's `summary`, `steps`, `failures`
-    and `warnings`.
+    The frame's `attrs` hold the run's `conclusions`, `summary`, `steps`, `failures` and `warnings`.
     """
     found = evaluate(study, progress=progress, **options)
     frame = _frame(found.results, RESULT_COLUMNS)
     frame.attrs.update(summary=found.summary, steps=found.steps, failures=found.failures, warnings=found.warnings)
+    frame.attrs["conclusions"] = conclusions_of(found)
     return frame
 
 
-def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **options: Any) -> Report:
-    """`run`, with the result as plain lists and dicts."""
+def evaluate(
+    study: str | Path | None = None, /, *, progress: bool = True, brief: bool = False, **options: Any
+) -> Report:
+    """`run`, with the result as plain lists and dicts. If `brief`, it does not warn of what its conclusion says."""
     from privplat.core.config.study import make_study
     from privplat.core.run.opening import OpenedStudy
     from privplat.progress import ProgressDisplay
 
     checked = make_study(None if study is None else Path(study), options)
-    with ProgressDisplay(quiet=not progress) as display:
+    with ProgressDisplay(not progress, brief) as display:
         reports = []
         for one in checked.for_each_seed():
             opened = OpenedStudy(one, display)
@@ -53,6 +56,25 @@ def evaluate(study: str | Path | None = None, /, *, progress: bool = True, **opt
                 display.tell(f"seed {one.seed}")
             reports.append(run_study(opened))
         return Report.over_seeds(reports)
+
+
+def conclusions_of(found: Report) -> list[dict[str, Any]]:
+    """That of one run. It is a list, as a store's are."""
+    from privplat.conclusion.conclusion import conclude
+    from privplat.storage.reader import Reader
+    from privplat.storage.results import SettingResults
+
+    return [asdict(conclude(SettingResults.of_run(Reader(found.store), found.each_seed)))]
+
+
+def conclusions(store: str | Path | None = None) -> list[dict[str, Any]]:
+    """For each stored setting, the latest first: what leaks, what stays useful, what to use and what to do next."""
+    from privplat.conclusion.conclusion import conclude
+    from privplat.storage.reader import Reader
+    from privplat.storage.results import SettingResults
+    from privplat.storage.store import has_store
+
+    return [asdict(conclude(one)) for one in SettingResults.every(Reader(store))] if has_store(store) else []
 
 
 def dry_run(study: str | Path | None = None, /, **options: Any) -> dict[str, Any]:

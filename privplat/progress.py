@@ -18,12 +18,15 @@ _HEARTBEAT_SECONDS = 20
 
 
 class ProgressDisplay:
-    """Failures and warnings are shown even when `quiet`."""
+    """Failures and warnings are shown even when `quiet`.
 
-    def __init__(self, quiet: bool = False) -> None:
+    `brief` is for a run that ends in its conclusion. What that will say is left out, and so is each step's time.
+    """
+
+    def __init__(self, quiet: bool = False, brief: bool = False) -> None:
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         interactive = self._console.is_terminal or self._console.is_jupyter
-        self._quiet = quiet
+        self._quiet, self._brief = quiet, brief
         self._lines = not quiet and not interactive
         self._bars = Progress(
             BarColumn(bar_width=20),
@@ -69,12 +72,14 @@ class ProgressDisplay:
             tracebacks.debug(outcome.trace or "")  # It may come from a worker.
             self._console.print(f"failed: {outcome.error}")
         elif outcome.status == "computed" and (
-            outcome.seconds > _WORTH_A_LINE_SECONDS or time.monotonic() - self._last_line > _HEARTBEAT_SECONDS
+            (outcome.seconds > _WORTH_A_LINE_SECONDS and not self._brief)
+            or time.monotonic() - self._last_line > _HEARTBEAT_SECONDS
         ):
             self._line(f"{label}: {outcome.seconds:.1f} s")
 
-    def warn(self, message: str) -> None:
-        if message not in self._warned:  # Each seed of a study has the same ones.
+    def warn(self, message: str, in_conclusion: bool = False) -> None:
+        # Each seed of a study has the same ones.
+        if message not in self._warned and not (in_conclusion and self._brief):
             self._warned.add(message)
             self._console.print(f"warning: {message}")
 

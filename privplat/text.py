@@ -1,18 +1,23 @@
 """How numbers, settings and users' names are written, wherever they are shown."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 NAME = r"[A-Za-z][\w-]*"
 """Of a plugin."""
 
 GROWTH = {"photos": "photos of each person", "subjects": "subjects that the attacker learns from"}
 
+SCALE = "Scores run from 0 (guessing) to 1 (perfect), with 95% intervals."
 OVER_SEEDS = (
     "Figures are means over the seeds ± their standard deviation. A range holds every seed's interval, and a verdict "
     "is the worst."
 )
+HANDICAPPED = "met fewer attackers"
+VERDICTS = {"leak": "▲ leak", "inconclusive": "◆ inconclusive", "none-found": "● none-found"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SPLITS = {
     "roles": "of subject-disjoint roles",
@@ -34,6 +39,26 @@ def label_of(spec: Mapping[str, Any]) -> str:
 
 def chain_label(chain: Iterable[Mapping[str, Any]]) -> str:
     return "+".join(map(label_of, chain))
+
+
+def joined(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def percent(share: float) -> str:
+    """Rounding makes nothing look impossible or certain."""
+    return f"{share:.1%}" if 0 < share < 0.0095 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def tries(rate: float, chance: float) -> str:
+    return f"in {percent(rate)} of tries; guessing gets {percent(chance)}"
+
+
+def grouped(rows: Iterable[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
 
 
 def number(value: float, digits: int | None = None) -> str:
@@ -86,8 +111,18 @@ def _meets(attacker: Mapping[str, Any], released: bool) -> bool:
     return attacker["score"] is not None and model is not None and model["released_gallery"] == released
 
 
+def bound(row: Mapping[str, Any]) -> str:
+    """A verdict's reason, less its findings, for where those are listed apart."""
+    reason = row["reason"]
+    for one in row["findings"]:
+        reason = reason.replace(f"; {one['message']}", "")
+    return reason
+
+
 def finding(difference: Mapping[str, Any]) -> str:
     higher = "first" if difference["low"] > 0 else "second" if difference["high"] < 0 else None
+    if higher and (lower := "second" if higher == "first" else "first") in difference["handicapped"]:
+        return f"undecided, since the {lower} {HANDICAPPED}"
     more = "leaks more" if difference["role"] == "hide" else "is more useful"
     return f"the {higher} {more}" if higher else "no difference shown"
 

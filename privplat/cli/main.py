@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from privplat import api
-from privplat.cli import common, interrupt, own_files, remedies, render, repeats, spreadsheet, streams, upkeep
+from privplat.cli import answer, common, interrupt, own_files, remedies, render, repeats, spreadsheet, streams, upkeep
 from privplat.cli.common import print_json, study_options, working
 from privplat.errors import InputError, unknown
 
@@ -69,22 +69,25 @@ def run(
     workers: common.Workers = None,
     scheduler: common.Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List what would be computed, and what is cached.")] = False,
+    verbose: Annotated[bool, Option("--verbose", help="Also print every attacker's scores.")] = False,
     as_json: common.Json = False,
     debug: common.Debug = False,
 ) -> None:
-    """Cross defenses with attacks. Print leakage and utility, and store them."""
-    options = study_options(locals(), "study", "dry_run")
+    """Attack defenses. Say what leaks and what stays useful, and store the evidence."""
+    options = study_options(locals(), "study", "dry_run", "verbose")
     if dry_run:
         with working(debug):
             listed = api.dry_run(study, **options)
         (print_json if as_json else render.dry_run)(listed)
         return
     with working(debug):
-        found = api.evaluate(study, **options)
+        found = api.evaluate(study, brief=not as_json, **options)
+        conclusions = api.conclusions_of(found)
     if as_json:
-        print_json({name: getattr(found, name) for name in ("results", "summary", "steps", "failures", "warnings")})
+        rest = {name: getattr(found, name) for name in ("results", "summary", "steps", "failures", "warnings")}
+        print_json({"conclusions": conclusions} | rest)
     else:
-        render.findings(found.results, found.summary)
+        answer.show(conclusions[0], found.summary, found.results if verbose else None)
     render.steps(found.steps, found.failures)
     raise typer.Exit(found.exit_status)
 
@@ -96,7 +99,8 @@ def results(
     as_csv: Annotated[bool, Option("--csv", help="Print one row for each result.")] = False,
     superseded: Annotated[bool, Option("--superseded", help="Include results of a defense's earlier code.")] = False,
 ) -> None:
-    """Show what the store holds."""
+    """Show what the store holds: each conclusion, and the evidence."""
+    from privplat.conclusion.commands import first_command
     from privplat.storage import queries
     from privplat.storage.store import store_path
 
@@ -104,14 +108,15 @@ def results(
         if as_json and as_csv:
             raise InputError("choose one of --json and --csv")
         contents = queries.read(store, superseded)
+        conclusions = [] if as_csv else api.conclusions(store)
     if as_json:
-        print_json({"results": contents.results, "summary": contents.summary})
+        print_json({"conclusions": conclusions, "results": contents.results, "summary": contents.summary})
     elif as_csv:
         spreadsheet.write(contents.results, api.RESULT_COLUMNS, sys.stdout)
     else:
-        render.findings(contents.results, contents.summary)
+        answer.of_store(conclusions, contents.summary, contents.results)
     if not contents.summary:
-        render.message(f"No results in {store_path(store)} yet. Try: privplat run --defense colorspace:rgb-hsv")
+        render.message(f"No results in {store_path(store)} yet. Try: {first_command(store)}")
     if contents.superseded and not superseded:
         render.message(f"{contents.superseded} evaluations were replaced by later ones. --superseded shows them.")
 

@@ -2,13 +2,14 @@
 
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.filesize import decimal
 
 from privplat import text
 from privplat.errors import printable, some
+from privplat.text import grouped
 
 Row = Mapping[str, Any]
 
@@ -16,7 +17,7 @@ _EXPOSED = (("subject", 5), ("file", 3))
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def _say(line: str = "") -> None:
+def say(line: str = "") -> None:
     print(_CONTROL.sub("?", printable(line)))
 
 
@@ -27,35 +28,40 @@ def message(line: str) -> None:
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], notes: Iterable[str] = ()) -> None:
     lines = [header, *rows]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
-    _say(title)
+    say(title)
     for line in lines:
-        _say("  " + "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        say("  " + "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
     for note in notes:
-        _say(f"  {note}")
-    _say()
+        say(f"  {note}")
+    say()
 
 
-def findings(results: Sequence[Row], summary: Sequence[Row]) -> None:
-    """One block for each setting, since results from different data, sizes or splits do not compare."""
+def evidence(results: Sequence[Row], summary: Sequence[Row], said: str = "") -> None:
+    """Of one setting: every attacker's scores, and the findings that have not been `said`."""
     from privplat.storage import seeds  # Not at the top, so that --help needs no SQLAlchemy.
 
-    by_evaluation = _grouped(results, lambda row: row["evaluation"])
-    for rows in _grouped(summary, lambda row: row["setting"]).values():
-        _heading(rows[0])
-        # A defense that was fitted for other targets is another defense, though it has the same name.
-        several = len({row["tuned_for"] for row in rows} - {None}) > 1
-        rows = [{**row, "fitted_to": row["tuned_for"] if several else None} for row in rows]
-        for row in rows:
-            measured = [one for seed in row.get("seeds", [row]) for one in by_evaluation.get(seed["evaluation"], [])]
-            _details(row, seeds.results(measured))
-        _groups(rows)
-        _exposed(rows)
-        _summary(rows)
+    by_evaluation, rows = grouped(results, lambda row: row["evaluation"]), _told_apart(summary)
+    for row in rows:
+        measured = [one for seed in row.get("seeds", [row]) for one in by_evaluation.get(seed["evaluation"], [])]
+        _details(row, seeds.results(measured))
+    _summary(rows, said)
+
+
+def breakdowns(summary: Sequence[Row], only: str | None) -> None:
+    """The groups, and the most exposed people of `only` one defense or of all."""
+    _groups(rows := _told_apart(summary))
+    _exposed([row for row in rows if only in (None, row["defense"], _defense(row))])
+
+
+def _told_apart(summary: Sequence[Row]) -> list[Row]:
+    """A defense that was fitted for other targets is another defense, though it has the same name."""
+    several = len({row["tuned_for"] for row in summary} - {None}) > 1
+    return [{**row, "fitted_to": row["tuned_for"] if several else None} for row in summary]
 
 
 def differences(rows: Sequence[Row]) -> None:
-    for group in _grouped(rows, lambda row: row["setting"]).values():
-        _heading(group[0])
+    for group in grouped(rows, lambda row: row["setting"]).values():
+        heading(group[0])
         lines = []
         for row in group:
             scores = [f"{row[side]:.3f}" for side in ("first_score", "second_score")]
@@ -71,15 +77,15 @@ def survey(found: Row) -> None:
         if found["subjects"] is None
         else "{} subjects, with {} to {} each".format(found["subjects"], *found["images_per_subject"])
     )
-    _say(f"{found['dataset']}: {found['images']} images, {people}")
+    say(f"{found['dataset']}: {found['images']} images, {people}")
     sizes = some([f"{size} ({count})" for size, count in found["sizes"].items()], 3)
     hint = ". --every-image decodes all" * (0 < found["checked"] < found["images"])
-    _say(f"Decoded {found['checked']} of them: {sizes}{hint}")
+    say(f"Decoded {found['checked']} of them: {sizes}{hint}")
     hide, keep = (", ".join(found[role]) or "nothing" for role in ("hide", "keep"))
-    _say(f"By default it hides {hide}, and keeps {keep}.")
+    say(f"By default it hides {hide}, and keeps {keep}.")
     for note in found["notes"]:
-        _say(note)
-    _say()
+        say(note)
+    say()
     rows = [
         [
             name,
@@ -92,15 +98,15 @@ def survey(found: Row) -> None:
     if rows:
         table("Columns", ["name", "unlabelled", "classes", ""], rows)
     for label, release in found["releases"].items():
-        _say(f"{label}: {release['holds']}, joined to {release['joined']} of the images.")
+        say(f"{label}: {release['holds']}, joined to {release['joined']} of the images.")
         for finding in release["findings"]:
-            _say(f"  ! {finding['message']}")
+            say(f"  ! {finding['message']}")
     for problem in found["problems"]:
-        _say(f"problem: {problem}")
+        say(f"problem: {problem}")
     if not found["problems"]:
-        _say("No problem was found.")
+        say("No problem was found.")
     if found["command"]:
-        _say(f"{'These options would read it' if found['problems'] else 'To audit it'}:\n{found['command']}")
+        say(f"{'These options would read it' if found['problems'] else 'To audit it'}:\n{found['command']}")
 
 
 def protection(defense: str, files: Sequence[Row], checked: str) -> None:
@@ -119,31 +125,30 @@ def protection(defense: str, files: Sequence[Row], checked: str) -> None:
         ["photo", "status", "faces", "output, or why there is none"],
         rows,
     )
-    _say(checked)
+    say(checked)
 
 
 def tuning(found: Row) -> None:
     budget, rows = f"{found['budget']:g}", found["summary"]
     if found["saved"]:
-        _say(f"Saved {found['saved']}: {found['defense']}")
-        _say(f"On people whom the search never saw, no attacker here reached the budget of {budget}.")
+        say(f"Saved {found['saved']}: {found['defense']}")
+        say(f"On people whom the search never saw, no attacker here reached the budget of {budget}.")
     else:
-        _say(f"Nothing is saved: no defense was shown to hold the budget of {budget}.")
+        say(f"Nothing is saved: no defense was shown to hold the budget of {budget}.")
         for cause in found["causes"]:
-            _say(f"  ! {cause['message']}")
+            say(f"  ! {cause['message']}")
         if rows:
-            _say(f"The best that it reached: {found['defense']}")
-    _say(f"It tried {len(found['trials'])} defenses. Audits of the reserved victims so far: {found['victims_used']}.")
+            say(f"The best that it reached: {found['defense']}")
+    say(f"It tried {len(found['trials'])} defenses. Audits of the reserved victims so far: {found['victims_used']}.")
     if found["victims_used"] > 1:
-        _say("If earlier ones steered this search, its result looks better than new people would make it.")
+        say("If earlier ones steered this search, its result looks better than new people would make it.")
     if rows:
-        _say()
-        _heading(rows[0])
-        rows = [{**row, "fitted_to": None} for row in rows]
-        _groups(rows)
+        say()
+        heading(rows[0])
+        _groups(rows := _told_apart(rows))
         _summary(rows)
     if found["saved"]:
-        _say(f"Next: {found['next']}")
+        say(f"Next: {found['next']}")
 
 
 def steps(counts: Mapping[str, int], failures: Sequence[str]) -> None:
@@ -157,7 +162,7 @@ def dry_run(listed: Mapping[str, Sequence[str]]) -> None:
     words = {"cached": "cached", "compute": "compute", "if_it_fits": "if it fits"}
     for name, word in words.items():
         for label in listed[name]:
-            _say(f"{word:10}  {label}")
+            say(f"{word:10}  {label}")
     cached, due, doubtful = (len(listed[name]) for name in words)
     more = f", and up to {doubtful} more that depend on the kind of a release" * bool(doubtful)
     message(f"{cached} steps are cached. A run would compute at most {due}{more}.")
@@ -166,7 +171,7 @@ def dry_run(listed: Mapping[str, Sequence[str]]) -> None:
 
 
 def overview(found: Row) -> None:
-    _say(f"{found['path']}: {size(found['database'])} of results, {size(found['cache'])} of cache\n")
+    say(f"{found['path']}: {size(found['database'])} of results, {size(found['cache'])} of cache\n")
     datasets = [
         [
             one["dataset"],
@@ -200,12 +205,12 @@ def plugins(kinds: Mapping[str, Sequence[Row]]) -> None:
         table(kind.capitalize(), ["name", "what it is, and its parameters"], rows)
 
 
-def _heading(row: Row) -> None:
-    _say(text.data_of(row))
-    _say(f"{text.split_of(row)}. Ranges are 95% intervals that resample subjects.")
+def heading(row: Row) -> None:
+    say(text.data_of(row))
+    say(f"{text.split_of(row)}. Ranges are 95% intervals that resample subjects.")
     for note in [text.OVER_SEEDS] * ("repeats" in row) + row["notes"]:
-        _say(note)
-    _say()
+        say(note)
+    say()
 
 
 def _details(evaluation: Row, results: Sequence[Row]) -> None:
@@ -236,7 +241,7 @@ def _details(evaluation: Row, results: Sequence[Row]) -> None:
             table(f"{row['metric']} of {row['attack']}", ["true \\ guessed", *classes], counts)
 
 
-def _summary(evaluations: Sequence[Row]) -> None:
+def _summary(evaluations: Sequence[Row], said: str = "") -> None:
     rows, notes, any_masked = [], [], any(row["masked"] for row in evaluations)
     for row in evaluations:
         score = "-" if row["score"] is None else _interval(row, "score", 3) + ", partial" * row["partial"]
@@ -244,11 +249,9 @@ def _summary(evaluations: Sequence[Row]) -> None:
         masked = [f"{row['masked']['score']:.3f}" if row["masked"] else ""] * any_masked
         cells = [row["role"], row["target"], score, row["attack"] or "-", row["verdict"] or "", *masked, alone]
         rows.append([_defense(row), *cells])
-        remarks = [row["reason"]] if row["reason"] and row["verdict"] != "leak" else []
-        remarks += [flag for flag in row["flags"] if flag not in "".join(remarks)]
-        if row["verdict"] == "inconclusive":
-            remarks += dict.fromkeys(f"{one['remedy']}." for one in row["findings"] if one["blocks"])
-        notes += [f"! {_defense(row)}, {row['target']}: {remark}" for remark in remarks]
+        remarks = [text.bound(row)] if row["verdict"] == "inconclusive" else []
+        remarks += [f"{one['message']}. {one['remedy']}." for one in row["findings"] if one["message"] not in said]
+        notes += [f"! {_defense(row)}, {row['target']}: {remark}" for remark in remarks if remark not in said]
     demo = " on demonstration data" if evaluations[0]["demo"] else ""
     title = f"Summary{demo}: the strongest attacker's score, from 0 (the floor) to 1 (perfect)"
     alone_title = "kept labels alone" if any(row["kept_alone"] for row in evaluations) else ""
@@ -303,10 +306,3 @@ def _interval(row: Row, name: str, digits: int | None = None) -> str:
         if row[name] is None
         else text.interval(row[name], row["low"], row["high"], digits, row.get("spread"))
     )
-
-
-def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Hashable, list[Row]]:
-    groups: dict[Hashable, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from privplat.dashboard.results import SettingResults
+from privplat.storage.results import SettingResults
 
 _LIST = re.compile(r": | \(")
 _PICTURE = re.compile(r"\S\.(jpe?g|jfif|png|tiff?|bmp|webp|gif|p[pg]m|hei[cf]|avif|dcm|dicom)\b", re.IGNORECASE)

@@ -5,23 +5,30 @@ import streamlit as st
 
 from privplat import text
 from privplat.dashboard import widgets
-from privplat.dashboard.results import SettingResults
-from privplat.dashboard.views import compare, defense, frontier, matrix, runs
+from privplat.dashboard.views import compare, conclusion, defense, frontier, matrix, runs
 from privplat.errors import PrivplatError
 from privplat.storage.reader import Reader
+from privplat.storage.results import SettingResults
 from privplat.storage.store import has_store, store_path
 
-PAGES = {"frontier": frontier.show, "matrix": matrix.show, "defense": defense.show, "compare": compare.show}
+PAGES = {
+    "conclusion": conclusion.show,
+    "frontier": frontier.show,
+    "matrix": matrix.show,
+    "defense": defense.show,
+    "compare": compare.show,
+}
 KEY_LENGTH = 12
 
 
 def main() -> None:
     st.set_page_config("privplat", layout="wide")
-    widgets.add_style()
+    widgets.start()
     try:
         _page()
     except PrivplatError as error:
         widgets.note(str(error), "warning")
+    st.session_state[widgets.OPENED] = True
 
 
 def _page() -> None:
@@ -45,6 +52,6 @@ def _page() -> None:
             f"The store holds {len(settings)} combinations of data, size and split. They do not compare, so only the "
             "chosen one is shown."
         )
-    for note in results.setting["notes"]:
+    for note in results.setting["notes"] * (page != "conclusion"):  # That page has them itself.
         widgets.note(note, "warning")
     PAGES[page](results)

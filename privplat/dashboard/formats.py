@@ -9,19 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from privplat import text
+from privplat.dashboard import latex
 from privplat.errors import InputError
 
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "…": r"\ldots{}",
-    "±": r"$\pm$",
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # At the start of a row, they would be read as options of \\.
+_TITLES = {name: name.upper() for name in ("mse", "mae", "psnr", "ssim", "auc", "eer", "tar")} | {
+    "knows": "Attacker's knowledge",
+    "balanced-accuracy": "Balanced accuracy",
+    "macro-f1": "Macro-F1",
+    "kappa": "Cohen's kappa",
+    "rank-1": "Rank-1 rate",
+    "kept labels alone": "Score from the kept labels alone",
+    "face masked": "Score with the face masked",
+    "first less second": "Difference",
 }
 _MARKS = dict.fromkeys(map(ord, "▲◆●"))
 
@@ -45,15 +44,19 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
+    titles: Sequence[str] = ()
+    """For print, in place of the header's short names."""
 
     def html(self) -> str:
         def cell(value: Cell) -> str:
             if isinstance(value, Interval):
                 shown, _, bounds = _shown(value).partition(" [")
-                return f'<td class="pp-number">{shown} <span class="pp-faint">[{bounds}</span></td>'
-            return f"""<td{' class="pp-number"' * isinstance(value, int | float)}>{html.escape(_shown(value))}</td>"""
+                return f'<td class="pp-number"><span>{shown}</span> <span class="pp-faint">[{bounds}</span></td>'
+            if isinstance(value, int | float):
+                return f'<td class="pp-number"><span>{_shown(value)}</span></td>'
+            return f"<td>{breakable(_shown(value))}</td>"
 
-        head = "".join(f"<th>{html.escape(name)}</th>" for name in self.header)
+        head = "".join(f"<th>{breakable(name)}</th>" for name in self.header)
         body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in self.rows)
         notes = f'<p class="pp-faint">{html.escape(" ".join(self.notes))}</p>'
         return f'<div class="pp-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{notes}'
@@ -85,12 +88,8 @@ class Table:
         return "\n".join([head, "|" + "---|" * len(self.header), *body, *notes, ""])
 
     def latex(self) -> str:
-        """It needs the booktabs package."""
-        table = str.maketrans(_LATEX)
-        head, *body = (" & ".join(cells) + r" \\" for cells in self._lines(lambda name: name.translate(table)))
-        start = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
-        notes = [rf"\par{{\footnotesize {' '.join(note.split()).translate(table)}}}" for note in self.notes]
-        return "\n".join([start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", *notes, ""])
+        titles = [_TITLES.get(name, name[:1].upper() + name[1:]) for name in self.titles or self.header]
+        return latex.table(titles, self.plain(), self.notes)
 
     def plain(self) -> list[list[str]]:
         """The rows, as text for a terminal."""
@@ -107,6 +106,15 @@ FORMATS: dict[str, tuple[str, Callable[[Table], str]]] = {
     "md": ("Markdown", Table.markdown),
     "tex": ("LaTeX", Table.latex),
 }
+
+
+def breakable(words: str) -> str:
+    """As HTML, in which a long name can go on in the next line."""
+
+    def broken(word: str) -> str:
+        return "<wbr>".join(map(html.escape, re.findall(r"[^:,+_/]{1,20}[:,+_/]*|[:,+_/]+", word)))
+
+    return "".join(html.escape(word) if len(word) < 24 else broken(word) for word in re.split(r"(\s+)", words))
 
 
 def file_stem(title: str) -> str:

@@ -8,11 +8,11 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from privplat import text
-from privplat.dashboard.results import UNDEFENDED, Objective, SettingResults, one_release
 from privplat.errors import some
 from privplat.scoring.scores import counts
 from privplat.storage import seeds
 from privplat.storage.queries import Row
+from privplat.storage.results import UNDEFENDED, Objective, SettingResults, one_release
 
 SCORE = "score"
 
@@ -104,11 +104,14 @@ class Axis:
 
     def partial(self, name: str) -> bool:
         """Whether some attacker of a hidden target did not run, or has no value for this measure."""
-        row, numbers = self.rows[name], self._numbers
-        unmeasured = numbers is not None and any(
-            a["score"] is not None and a["id"] not in numbers for a in row["attackers"]
-        )
-        return self.objective.role == "hide" and bool(row["missing"] or unmeasured)
+        return self.objective.role == "hide" and bool(self.rows[name]["missing"] or self._unmeasured(name))
+
+    def handicapped(self, name: str) -> bool:
+        return self.objective.role == "hide" and bool(self.rows[name]["handicap"] or self._unmeasured(name))
+
+    def _unmeasured(self, name: str) -> bool:
+        finished = (one for row in self.rows[name]["each"] for one in row["attackers"] if one["score"] is not None)
+        return self._numbers is not None and any(one["id"] not in self._numbers for one in finished)
 
     @property
     def kept_alone(self) -> tuple[str, float] | None:
@@ -134,6 +137,8 @@ class Point:
     pareto: bool = False
     chosen: bool = False
     """By `tune`."""
+    handicapped: bool = False
+    """Whether it met fewer attackers than another. It then neither joins the Pareto set nor keeps one out of it."""
 
     def at(self, papers: bool) -> tuple[Measurement, Measurement]:
         return self.papers if papers and self.papers else self.strongest
@@ -149,10 +154,17 @@ class Plot:
     points: Sequence[Point]
     papers: bool = False
     warnings: Sequence[str] = ()
+    baseline: str = UNDEFENDED
 
     @property
     def undefended(self) -> tuple[Measurement, Measurement] | None:
-        return next((point.strongest for point in self.points if point.name == UNDEFENDED), None)
+        return next((point.at(self.papers) for point in self.points if point.name == self.baseline), None)
+
+    @property
+    def attackers(self) -> str:
+        if not self.papers or not any(point.papers for point in self.points):
+            return "the strongest attackers"
+        return "the papers' attackers" + ", where they ran" * any(any(point.stand_ins) for point in self.points)
 
 
 class Frontier:
@@ -165,12 +177,20 @@ class Frontier:
         reasons = {"for want of a result on both axes": absent}
         reasons["since the two targets were run on different versions"] = changed
         self.warnings = [f"Not drawn, {why}: {some(names)}." for why, names in reasons.items() if names]
+        if fewer := [point.name for point in self.points if point.handicapped]:
+            self.warnings.append(f"No ring for those that {text.HANDICAPPED}: {some(fewer, 3)}.")
+        for place, axis in enumerate(self.axes if papers else ()):
+            if fixed := some([point.name for point in self.points if point.stand_ins[place]], 3):
+                self.warnings.append(
+                    f"No paper's attacker ran on {axis.objective.target} of {fixed}: the strongest stands in."
+                )
         _group(self.points, x.rows)
         for point in self.points:
             point.chosen = x.rows[point.name]["defense"] == results.tuning(x.objective, y.objective).get("choice")
         mark_pareto(self.points, scales := (x.scale, y.scale), papers)
         data = results.setting["dataset"] + " (demonstration data)" * results.setting["demo"]
-        self.plot = Plot(data, results.caption, scales, self.points, papers, self.warnings)
+        baseline = next(iter(results.baselines)) if len(results.baselines) == 1 else UNDEFENDED
+        self.plot = Plot(data, results.caption, scales, self.points, papers, self.warnings, baseline)
 
     def _point(self, name: str) -> Point | None:
         x, y = (axis.measurement(name) for axis in self.axes)
@@ -178,11 +198,12 @@ class Frontier:
             return None
         paper_x, paper_y = (axis.measurement(name, papers=True) for axis in self.axes)
         papers = (paper_x or x, paper_y or y) if paper_x or paper_y else None
-        return Point(name, (x, y), papers, any(axis.partial(name) for axis in self.axes), (not paper_x, not paper_y))
+        partial, fewer = (any(test(axis, name) for axis in self.axes) for test in (Axis.partial, Axis.handicapped))
+        return Point(name, (x, y), papers, partial, (not paper_x, not paper_y), handicapped=fewer)
 
 
 def mark_pareto(points: Sequence[Point], axes: tuple[Scale, Scale], papers: bool = False) -> None:
-    for point in pareto_set(points, axes[0].sign, axes[1].sign, papers):
+    for point in pareto_set([one for one in points if not one.handicapped], axes[0].sign, axes[1].sign, papers):
         point.pareto = True
 
 

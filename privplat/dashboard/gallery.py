@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from privplat.dashboard.results import SettingResults
 from privplat.storage import exposed
 from privplat.storage.queries import Row
+from privplat.storage.results import SettingResults
 from privplat.targets import KINDS
 
 Array = NDArray[Any]
@@ -73,7 +73,7 @@ def _worst(results: SettingResults, evaluation: Row, count: int) -> list[_Victim
     for place in order[np.sort(np.unique(people, return_index=True)[1])][:count]:  # Each person's worst.
         row, fold = rows[place], folds[place]
         if (original := rows_of(keys["originals"], row)) is None:
-            raise NoPictures("The pictures have been dropped from the cache. The command below makes them again.")
+            raise NoPictures("The pictures have been dropped from the cache. Running the study again makes them.")
         pictures, remark = {"original": _unit(original)}, remarks[place] + ", the defense failed" * (not ok[place])
         if (release := rows_of(keys["releases"][fold], row)) is not None and release.ndim == 1:
             pictures["released vector"] = _tiled(release)

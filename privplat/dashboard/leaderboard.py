@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from privplat import text
+from privplat.conclusion.commands import on_store
 from privplat.dashboard.charts import frontier as frontier_chart
 from privplat.dashboard.formats import file_stem, write_all
 from privplat.dashboard.frontier import SCORE, Axis, Measurement
-from privplat.dashboard.results import Objective, SettingResults, one_release
-from privplat.dashboard.standings import PARTIAL, Line, Standing, as_json, published
+from privplat.dashboard.standings import OLDER, PARTIAL, Line, Standing, as_json, published
 from privplat.errors import InputError
 from privplat.scoring.suite import is_older
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
+from privplat.storage.results import Objective, SettingResults, one_release
 from privplat.storage.store import has_store, store_path
 
 INTRODUCTION = """# Leaderboard
@@ -83,7 +85,8 @@ class Stored:
         hidden = [row for row in rows if row["role"] == "hide"]
         whole = len(hidden) >= len(self._study["fixed"]["hide"]) and not any(row["missing"] for row in hidden)
         remarks = [PARTIAL] * (not whole or any(row["score"] is None for row in hidden))
-        remarks += ["by an older suite"] * any(is_older(row["suite"]) for row in rows)
+        remarks += [OLDER] * any(is_older(row["suite"]) for row in rows)
+        remarks += [text.HANDICAPPED] * (not remarks and any(row["handicap"] for row in hidden))
         remarks += ["of different versions"] * (not all(one_release(rows[0], row) for row in rows))
         remarks += [f"{row['target']}: {row['verdict']}" for row in hidden if row["verdict"] not in ("leak", None)]
         return remarks
@@ -107,10 +110,8 @@ def _stored(store: str | Path | None) -> list[Standing]:
     studies = (reader := Reader(store)).named_studies() if has_store(store) else {}
     ran = [one for one in reader.settings() if _counts(one, studies)] if studies else []
     if store and not ran:
-        raise InputError(
-            f"{store_path(store)} holds no result of a named study. Try: privplat run retina --dataset DEEPDRID "
-            "--defense pca"
-        )
+        command = on_store("privplat run retina --dataset DEEPDRID --defense pca", store_path(store))
+        raise InputError(f"{store_path(store)} holds no result of a named study. Try: {command}")
     return [Stored(reader, one, studies[one["key"]]).standing() for one in ran]
 
 

@@ -8,19 +8,19 @@ from importlib import resources
 from itertools import islice, product
 from pathlib import Path
 
-import jinja2
-
-from privplat import text
-from privplat.dashboard import gallery, tables, wording
+from privplat.conclusion.commands import first_command, repeating
+from privplat.conclusion.conclusion import conclude
+from privplat.conclusion.sentences import sentence
+from privplat.dashboard import gallery, pages, tables, wording
 from privplat.dashboard.anonymous import remove_names
 from privplat.dashboard.charts import frontier as frontier_chart
 from privplat.dashboard.charts import matrix
 from privplat.dashboard.charts.style import Figure
 from privplat.dashboard.formats import FORMATS, Table, file_stem, write_all
-from privplat.dashboard.frontier import Axis, Frontier
-from privplat.dashboard.results import SettingResults
+from privplat.dashboard.frontier import Axis, Frontier, Plot
 from privplat.errors import InputError, printable, unknown
 from privplat.storage.reader import Reader
+from privplat.storage.results import SettingResults
 from privplat.storage.store import has_store, store_path
 
 MOST_FRONTIERS = 12
@@ -31,8 +31,7 @@ class Chapter:
     """Of one setting."""
 
     results: SettingResults
-    frontiers: list[tuple[wording.Advice, list[Figure], Table]] = field(default_factory=list)
-    matrices: list[Figure] = field(default_factory=list)
+    frontiers: list[tuple[list[Plot], Table]] = field(default_factory=list)
     attackers: list[Table] = field(default_factory=list)
     exposed: list[Table] = field(default_factory=list)
     galleries: list[tuple[str, str | None, str]] = field(default_factory=list)
@@ -45,9 +44,13 @@ class Chapter:
             x, y = (Axis(results, objective) for objective in pair)
             if (strongest := Frontier(results, x, y)).points:
                 views = [strongest] + [Frontier(results, x, y, papers=True)] * any(p.papers for p in strongest.points)
-                figures = [frontier_chart.draw(view.plot) for view in views]
-                self.frontiers.append((wording.advice(results, *pair), figures, tables.frontier(results, strongest)))
-        self.matrices = [matrix.draw(results, one, matrix.best_first(results.of_objective(one))) for one in every]
+                self.frontiers.append(([view.plot for view in views], tables.frontier(results, strongest)))
+        self.answer = pages.answer(conclude(results))
+        self.sentences = {
+            name: [sentence(results, row) for row in results.of_defense(name)] for name in results.defenses
+        }
+        commands = (command for row in results.evaluations for command in repeating(results, row))
+        self.commands = list(dict.fromkeys(str(command) for command in commands if command))
         measured = {row["key"]: results.measured(row) for row in results.evaluations}
         self.attackers = [
             tables.attackers(results, row, measured[row["key"]]) for row in results.evaluations if row["attackers"]
@@ -57,6 +60,12 @@ class Chapter:
         self.provenance = tables.provenance(
             results, results.evaluations, [r for rows in measured.values() for r in rows]
         )
+
+    def matrices(self, narrow: bool = False) -> Iterator[Figure]:
+        for objective in self.results.objectives.values():
+            rows = matrix.best_first(self.results.of_objective(objective))
+            for part in matrix.parts(rows, matrix.IN_COLUMN if narrow else matrix.ON_SCREEN).values():
+                yield matrix.draw(self.results, objective, part, narrow)
 
     def add_pictures(self, count: int, names: bool) -> None:
         for row in self.results.evaluations:
@@ -77,11 +86,10 @@ class Chapter:
             *filter(lambda one: one.rows, [self.groups, *self.exposed]),
         ]:
             yield from ((table.title, suffix, write(table)) for suffix, (_, write) in FORMATS.items())
-        for _, figures, table in self.frontiers:
-            yield from (
-                (table.title + end, "svg", one.svg()) for one, end in zip(figures, ["", " papers"], strict=False)
-            )
-        yield from ((figure.title, "svg", figure.svg()) for figure in self.matrices)
+        for plots, table in self.frontiers:
+            for plot in plots:
+                yield table.title + " papers" * plot.papers, "svg", frontier_chart.draw(plot, narrow=True).svg()
+        yield from ((figure.title, "svg", figure.svg()) for figure in self.matrices(narrow=True))
 
 
 def write(
@@ -115,24 +123,21 @@ def write(
 
 
 def _settings(store: str | Path | None, dataset: str | None) -> list[SettingResults]:
-    reader = Reader(store) if has_store(store) else None
-    if reader is None or not (settings := reader.settings()):
-        raise InputError(f"{store_path(store)} holds no results yet. Try: privplat run --defense colorspace:rgb-hsv")
-    chosen = [setting for setting in settings if dataset is None or setting["dataset"].casefold() == dataset.casefold()]
+    if not (settings := SettingResults.every(Reader(store)) if has_store(store) else []):
+        raise InputError(f"{store_path(store)} holds no results yet. Try: {first_command(store)}")
+    chosen = [one for one in settings if dataset is None or one.setting["dataset"].casefold() == dataset.casefold()]
     if not chosen:
-        raise unknown("stored dataset", dataset or "", {setting["dataset"] for setting in settings})
-    repeated = [member for setting in chosen for member in setting.get("members", ())]
-    return [SettingResults(reader, setting) for setting in chosen if setting not in repeated]
+        raise unknown("stored dataset", dataset or "", {one.setting["dataset"] for one in settings})
+    return chosen
 
 
 def _page(chapters: list[Chapter]) -> str:
-    files = resources.files(__package__)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return environment.from_string(files.joinpath("report.html").read_text(encoding="utf-8")).render(
+    return pages.filled(
+        "report.html",
         chapters=chapters,
-        style=files.joinpath("style.css").read_text(),
-        text=text,
+        style=resources.files(__package__).joinpath("style.css").read_text(),
         wording=wording,
+        frontier=frontier_chart.draw,
         version=importlib.metadata.version("privplat"),
         today=datetime.now(UTC).date(),
     )

@@ -8,12 +8,13 @@ from typing import Self
 
 from pydantic import TypeAdapter
 
+from privplat import text
 from privplat.dashboard.formats import Cell, Interval, Table
 from privplat.dashboard.frontier import Measurement, Plot, Point, Scale, mark_pareto
 from privplat.dashboard.tables import SCALE
 
 PUBLISHED = resources.files("privplat") / "studies" / "leaderboard.json"
-PARTIAL = "only a part of the suite ran"
+PARTIAL, OLDER = "only a part of the suite ran", "by an older suite"
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Standing:
         return replace(later, scales=self.scales | later.scales, lines=[*lines.values()], own=[*self.own, *later.own])
 
     def table(self) -> Table:
-        def order(line: Line) -> tuple[bool, float]:
-            return line.reference, line.cells.get(self.columns[0], [2])[0]
+        def order(line: Line) -> tuple[bool, bool, float]:
+            return line.reference, self._is_handicapped(line), line.cells.get(self.columns[0], [2])[0]
 
         def cell(line: Line, column: str) -> Cell:
             return Interval(*line.cells[column], 2) if column in line.cells else None
@@ -76,11 +77,19 @@ class Standing:
         published = ["published"] * bool(self.own and line not in self.own)
         return [*line.remarks, *published, *[f"data {self._data.index(line.data) + 1}"] * (len(self._data) > 1)]
 
-    @staticmethod
-    def _point(line: Line, across: str, up: str) -> Point:
+    def _is_handicapped(self, line: Line) -> bool:
+        """By a remark that not all have."""
+        others = [one for one in self.lines if not one.reference]
+        return any(
+            remark in line.remarks and not all(remark in one.remarks for one in others)
+            for remark in (PARTIAL, OLDER, text.HANDICAPPED)
+        )
+
+    def _point(self, line: Line, across: str, up: str) -> Point:
         x, y = (Measurement(*line.cells[column], attack="") for column in (across, up))
         series = "+".join(link.partition(":")[0] for link in line.defense.split("+"))
-        return Point(line.defense, (x, y), None, PARTIAL in line.remarks, series=series, label=line.defense)
+        partial, fewer = PARTIAL in line.remarks, self._is_handicapped(line)
+        return Point(line.defense, (x, y), None, partial, series=series, label=line.defense, handicapped=fewer)
 
 
 def published() -> list[Standing]:

@@ -7,11 +7,12 @@ from privplat import text
 from privplat.dashboard import wording
 from privplat.dashboard.formats import Cell, Interval, Table
 from privplat.dashboard.frontier import SCORE, Frontier
-from privplat.dashboard.results import SettingResults
-from privplat.dashboard.wording import VERDICTS, flag_count
+from privplat.dashboard.wording import flag_count
 from privplat.scoring.findings import CONDITIONS
 from privplat.storage.queries import Row
+from privplat.storage.results import SettingResults
 from privplat.targets import KINDS
+from privplat.text import VERDICTS
 
 SCALE = "Scores run from 0 (guessing with no release) to 1 (perfect). Brackets are 95% intervals over subjects."
 
@@ -27,7 +28,7 @@ def summary(results: SettingResults, rows: Sequence[Row]) -> Table:
             VERDICTS.get(row["verdict"]),
             *[row["masked"] and row["masked"]["score"]] * masked,
             row["kept_alone"] and row["kept_alone"]["score"],
-            ", ".join(filter(None, ["part of the suite" * wording.partial(row), flag_count(row)])),
+            ", ".join(filter(None, [wording.coverage(row), flag_count(row)])),
         ]
         for row in rows
     ]
@@ -86,7 +87,9 @@ def frontier(results: SettingResults, chart: Frontier) -> Table:
         on = f" on {axis.objective.target}" * (len(hidden) > 1)
         header += [f"attack{on}", f"verdict{on}"] + [f"strongest less papers'{on}"] * (axis in moves)
     lines = []
-    for point in sorted(chart.points, key=lambda p: (not p.pareto, -x.sign * p.at(chart.papers)[0].value)):
+    for point in sorted(
+        chart.points, key=lambda p: (not p.pareto, p.handicapped, -x.sign * p.at(chart.papers)[0].value)
+    ):
         measurements = point.at(chart.papers)
         cells: list[Cell] = [point.name]
         for one, axis in zip(measurements, chart.axes, strict=True):
@@ -100,14 +103,17 @@ def frontier(results: SettingResults, chart: Frontier) -> Table:
         remarks = (
             ["tune's choice"] * point.chosen
             + ["Pareto"] * point.pareto
-            + ["part of the suite"] * point.partial
+            + [text.HANDICAPPED if point.handicapped else "part of the suite" * point.partial]
             + [flagged]
         )
         lines.append([*cells, ", ".join(filter(None, remarks))])
-    title, who = f"{y.objective.target} against {x.objective.target}", "By the strongest attackers."
-    if chart.papers:
-        title, who = f"{title}, papers", "By the papers' attackers, where one ran. Verdicts are still the strongest's."
-    return Table(title, [*header, "remarks"], lines, [who, *chart.warnings, SCALE, *results.notes])
+    title = f"{y.objective.target} against {x.objective.target}" + ", papers" * chart.papers
+    who = f"By {chart.plot.attackers}." + " Verdicts are still the strongest's." * chart.papers
+    scale = SCALE if SCORE in (x.measure, y.measure) else "Brackets are 95% intervals over subjects."
+    titles = [axis.objective.title + f" ({axis.measure})" * (axis.measure != SCORE) for axis in chart.axes]
+    titles += [name.replace("strongest less papers'", "gain on the papers' attackers") for name in header[3:]]
+    notes = [who, *chart.warnings, scale, *results.notes]
+    return Table(title, [*header, "remarks"], lines, notes, ["defense", *titles, "remarks"])
 
 
 def attackers(results: SettingResults, evaluation: Row, measured: Sequence[Row]) -> Table:
@@ -159,6 +165,7 @@ def provenance(results: SettingResults, evaluations: Sequence[Row], measured: Se
         ["data", text.data_of(results.setting)],
         ["fingerprint", results.setting["fingerprint"]],
         ["split", text.split_of(results.setting)],
+        ["attack suite", ", ".join(sorted({_suite(row["suite"]) for row in evaluations}))],
         ["device", every("device")],
         ["precision of training", every("precision")],
         ["computed", " to ".join(dict.fromkeys(times[:1] + times[-1:]))],
@@ -169,6 +176,10 @@ def provenance(results: SettingResults, evaluations: Sequence[Row], measured: Se
     fitted_to = {row["name"]: row["tuned_for"] for row in evaluations}
     lines += [[f"{name} was fitted to", targets] for name, targets in fitted_to.items() if targets]
     return Table("Provenance", ["what", "value"], lines)
+
+
+def _suite(suite: Row | None) -> str:
+    return "from before suites had versions" if suite is None else "{name}, version {version}".format(**suite)
 
 
 def _score(row: Row) -> Interval | None:

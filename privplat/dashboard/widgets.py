@@ -14,10 +14,11 @@ import streamlit as st
 
 from privplat.dashboard.charts.style import Figure
 from privplat.dashboard.formats import FORMATS, Table, file_stem
-from privplat.dashboard.results import Objective
 from privplat.errors import printable
+from privplat.storage.results import Objective
 
 MOST_ROWS = 200
+OPENED, _SHOWN = "opened", "shown"
 _PAGE = """
 [data-testid="stMainBlockContainer"] { max-width: 1240px; padding: 1.6rem 2.5rem; }
 [data-testid="stHeader"] { background: none; pointer-events: none; }
@@ -25,17 +26,20 @@ _PAGE = """
 [data-testid="stToolbar"] { pointer-events: none; }
 [data-testid="stDownloadButton"] button { min-height: 0; opacity: 0.75; }
 [data-testid="stVegaLiteChart"] svg.marks { max-width: 100%; height: auto; }
-.st-key-matrix { overflow-x: auto; }
-.st-key-matrix [data-testid="stVegaLiteChart"] svg.marks { max-width: none; }
 """
 
 
-def add_style() -> None:
+def start() -> None:
+    st.session_state[_SHOWN] = {}
     st.html(f"<style>{resources.files(__package__).joinpath('style.css').read_text()}{_PAGE}</style>")
 
 
 def go(**parameters: str) -> None:
-    st.query_params.update(parameters)
+    """Each write to the URL is a step for the browser's Back, so there is one for each thing that the user does.
+
+    It spells out the choices that were shown, so that a link means the same after later runs.
+    """
+    st.query_params.update(st.session_state[_SHOWN] | parameters)
 
 
 def choose(label: str, key: str, options: Mapping[str, str], **more: Any) -> str:
@@ -59,14 +63,13 @@ def switch(label: str, key: str, options: Mapping[str, str], show_label: bool = 
 
 
 def _bound(key: str, options: Mapping[str, str]) -> dict[str, Any]:
-    """The URL decides, and always spells the choice out, so that a link means the same after later runs."""
+    """The URL decides."""
     asked = st.query_params.get(key)
     # Within a session, one choice often changes what the next can be. In a link that is just opened, it is stale.
-    if asked is not None and asked not in options and key not in st.session_state:
+    if asked is not None and asked not in options and OPENED not in st.session_state:
         note(f"The store holds no {asked}, which this link asks for. Something else is shown instead.", "warning")
-    st.session_state[key] = value = asked if asked is not None and asked in options else next(iter(options))
-    if value != asked:
-        st.query_params[key] = value
+    value = asked if asked is not None and asked in options else next(iter(options))
+    st.session_state[key] = st.session_state[_SHOWN][key] = value
     return {"key": key, "on_change": lambda: go(**{key: st.session_state[key]})}
 
 
@@ -92,10 +95,16 @@ def table(content: Table, key: str) -> None:
             _download(name, partial(write, content), f"{file_stem(content.title)}.{suffix}", f"{key}-{suffix}")
 
 
-def chart(figure: Figure, key: str, **options: Any) -> None:
-    options.setdefault("width", "content")
-    st.vega_lite_chart(figure.spec, theme=None, key=key, **options)
-    _download("SVG", figure.svg, f"{file_stem(figure.title)}.svg", f"{key}-svg")
+def chart(figure: Figure, key: str, exports: Mapping[str, Callable[[], Figure]] | None = None, **options: Any) -> None:
+    """`exports` draw it for a paper, by their buttons' names, if it is too wide for one as it is."""
+
+    def svg(draw: Callable[[], Figure]) -> str:
+        return draw().svg()
+
+    st.vega_lite_chart(figure.spec, theme=None, key=key, width="content", **options)
+    with st.container(horizontal=True):
+        for name, draw in (exports or {"SVG": lambda: figure}).items():
+            _download(name, partial(svg, draw), f"{file_stem(figure.title + name[3:])}.svg", f"{key}-{name}")
 
 
 def charts(figures: Sequence[Figure], key: str) -> None:

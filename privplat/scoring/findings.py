@@ -58,7 +58,7 @@ CAUTIONS = {
     "worse-than-chance": "Run an informed attacker",
     "attacker-silent": "Use more data, or a larger --size",
     "informed-below-naive": "Use more data, or train the informed attacker longer",
-    "earlier-higher": "See privplat results",
+    "earlier-higher": "Go by the higher score",
     "stopped-at-leak": "For the whole score, leave out --stop-at-leak",
     "older-suite": "Run the study again",
     "constant-release": "Check the kept targets' scores",

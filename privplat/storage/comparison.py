@@ -1,13 +1,16 @@
 """Compares two stored defenses on the same victims, so that what makes a person easy or hard cancels out."""
 
 import itertools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from sqlalchemy import literal_column, select
 from sqlalchemy.orm import Session
 
+from privplat import text
 from privplat.errors import InputError, some
+from privplat.scoring import fairness
 from privplat.scoring.scores import Scorer, counts
 from privplat.scoring.statistics import Array, Estimate
 from privplat.storage import queries, schema, seeds
@@ -42,37 +45,53 @@ def comparable(first: schema.Evaluation, second: schema.Evaluation) -> bool:
     return place == other and scored and np.array_equal(first.victims[:, :2], second.victims[:, :2])
 
 
-def difference(first: schema.Evaluation, second: schema.Evaluation) -> dict[str, Any]:
-    setting, paired = first.setting, scorer(first)
-    ours, theirs = attackers(first), attackers(second)
-    flags = []
+def difference(first: schema.Evaluation, second: schema.Evaluation, each_attacker: bool = True) -> dict[str, Any]:
+    """A hidden target is compared on the attackers that both faced, so that neither gains by having met fewer."""
+    paired, sides, flags = scorer(first), {"first": first, "second": second}, []
     if first.tuned_for != second.tuned_for:
         flags += [f"{one.defense} was fitted to {one.tuned_for}" for one in (first, second) if one.tuned_for]
-    for one, other in ((first, second), (second, first)):
+    rows = list(map(_as_attacked, sides.values()))
+    lacking = fairness.unfaced(rows)
+    for one, other, unfaced in ((first, second, lacking[1]), (second, first, lacking[0])):
         if failed := [attempt.attack for attempt in one.attempts if attempt.error]:
             flags.append(f"{some(failed, 3)} did not finish on {one.defense}, which may score too low")
         if queries.flagged(one)["partial"]:
             flags.append(f"the attacks on {one.defense} stopped at a leak, so it may score far too low")
-        unfit = {label for label, reason in other.unfit.items() if not reason}
-        if only := sorted(attackers(one).keys() - attackers(other).keys() - unfit):
-            flags.append(f"{some(only, 3)} ran on {one.defense} only, so {other.defense} may score too low")
+        if unfaced:
+            flags.append(f"{some(unfaced, 3)} ran on {one.defense} only, so {other.defense} may score too low")
+    ours, theirs, handicapped = attackers(first), attackers(second), []
+    scores = [first.score, second.score]
+    if first.role == "hide":
+        handicapped = [side for side, why in zip(sides, fairness.handicaps(rows), strict=True) if why]
+        shared = attackers(first, but=lacking[1]), attackers(second, but=lacking[0])
+        if all(shared) and (len(shared[0]), len(shared[1])) != (len(ours), len(theirs)):
+            ours, theirs = shared
+            scores = [paired.strongest(one).score for one in shared]
+            flags.append("these scores are by the attackers that both met")
     return {
         "first": first.defense,
         "second": second.defense,
         "tuned_for": [first.tuned_for, second.tuned_for],
         "target": first.target,
         "role": first.role,
-        "first_score": first.score,
-        "second_score": second.score,
+        "first_score": scores[0],
+        "second_score": scores[1],
         **_numbers(paired.difference(list(ours.values()), list(theirs.values()))),
         "attackers": [
             {"attack": name} | _numbers(paired.difference([ours[name]], [theirs[name]]))
             for name in ours
-            if name in theirs
+            if name in theirs and each_attacker
         ],
         "flags": flags,
-        **queries.setting_row(setting),
+        "handicapped": handicapped,
+        **queries.setting_row(first.setting),
     }
+
+
+def _as_attacked(evaluation: schema.Evaluation) -> dict[str, Any]:
+    attempts = [{key: getattr(one, key) for key in ("attack", "spec", "score", "error")} for one in evaluation.attempts]
+    own = {key: getattr(evaluation, key) for key in ("unfit", "missing", "suite")}
+    return own | queries.flagged(evaluation) | {"attackers": attempts}
 
 
 def scorer(evaluation: schema.Evaluation) -> Scorer:
@@ -81,8 +100,9 @@ def scorer(evaluation: schema.Evaluation) -> Scorer:
     return Scorer(KINDS[evaluation.kind].score, subjects, evaluation.worth, setting.seed, evaluation.smallest_tolerance)
 
 
-def attackers(evaluation: schema.Evaluation) -> dict[str, Array]:
+def attackers(evaluation: schema.Evaluation, but: Collection[str] = ()) -> dict[str, Array]:
     attempts = [one for one in evaluation.attempts if counts(one.knows, evaluation.role)]
+    attempts = [one for one in attempts if text.label_of(one.spec) not in but]
     return {one.attack: one.values for one in attempts if one.values is not None}
 
 

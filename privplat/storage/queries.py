@@ -1,6 +1,6 @@
 """Reads a store as rows of JSON values: the form that the command line prints and the Python API returns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -143,9 +143,9 @@ def result_rows(setting: schema.Setting, evaluation: schema.Evaluation) -> list[
     ]
 
 
-def current_keys(evaluations: Sequence[Any]) -> set[str]:
+def current_keys(evaluations: Sequence[Any], preferred: Collection[str] = ()) -> set[str]:
     """The latest evaluation of each defense and target in each setting. A failure replaces no finished one."""
-    ordered = sorted(evaluations, key=lambda evaluation: (evaluation.score is not None, evaluation.run_id))
+    ordered = sorted(evaluations, key=lambda one: (one.key in preferred, one.score is not None, one.run_id))
     return set({(e.setting_key, e.defense, e.tuned_for, e.target.casefold(), e.role): e.key for e in ordered}.values())
 
 

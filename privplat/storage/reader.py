@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,10 +36,8 @@ class Reader:
         with self._store.session() as session:
             rows, studies = _dicts(session, query.order_by(func.max(Evaluation.run_id).desc())), seeds.repeated(session)
         for study in studies:
-            if len(members := sorted((row for row in rows if row["key"] in study), key=lambda row: row["seed"])) > 1:
-                joint = seeds.as_setting({row["key"]: row["seed"] for row in members})
-                whole = members[0] | {"key": joint["setting"], "repeats": joint["repeats"], "members": members}
-                rows.insert(min(map(rows.index, members)), whole)
+            if len(members := [row for row in rows if row["key"] in study]) > 1:
+                rows.insert(min(map(rows.index, members)), joined_setting(members))
         return rows
 
     def files(self, settings: Iterable[str]) -> set[str]:
@@ -63,8 +61,14 @@ class Reader:
         with self._store.session() as session:
             return {key: study[name] for key, study in session.execute(query) if study.get(name)}
 
-    def evaluations(self, setting: str) -> list[Row]:
-        """The current ones, each with its `attackers`."""
+    def folder(self, run: int) -> Path | None:
+        """Where its command was typed, if that was recorded."""
+        with self._store.session() as session:
+            folder = session.get_one(Run, run).study.get("folder")
+        return Path(folder) if folder else None
+
+    def evaluations(self, setting: str, preferred: Collection[str] = ()) -> list[Row]:
+        """The current ones, each with its `attackers`. Those with the `preferred` keys count as current."""
         query = _columns(Evaluation, "victims", "curves", "artifacts", "grouping", "exposed").where(
             Evaluation.setting_key == setting
         )
@@ -83,7 +87,7 @@ class Reader:
                         zip(_ATTACKER, attempt, strict=True), spec=decoded(spec), threat_model=decoded(model or "null")
                     )
                 )
-        current = queries.current_keys(rows)
+        current = queries.current_keys(rows, preferred)
         return [
             {**row._mapping, **queries.flagged(row), "attackers": attackers[row.key]}
             for row in rows
@@ -97,8 +101,9 @@ class Reader:
         with self._store.session() as session:
             return {row[0]: tuple(row[1:]) for row in session.execute(query)}
 
-    def results(self, evaluation: str) -> list[Row]:
+    def results(self, evaluation: str, metric: str | None = None) -> list[Row]:
         query = _columns(Result, "values").add_columns(Attempt.attack, Attempt.spec).join(Attempt)
+        query = query if metric is None else query.where(Result.metric == metric)
         return self._rows(query.where(Attempt.evaluation_key == evaluation).order_by(Result.id))
 
     def leaks_of(self, defense: str) -> list[Row]:
@@ -107,11 +112,11 @@ class Reader:
         with self._store.session() as session:
             return [queries.summary_row(one.setting, one) for one in session.scalars(query)]
 
-    def differences(self, pairs: list[tuple[str, str]]) -> list[Row]:
+    def differences(self, pairs: list[tuple[str, str]], each_attacker: bool = True) -> list[Row]:
         """Of pairs of evaluations, by their keys."""
         with self._store.session() as session:
             records = [(session.get_one(Evaluation, a), session.get_one(Evaluation, b)) for a, b in pairs]
-            return [comparison.difference(*pair) for pair in records if comparison.comparable(*pair)]
+            return [comparison.difference(*pair, each_attacker) for pair in records if comparison.comparable(*pair)]
 
     @contextmanager
     def record(self, evaluation: str) -> Iterator[Evaluation]:
@@ -137,6 +142,12 @@ class Reader:
     def _rows(self, query: Select[Any]) -> list[Row]:
         with self._store.session() as session:
             return _dicts(session, query)
+
+
+def joined_setting(members: Iterable[Row]) -> Row:
+    members = sorted(members, key=lambda row: row["seed"])
+    joint = seeds.as_setting({row["key"]: row["seed"] for row in members})
+    return members[0] | {"key": joint["setting"], "repeats": joint["repeats"], "members": members}
 
 
 def _columns(table: Any, *but: str) -> Select[Any]:

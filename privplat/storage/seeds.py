@@ -13,12 +13,13 @@ from sqlalchemy.orm import Session
 from privplat.errors import some
 from privplat.scoring.findings import finding, flags
 from privplat.storage.schema import Run, Setting, Use
+from privplat.text import grouped
 
 Row = dict[str, Any]
 Repeats = Mapping[str, int]
 """The seed of each setting of one repeated study, by the setting's key."""
 
-_SEVERITY = {"leak": 3, "inconclusive": 2, "none-found": 1, None: 0}
+SEVERITY = {"leak": 3, "inconclusive": 2, "none-found": 1, None: 0}
 _OF_EACH = ("seed", "score", "low", "high", "attack", "verdict", "evaluation")
 
 
@@ -57,7 +58,7 @@ def differences(rows: Sequence[Row], studies: Sequence[Repeats]) -> list[Row]:
 def summary(rows: Sequence[Row], seeds: Collection[int]) -> Row:
     """Of one defense and target, in a study with these seeds. What cannot be averaged is the worst seed's."""
     sign = 1 if rows[0]["role"] == "hide" else -1
-    worst, *_ = ordered = sorted(rows, key=lambda row: (-_SEVERITY[row["verdict"]], -sign * (row["score"] or 0)))
+    worst, *_ = ordered = sorted(rows, key=lambda row: (-SEVERITY[row["verdict"]], -sign * (row["score"] or 0)))
     # A finding that comes back with other numbers is the same finding.
     every = [one for row in ordered for one in row["findings"]]
     findings = [own[0] for own in _grouped(every, lambda one: (one["blocks"], re.sub(r"\d+\.\d+", "", one["message"])))]
@@ -81,7 +82,7 @@ def summary(rows: Sequence[Row], seeds: Collection[int]) -> Row:
             "missing": list(dict.fromkeys(name for row in rows for name in row["missing"])),
             "partial": any(row["partial"] for row in rows),
             "attackers": [numbers(sorted(own, key=lambda one: not one["error"]), "score") for own in attackers],
-            "groups": [numbers(own, "score") for own in groups] or None,
+            "groups": [numbers(sorted(own, key=lambda one: one["score"] is None), "score") for own in groups] or None,
         }
     )
 
@@ -92,7 +93,7 @@ def difference(rows: Sequence[Row]) -> Row:
         numbers(rows, "difference")
         | {side: statistics.fmean(row[side] for row in rows) for side in ("first_score", "second_score")}
         | {"attackers": [numbers(own, "difference") for own in attackers]}
-        | {"flags": list(dict.fromkeys(flag for row in rows for flag in row["flags"]))}
+        | {name: list(dict.fromkeys(one for row in rows for one in row[name])) for name in ("flags", "handicapped")}
     )
 
 
@@ -152,7 +153,4 @@ def _optional(rows: Sequence[Row | None]) -> Row | None:
 
 
 def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return list(groups.values())
+    return list(grouped(rows, key).values())

@@ -27,6 +27,7 @@ from privplat.scoring.findings import Finding, finding
 from privplat.storage import schema
 from privplat.storage.artifacts import Cache
 
+DEFAULT_STORE = Path(".privplat")
 DATABASE = "results.sqlite"
 LOCK = "in-use.lock"
 _LOCK_WAIT_SECONDS = 600
@@ -36,7 +37,7 @@ R = TypeVar("R", bound=schema.Base)
 
 
 def store_path(given: str | Path | None) -> Path:
-    return Path(os.path.expanduser(given or os.environ.get("PRIVPLAT_STORE") or ".privplat"))  # noqa: PTH111
+    return Path(os.path.expanduser(given or os.environ.get("PRIVPLAT_STORE") or DEFAULT_STORE))  # noqa: PTH111
 
 
 def cache_of(given: str | Path | None) -> Cache:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from privplat.errors import InputError, some, unwritable
 from privplat.scoring.findings import CONDITIONS, finding
-from privplat.storage import comparison, conclusion, victims
+from privplat.storage import comparison, judging, victims
 from privplat.storage.datasets import meant, stored_datasets
 from privplat.storage.inventory import Item, inventory
 from privplat.storage.schema import Evaluation, Run, Setting, StepLog, Use
@@ -135,6 +135,6 @@ def _reduce(session: Session, evaluation: Evaluation, kept: Collection[str]) -> 
     findings = [one for one in evaluation.findings if one["code"] not in CONDITIONS]
     findings.append(finding("attack-deleted", f"{some(lost, 3)} went with a deleted run, so the score may be too low"))
     subjects, owed = evaluation.setting.subjects or evaluation.setting.images, [*evaluation.missing, *lost]
-    evidence = conclusion.evidence_of(evaluation, comparison.scorer(evaluation), subjects, owed, findings)
-    conclusion.conclude(evaluation, evidence, with_verdict=evaluation.verdict is not None)
+    evidence = judging.evidence_of(evaluation, comparison.scorer(evaluation), subjects, owed, findings)
+    judging.conclude(evaluation, evidence, with_verdict=evaluation.verdict is not None)
     return True

@@ -85,10 +85,12 @@ class TargetKind(ABC):
     """Whether its truth is `Pairs`, for a whole fold at a time."""
     whole_folds: ClassVar[bool] = False
     """Whether a batch of its victims is a whole fold."""
+    everyday_metric: ClassVar[str | None] = None
+    """The one that `in_words` reads."""
 
-    def deed(self, name: str) -> str:
-        """What an attacker does, in words."""
-        return f"read {name}"
+    @abstractmethod
+    def in_words(self, name: str, score: float, choices: int, rate: tuple[float, float] | None) -> str:
+        """What someone with this score can do. `rate` is the everyday metric's value and floor, if it was measured."""
 
     # Who is attacked.
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from privplat import text
 from privplat.errors import InputError
 from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import Score
@@ -50,9 +51,12 @@ class PairedKind(TargetKind):
 
 class Identity(PairedKind):
     name = "identity"
+    everyday_metric = "rank-1"
 
-    def deed(self, name: str) -> str:
-        return "tell which images are of one person"
+    def in_words(self, name: str, score: float, choices: int, rate: tuple[float, float] | None) -> str:
+        if rate and choices:
+            return f"picks the right person out of {choices} {text.tries(*rate)}"
+        return f"tells the right person from a stranger {text.tries((1 + score) / 2, 0.5)}"
 
     def split(self, target: Target, roles: TargetSplit, people: People) -> TargetSplit:
         if people.pairs is None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from privplat import text
 from privplat.errors import InputError, some
 from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import Score
@@ -73,6 +74,11 @@ class Label(TargetKind):
         finer=lambda values: Score(partial(_class_terms, column=2), _balanced_rank) if values[:, 0].max() > 1 else None,
         finer_words="by the rank of the true class",
     )
+    everyday_metric = "balanced-accuracy"
+
+    def in_words(self, name: str, score: float, choices: int, rate: tuple[float, float] | None) -> str:
+        chance = rate[1] if rate else 1 / choices
+        return f"reads {name} correctly {text.tries(chance + score * (1 - chance), chance)}"
 
     def split(self, target: Target, roles: TargetSplit, people: People) -> TargetSplit:
         """An image with no label sits out, for this target only."""

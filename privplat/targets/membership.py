@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from privplat import text
 from privplat.errors import InputError
 from privplat.scoring.statistics import Array
 from privplat.targets.base import People, Target, TargetSplit, Victims
@@ -21,8 +22,8 @@ class Membership(PairedKind):
     releases_members = True
     as_numbers, from_kept_labels = Label().as_numbers, Label().from_kept_labels
 
-    def deed(self, name: str) -> str:
-        return "tell who was in the training data"
+    def in_words(self, name: str, score: float, choices: int, rate: tuple[float, float] | None) -> str:
+        return f"tells a person in the training data from one who was not {text.tries((1 + score) / 2, 0.5)}"
 
     def split(self, target: Target, roles: TargetSplit, people: People) -> TargetSplit:
         split = Label().split(target, roles, people) if roles.labels is None else roles

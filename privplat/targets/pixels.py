@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from privplat import text
 from privplat.scoring.exposure import Claims
 from privplat.scoring.scores import Score
 from privplat.scoring.statistics import Array
@@ -40,8 +41,8 @@ class Pixels(TargetKind):
         finer_words="on fine detail",
     )
 
-    def deed(self, name: str) -> str:
-        return "rebuild the images"
+    def in_words(self, name: str, score: float, choices: int, rate: tuple[float, float] | None) -> str:
+        return f"rebuilds {text.percent(score)} of what sets an image apart from the average one"
 
     def blind_guess(self, target: Target, truth: Array) -> Array:
         total = sum(_unit(truth[part]).sum(0, keepdims=True) for part in _batches(np.arange(len(truth))))

@@ -61,6 +61,9 @@ class Quantity(TargetKind):
         finer_words="on the distance from the middle",
     )
 
+    def in_words(self, name: str, score: float, choices: int, rate: tuple[float, float] | None) -> str:
+        return f"sorts people by {name} with a rank correlation of {score:.2f}; guessing gets 0"
+
     def split(self, target: Target, roles: TargetSplit, people: People) -> TargetSplit:
         values = people.labels[target.name]
         learn, score = (rows[~np.isnan(values[rows])] for rows in (roles.learn, roles.score))

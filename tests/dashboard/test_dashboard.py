@@ -27,11 +27,11 @@ from privplat import Attack, PrivplatError
 from privplat.dashboard import wording
 from privplat.dashboard.charts import details
 from privplat.dashboard.frontier import Measurement, Point, pareto_set
-from privplat.dashboard.results import Objective, SettingResults
 from privplat.dashboard.server import SCRIPT
 from privplat.plugins.datasets.phantom import photograph
 from privplat.scoring.suite import STANDARD
 from privplat.storage.reader import Reader
+from privplat.storage.results import Objective, SettingResults
 from privplat.storage.store import Store
 
 PAGES = ["frontier", "matrix", "defense", "compare", "runs"]

@@ -11,7 +11,7 @@ from privplat.scoring.findings import REMEDIES, finding
 from privplat.scoring.scores import Score, Scorer
 from privplat.scoring.statistics import Estimate
 from privplat.scoring.verdicts import Attacker, Evidence, judge
-from privplat.storage.conclusion import evidence_of
+from privplat.storage.judging import evidence_of
 from privplat.targets import KINDS
 
 pytestmark = pytest.mark.quick

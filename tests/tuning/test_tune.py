@@ -16,8 +16,8 @@ from privplat.core.config.registry import Registry
 from privplat.core.data import splits
 from privplat.dashboard import wording
 from privplat.dashboard.frontier import Axis, Frontier
-from privplat.dashboard.results import Objective, SettingResults
 from privplat.storage.reader import Reader
+from privplat.storage.results import Objective, SettingResults
 from privplat.tuning import candidates, search
 
 QUICK = {"hide": "sex", "keep": "grade", "max_leak": 0.25, "progress": False}

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from privplat.core.config.spec import parse
@@ -36,7 +37,7 @@ class Heartbeat:
     ) -> Iterator[Self]:
         """Opens the study's store for a run of the steps with these keys. Leaving marks it finished, or stopped."""
         with Store(study.store, create=True) as store, store.in_use():
-            record = study.as_json() | {datasets.PATHS: _paths_of(study.dataset)}
+            record = study.as_json() | {datasets.PATHS: _paths_of(study.dataset), "folder": str(Path.cwd())}
             run_id = store.start_run(record, hardware.name, setting_of(study, cohort))
             store.use(run_id, keys)
             heartbeat = cls(watcher, store, run_id)
@@ -73,8 +74,8 @@ class Heartbeat:
         self._done += 1
         self._watcher.finished(label, outcome)
 
-    def warn(self, message: str) -> None:
-        self._watcher.warn(message)
+    def warn(self, message: str, in_conclusion: bool = False) -> None:
+        self._watcher.warn(message, in_conclusion)
 
     def tell(self, message: str) -> None:
         self._watcher.tell(message)

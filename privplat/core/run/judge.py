@@ -18,7 +18,7 @@ from privplat.core.run.growth import Growth, plan_growth, rises
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring import verdicts
 from privplat.scoring.findings import Finding, finding
-from privplat.storage import conclusion, schema
+from privplat.storage import judging, schema
 
 STRONGEST = 3
 
@@ -76,9 +76,9 @@ class Judge:
         excused |= findings.without_weights(record, planned)
         kind, subjects = self._release_kind(planned), len(np.unique(self._cohort.subjects))
         owed = [one.label for one in planned.owed if kind in ThreatModel.of(one).releases and one.label not in excused]
-        evidence = conclusion.evidence_of(record, planned.scorer, subjects, owed, self._findings(planned, record))
+        evidence = judging.evidence_of(record, planned.scorer, subjects, owed, self._findings(planned, record))
         evidence = stopping.marked(evidence, planned, record.findings or [])
-        evidence = conclusion.conclude(record, evidence, self.has_verdict(planned))
+        evidence = judging.conclude(record, evidence, self.has_verdict(planned))
         if planned.role == "hide" and not self._study.gives_verdicts:
             record.reason = f"the split {self._study.split} overlaps the roles, and so gives no verdict"
         record.findings = [*record.findings, *findings.of_scores(record, evidence)]

@@ -30,10 +30,10 @@ class OpenedStudy:
             # Said even if the study is refused: a plugin that did not load is often why its name is unknown.
             self.warn_of_plugins()
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, in_conclusion: bool = False) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
-            self.watcher.warn(message)
+            self.watcher.warn(message, in_conclusion)
 
     def warn_of_plugins(self) -> None:
         for problem in self.registry.problems:

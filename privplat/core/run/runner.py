@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from privplat.core.engine.graph import Step, ancestry
@@ -31,6 +32,9 @@ class Report:
     failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     max_leak: float | None = None
+    store: Path | None = None
+    each_seed: list[dict[str, Any]] = field(default_factory=list)
+    """The summary, before the seeds are joined."""
 
     @property
     def exit_status(self) -> int:
@@ -50,6 +54,8 @@ class Report:
             failures=[failure for report in reports for failure in report.failures],
             warnings=list(dict.fromkeys(warning for report in reports for warning in report.warnings)),
             max_leak=reports[0].max_leak,
+            store=reports[0].store,
+            each_seed=summary,
         )
 
 
@@ -67,7 +73,7 @@ class Runner:
     def __init__(self, prepared: PreparedStudy, stack: ExitStack) -> None:
         self.prepared, self.study = prepared, (study := prepared.study)
         planner, cohort = prepared.planner, prepared.cohort
-        self._report = Report(warnings=prepared.warnings, max_leak=study.max_leak)
+        self._report = Report(warnings=prepared.warnings, max_leak=study.max_leak, store=study.store)
         self._ahead = [_keys(evaluation.steps) for evaluation in prepared.evaluations]
         keys = _keys([planner.duplicates]).union(*self._ahead)
         self.heartbeat = stack.enter_context(
@@ -104,7 +110,7 @@ class Runner:
             self._ahead.pop(0)
             row = self.finish(planned)
             if row["verdict"] and self._ahead:
-                self.heartbeat.tell(f"{_name(planned)}: {row['verdict']}, since {row['reason']}")
+                self.heartbeat.tell(f"{_name(planned)}: {row['verdict']}")
 
     def finish(self, planned: Evaluation, thorough: bool = True) -> dict[str, Any]:
         """Compute, judge and store it, and return its summary. If `thorough`, with its controls and growth curves."""

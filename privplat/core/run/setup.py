@@ -39,10 +39,10 @@ class PreparedStudy:
         self.evaluations = self.planner.evaluations()
         opened.warn_of_plugins()
         for finding in cohort.findings:
-            opened.warn(finding["message"])
+            opened.warn(finding["message"], in_conclusion=True)
         for label, file in cohort.stored.items():
             for finding in file.findings:
-                opened.warn(f"{label}: {finding['message']}")
+                opened.warn(f"{label}: {finding['message']}", in_conclusion=True)
 
     def tell_reach(self) -> None:
         hidden = [one for one in self.evaluations if one.role == "hide" and self.study.gives_verdicts]

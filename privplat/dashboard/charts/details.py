@@ -8,10 +8,10 @@ import altair as alt
 import numpy as np
 
 from privplat import text
-from privplat.dashboard.charts.style import COLOURS, DASHES, Figure, chart, cycled, heat, shortened
+from privplat.dashboard.charts.style import COLOURS, DASHES, FOLDED, Figure, chart, cycled, heat, shortened
 from privplat.storage.queries import Row
 
-WIDTH, HEIGHT = 420, 240
+WIDTH, HEIGHT = 310, 210
 MOST_POINTS = 400
 MOST_NUMBERED_CLASSES = 12
 
@@ -46,13 +46,13 @@ def _by_shape(metric: str, tables: Mapping[str, Any]) -> list[Figure]:
 def lines(title: str, curves: Mapping[str, Any], across: str, up: str, log: bool = False, dots: bool = False) -> Figure:
     """`curves` has each line's x and y values."""
     rows = [
-        {"line": shortened(line, 70), "x": float(xs[n]), "y": float(ys[n]), "order": int(n)}
+        {"line": shortened(line), "x": float(xs[n]), "y": float(ys[n]), "order": int(n)}
         for line, (xs, ys) in curves.items()
         for n in _thinned(len(xs))
         if np.isfinite(ys[n])
     ]
-    names = list(dict.fromkeys(shortened(line, 70) for line in curves))
-    columns = 1 if max(map(len, names), default=0) > 18 else 4
+    names = list(dict.fromkeys(shortened(line) for line in curves))
+    columns = 1 if max(map(len, names), default=0) > 12 else 3
     legend = alt.Legend(title=None, columns=columns, symbolType="stroke", symbolSize=300)
     drawn = chart(
         rows,
@@ -107,8 +107,8 @@ def training(steps: Sequence[Row]) -> list[Figure]:
 def differences(rows: Sequence[Row], title: str, first: str, second: str) -> Figure:
     """`rows` have a `name`, and a `difference` with its bounds."""
     rows = [{key: row[key] for key in ("name", "difference", "low", "high")} for row in rows]
-    y = alt.Y("name:N", sort=None).axis(title=None, labelLimit=320, domain=False, ticks=False, labelPadding=8)
-    axis = alt.Axis(title="score of the first, less the second's", tickCount=6)
+    y = alt.Y("name:N", sort=None).axis(title=None, domain=False, ticks=False, labelPadding=8, **FOLDED)
+    axis = alt.Axis(title="first less second", tickCount=4)
     x = alt.X("difference:Q", axis=axis)
     layers = [
         chart([{"difference": 0}], x=x).mark_rule(strokeDash=[5, 4], opacity=0.6),
@@ -118,7 +118,7 @@ def differences(rows: Sequence[Row], title: str, first: str, second: str) -> Fig
         chart(rows, y=y, x=x).mark_point(filled=True, color=COLOURS[0], size=80, opacity=1),
     ]
     notes = [f"First: {shortened(first)}", f"Second: {shortened(second)}", "With 95% intervals, paired by victim"]
-    return Figure(shortened(title), layers, WIDTH - 90, alt.Step(26), notes)
+    return Figure(shortened(title), layers, WIDTH - 140, alt.Step(28), notes)
 
 
 def _confusion(metric: str, when: str, table: Row) -> Figure:
@@ -141,7 +141,7 @@ def _confusion(metric: str, when: str, table: Row) -> Figure:
     if len(classes) <= MOST_NUMBERED_CLASSES:
         layers.append(cells.mark_text(fontSize=13).encode(text="count:Q", color=ink))
     notes = ["Shaded by the share of each true class"]
-    return Figure(shortened(f"{metric}: {when}", 60), layers, HEIGHT + 60, HEIGHT, notes)
+    return Figure(shortened(f"{metric}: {when}", 60), layers, HEIGHT + 20, HEIGHT, notes)
 
 
 def _histogram(metric: str, when: str, table: Row) -> Figure:

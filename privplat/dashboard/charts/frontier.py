@@ -7,30 +7,38 @@ from typing import Any
 import altair as alt
 
 from privplat import text
-from privplat.dashboard.charts.style import COLOURS, INK, SHAPES, Figure, chart, cycled, shortened
-from privplat.dashboard.frontier import Plot, Point, Scale
+from privplat.dashboard.charts.labels import LINE, Labels
+from privplat.dashboard.charts.style import COLOURS, INK, SHAPES, Figure, chart, cycled, shortened, text_width, wrapped
+from privplat.dashboard.frontier import Plot, Point
 from privplat.storage.queries import Row
 
-WIDTH, HEIGHT = 1040, 410
+WIDE, NARROW = (900, 400), (300, 240)
 PICK = "pick"
-MOST_LABELS, MOST_SERIES = 60, 18
-_LETTER, _LINE, _GAP = 5.8, 13, 11
+_GAP = 11
+_CORNERS = [(-1, -1), (1, 1), (1, -1), (-1, 1), (1, 0), (-1, 0)]
 
 Domain = tuple[float, float]
 
 
-def draw(frontier: Plot) -> Figure:
+def draw(frontier: Plot, narrow: bool = False) -> Figure:
+    """A `narrow` one fits a paper's column. Its legend names each point, for which there is no room beside it."""
+    size = NARROW if narrow else WIDE
     domains = [_domain(frontier, place) for place in (0, 1)]
     styles: list[Row] = [
-        {"scale": alt.Scale(domain=domain, nice=False, zero=False), "axis": alt.Axis(title=axis.title, tickCount=8)}
-        for axis, domain in zip(frontier.axes, domains, strict=True)
+        {
+            "scale": alt.Scale(domain=domain, nice=False, zero=False),
+            "axis": alt.Axis(title=wrapped(axis.title, side, 13), tickCount=side // 70, labelFlush=False),
+        }
+        for axis, domain, side in zip(frontier.axes, domains, size, strict=True)
     ]
     x: Callable[..., alt.X] = partial(alt.X, **styles[0])
     y: Callable[..., alt.Y] = partial(alt.Y, **styles[1])
     rows = [_row(point, frontier.papers) for point in frontier.points]
+    references = _references(frontier)
+    labels = _labels(rows, references, domains, size, narrow)
     series = list(dict.fromkeys(row["series"] for row in rows))
-    columns = 3 if max(map(len, series)) > 28 else 6
-    legend = alt.Legend(title=None, columns=columns, symbolLimit=MOST_SERIES, symbolSize=90, offset=14)
+    columns = max(1, int(size[0] // (30 + max(text_width(one, 11) for one in series))))
+    legend = alt.Legend(title=None, columns=columns, symbolLimit=0, symbolSize=90, offset=14, labelFontSize=11)
     colour = alt.Color("series:N", scale=cycled(series, COLOURS), legend=legend)
     shape = alt.Shape("series:N", scale=cycled(series, SHAPES), legend=legend)
     at = partial(chart, x=x("x:Q"), y=y("y:Q"))
@@ -40,7 +48,8 @@ def draw(frontier: Plot) -> Figure:
     whiskers = at(rows, color=colour).mark_rule(opacity=0.45, strokeWidth=1.2)
     swept = [row for row in rows if row["order"] is not None]
     layers = [
-        *_references(frontier, x("x:Q"), y("y:Q")),
+        chart(references[0], x=x("x:Q")).mark_rule(strokeDash=[5, 4], opacity=0.5),
+        chart(references[1], y=y("y:Q")).mark_rule(strokeDash=[5, 4], opacity=0.5),
         best.mark_line(interpolate=steps, color=INK, opacity=0.12, strokeWidth=7),
         whiskers.encode(x("x_low:Q"), x2=alt.X2(field="x_high")),
         whiskers.encode(y("y_low:Q"), y2=alt.Y2(field="y_high")),
@@ -51,17 +60,16 @@ def draw(frontier: Plot) -> Figure:
         layers.append(at(each, color=colour).mark_point(filled=True, size=18, opacity=0.7))
     if chosen := [row for row in rows if row["chosen"]]:
         layers.append(at(chosen).mark_point(shape="diamond", size=1300, color=INK, strokeWidth=2.2, opacity=1))
-    if frontier.papers:
-        moved = at([row for row in rows if (row["x"], row["y"]) != (row["other_x"], row["other_y"])], color=colour)
+    moves = [row for row in rows if frontier.papers and (row["x"], row["y"]) != (row["other_x"], row["other_y"])]
+    if moves:
+        moved = at(moves, color=colour)
         layers += [
             moved.mark_rule(strokeDash=[3, 3], strokeWidth=1.5).encode(
                 x2=alt.X2(field="other_x"), y2=alt.Y2(field="other_y")
             ),
             moved.mark_point(filled=True, size=60, opacity=0.45).encode(x("other_x:Q"), y("other_y:Q"), shape),
         ]
-    for (side, level), placed in _labels(rows, domains).items():
-        words = at(placed, text="label:N")
-        layers.append(words.mark_text(align="left" if side > 0 else "right", dx=side * _GAP, dy=level * _GAP))
+    layers += labels.layers()
     points = at(
         rows,
         shape=shape,
@@ -72,24 +80,26 @@ def draw(frontier: Plot) -> Figure:
     ).mark_point(filled=True, size=110, opacity=1, cursor="pointer", strokeWidth=1.8)
     layers.append(points.add_params(alt.selection_point(PICK, fields=["defense"], toggle=False)))
 
-    keys = ["Bars: 95% intervals", "rings: the Pareto set"]
-    if each:
-        keys[:1] = ["Points: means over the seeds", "dots: each seed", "bars: all seeds' 95% intervals"]
-    keys += ["large diamond: tune's choice"] * bool(chosen)
-    keys += ["hollow: part of the suite ran"] * any(point.partial for point in frontier.points)
-    keys += ["dashes lead to the strongest attackers"] * frontier.papers
-    notes = ["; ".join(keys), *(shortened(one, 170) for one in [frontier.caption, *frontier.warnings])]
-    who = "the papers' attackers" if frontier.papers else "the strongest attackers"
+    keys = {
+        "Points: means over the seeds; dots: each seed; bars: all seeds' 95% intervals": each,
+        "Bars: 95% intervals": not each,
+        "rings: those that no other beats on both axes": any(row["pareto"] for row in rows),
+        "large diamond: tune's choice": chosen,
+        "hollow: part of the suite ran": any(point.partial for point in frontier.points),
+        "dashes lead to the strongest attackers": moves,
+    }
+    notes = ["; ".join(words for words, drawn in keys.items() if drawn), frontier.caption, *frontier.warnings]
     resolve = alt.Resolve(scale={"stroke": "independent"})
-    return Figure(f"{shortened(frontier.title, 70)}, against {who}", layers, WIDTH, HEIGHT, notes, resolve=resolve)
+    title = f"{shortened(frontier.title, 70)}, against {frontier.attackers}"
+    return Figure(title, layers, *size, notes, narrow, resolve=resolve)
 
 
 def _row(point: Point, papers: bool) -> Row:
     (x, y), (other_x, other_y) = point.at(papers), point.at(not papers)
     return {
         "defense": point.name,
-        "series": shortened(point.series, 60),
-        "label": shortened(point.label, 30),
+        "series": shortened(point.series),
+        "label": shortened(point.label, 36),
         "order": point.order,
         "pareto": point.pareto,
         "chosen": point.chosen,
@@ -123,39 +133,41 @@ def _domain(frontier: Plot, place: int) -> Domain:
     return low - margin, high + margin
 
 
-def _references(frontier: Plot, x: alt.X, y: alt.Y) -> list[alt.Chart]:
-    def marks(axis: Scale, place: int) -> list[Row]:
+def _references(frontier: Plot) -> list[list[Row]]:
+    """The dashed lines across each axis. Those that coincide share a title."""
+    found = []
+    for place, axis in enumerate(frontier.axes):
         undefended = frontier.undefended and frontier.undefended[place].value
-        lines = {"floor": axis.floor, "undefended": undefended, "budget": axis.budget} | dict(
-            filter(None, [axis.kept_alone])
-        )
-        found = [(title, value) for title, value in lines.items() if value is not None]
-        return [{"xy"[place]: value, "title": title} for title, value in found]
-
-    across, up = marks(frontier.axes[0], 0), marks(frontier.axes[1], 1)
-    layers = [one.mark_rule(strokeDash=[5, 4], opacity=0.5) for one in (chart(across, x=x), chart(up, y=y))]
-    words: Row = {"opacity": 0.7, "fontStyle": "italic", "align": "left", "baseline": "bottom", "dy": -3}
-    for mark in across:  # Two can lie close together, so they are written on different sides.
-        side: Row = {} if mark["title"] in ("floor", "undefended", "budget") else {"baseline": "top", "dy": 3}
-        layers.append(chart([mark], x=x, y=alt.value(HEIGHT - 50), text="title:N").mark_text(angle=270, **words | side))
-    return [*layers, chart(up, y=y, x=alt.value(0.22 * WIDTH), text="title:N").mark_text(**words)]
+        lines = {"floor": axis.floor, "undefended": undefended, "budget": axis.budget}
+        lines |= dict(filter(None, [axis.kept_alone]))
+        titles = text.grouped((title for title in lines if lines[title] is not None), lines.__getitem__)
+        found.append([{"xy"[place]: value, "title": " = ".join(own)} for value, own in titles.items()])
+    return found
 
 
-def _labels(rows: Sequence[Row], domains: Sequence[Domain]) -> dict[tuple[int, int], list[Row]]:
-    """As many as fit without touching a point or each other, the Pareto set's first. By the corner they take."""
-    (left, right), (bottom, top) = domains
-    places = [((row["x"] - left) / (right - left) * WIDTH, (top - row["y"]) / (top - bottom) * HEIGHT) for row in rows]
-    taken = [(a - 7, b - 7, a + 7, b + 7) for a, b in places]
-    corners: dict[tuple[int, int], list[Row]] = {(-1, -1): [], (1, 1): [], (1, -1): [], (-1, 1): []}
-    for row, (a, b) in sorted(
-        zip(rows, places, strict=True), key=lambda pair: (not pair[0]["chosen"], not pair[0]["pareto"])
-    )[:MOST_LABELS]:
-        for (side, level), placed in corners.items():
-            start, end = sorted([a + side * _GAP, a + side * (_GAP + _LETTER * len(row["label"]))])
-            box = (start, b + level * _GAP - _LINE / 2, end, b + level * _GAP + _LINE / 2)
-            clear = not any(box[0] < t[2] and t[0] < box[2] and box[1] < t[3] and t[1] < box[3] for t in taken)
-            if clear and start > 0 and end < WIDTH and 0 < box[1] < HEIGHT - _LINE:
-                taken.append(box)
-                placed.append(row)
-                break
-    return {corner: placed for corner, placed in corners.items() if placed}
+def _labels(
+    rows: Sequence[Row], references: Sequence[Sequence[Row]], domains: Sequence[Domain], size: Domain, narrow: bool
+) -> Labels:
+    """The lines' titles, and then as many points' as fit. A point that gets none gets its own entry in the legend."""
+    (left, right), (bottom, top), (width, height) = *domains, size
+
+    def across(value: float) -> float:
+        return (value - left) / (right - left) * width
+
+    def down(value: float) -> float:
+        return (top - value) / (top - bottom) * height
+
+    labels = Labels(width, height, [(across(row["x"]), down(row["y"])) for row in rows])
+    heights = range(int(height) - 3 * LINE, 0, -LINE)
+    for line in references[0]:
+        beside = [(across(line["x"]) + 4 * side, level, side) for level in heights for side in (1, -1)]
+        labels.add(shortened(line["title"], 30), beside, faint=True)
+    for line in references[1]:
+        starts = range(int(0.2 * width), int(width), 20)
+        labels.add(line["title"], [(start, down(line["y"]) + level, 1) for level in (-8, 8) for start in starts], True)
+    for row in sorted(rows, key=lambda row: (not row["chosen"], not row["pareto"])):
+        places = [(across(row["x"]) + side * _GAP, down(row["y"]) + level * _GAP, side) for side, level in _CORNERS]
+        swept = row["order"] is not None
+        if not ((swept or not narrow) and labels.add(row["label"], places)) and not swept:
+            row["series"] = shortened(row["defense"])
+    return labels

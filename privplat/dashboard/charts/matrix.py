@@ -1,56 +1,73 @@
-"""Defenses by attacks, as a heat map. Only a measured score gets a filled cell."""
+"""Attacks by defenses, as a heat map. Only a measured score gets a filled cell."""
 
 from collections.abc import Mapping, Sequence
 
 import altair as alt
 
 from privplat import text
-from privplat.dashboard.charts.style import COLOURS, INK, Figure, chart, heat, shortened
-from privplat.dashboard.results import Objective, SettingResults
-from privplat.dashboard.wording import VERDICTS, flag_count
+from privplat.dashboard.charts.style import COLOURS, FOLDED, INK, SHORT, Figure, chart, heat, shortened
 from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
+from privplat.storage.results import Objective, SettingResults
 
 STRONGEST = "strongest"
-CELL_WIDTH, CELL_HEIGHT = 50, 26
+ON_SCREEN, IN_COLUMN = 14, 4
+"""How many defenses fit abreast."""
 _LADDER = ["own-model", "naive", "informed"]
+_BLANKS = {"n/a": "n/a: does not fit that release", "-": "-: did not run"}
 
 
 def best_first(evaluations: Mapping[str, Row]) -> list[Row]:
-    def rank(row: Row) -> float:
-        return 2 if row["score"] is None else row["score"] if row["role"] == "hide" else -row["score"]
+    """One that met fewer attackers comes after all that did not."""
+
+    def rank(row: Row) -> tuple[bool, bool, float]:
+        return row["score"] is None, bool(row["handicap"]), (row["score"] or 0) * (1 if row["role"] == "hide" else -1)
 
     return sorted(evaluations.values(), key=rank)
 
 
-def draw(results: SettingResults, objective: Objective, evaluations: Sequence[Row]) -> Figure:
+def parts(evaluations: Sequence[Row], size: int) -> dict[str, Sequence[Row]]:
+    """By the places that each covers."""
+    starts = range(0, len(evaluations), size)
+    return {f"{n + 1} to {min(n + size, len(evaluations))}": evaluations[n : n + size] for n in starts}
+
+
+def draw(results: SettingResults, objective: Objective, evaluations: Sequence[Row], narrow: bool = False) -> Figure:
+    """A `narrow` one fits a paper's column: it numbers the defenses, and names them in a key."""
     knows = {one["attack"]: one["knows"] for row in evaluations for one in row["attackers"]}
     unrun = sorted({attack for row in evaluations for attack in row["missing"]} - knows.keys())
     attacks = [STRONGEST, *sorted(knows, key=lambda attack: (_LADDER.index(knows[attack]), attack)), *unrun]
-    cells = [cell for row in evaluations for cell in _cells(row, attacks)]
-    axis: Row = {"title": None, "domain": False, "ticks": False, "labelLimit": 330, "labelPadding": 6}
-    x = alt.X("attack:N").scale(domain=attacks).axis(orient="top", labelAngle=-40, **axis)
-    # Long names are shortened by the axis, which keeps two that differ in the middle apart.
-    short = "length(datum.label) > 52 ? slice(datum.label, 0, 24) + '…' + slice(datum.label, -27) : datum.label"
-    y = alt.Y("defense:N").scale(domain=[row["name"] for row in evaluations]).axis(labelExpr=short, **axis)
+    names = [row["name"] + "*" * bool(row["handicap"]) for row in evaluations]
+    columns = [f"({number})" for number in range(1, len(names) + 1)] if narrow else names
+    cells = [
+        cell | {"column": column}
+        for row, column in zip(evaluations, columns, strict=True)
+        for cell in _cells(row, attacks)
+    ]
+    width, height = (40, 28) if narrow else (42, 22)
+    axis: Row = {"title": None, "domain": False, "ticks": False, "labelPadding": 6}
+    x = alt.X("column:N").scale(domain=columns).axis(orient="top", labelAngle=0 if narrow else -40, **axis | SHORT)
+    y = alt.Y("attack:N").scale(domain=attacks).axis(**axis | (FOLDED if narrow else SHORT))
     scored, failed, blank = (
         chart([one for one in cells if one["state"] == state], x=x, y=y, tooltip=["defense:N", "attack:N", "result:N"])
         for state in ("scored", "failed", "blank")
     )
     fill, ink = heat("score")
-    box: Row = {"width": CELL_WIDTH - 2, "height": CELL_HEIGHT - 2, "cornerRadius": 2}
-    remarks = chart([{"defense": row["name"], "text": _remark(row)} for row in evaluations], y=y, text="text:N")
+    box: Row = {"width": width - 2, "height": height - 2, "cornerRadius": 2}
     layers = [
         scored.mark_rect(**box).encode(fill),
         scored.mark_text().encode(text="text:N", color=ink),
         failed.mark_rect(filled=False, stroke=COLOURS[3], strokeWidth=1.5, **box),
-        failed.mark_text(color=COLOURS[3], fontWeight="bold").encode(text="text:N"),
-        blank.mark_text(color=INK, opacity=0.55, fontSize=10).encode(text="text:N"),
-        remarks.mark_text(align="left", fontSize=12).encode(x=alt.value(CELL_WIDTH * len(attacks) + 10)),
+        failed.mark_text(color=INK).encode(text="text:N"),
+        blank.mark_text(color=INK, opacity=0.7).encode(text="text:N"),
     ]
-    notes = ["Scores from 0 (the floor) to 1 (perfect). n/a: the attack does not fit that release", results.caption]
+    shown = {cell["text"] for cell in cells}
+    keys = ["Scores from 0 (guessing) to 1 (perfect)", *(words for sign, words in _BLANKS.items() if sign in shown)]
+    keys += [f"*: {text.HANDICAPPED}"] * any(row["handicap"] for row in evaluations)
+    key = [f"{column} {name}" for column, name in zip(columns, names, strict=True) if narrow]
     title = Objective(objective.role, shortened(objective.target)).title
-    return Figure(title, layers, alt.Step(CELL_WIDTH), alt.Step(CELL_HEIGHT), notes)
+    notes = [*key, "; ".join(keys), results.caption]
+    return Figure(title, layers, alt.Step(width), alt.Step(height), notes, narrow=narrow)
 
 
 def _cells(row: Row, attacks: Sequence[str]) -> list[Row]:
@@ -69,10 +86,6 @@ def _cells(row: Row, attacks: Sequence[str]) -> list[Row]:
         elif attack in row["unfit"] and not row["unfit"][attack]:
             cell = {"state": "blank", "text": "n/a", "result": "does not fit this release"}
         else:
-            cell = {"state": "blank", "text": "not run", "result": row["unfit"].get(attack) or "not run"}
+            cell = {"state": "blank", "text": "-", "result": row["unfit"].get(attack) or "not run"}
         cells.append(cell | {"defense": row["name"], "attack": attack})
     return cells
-
-
-def _remark(row: Row) -> str:
-    return ", ".join(filter(None, [VERDICTS.get(row["verdict"]), flag_count(row)]))

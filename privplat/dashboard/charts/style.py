@@ -4,6 +4,7 @@ Users' names are data, or the text of a title. They never name a field, and neve
 Vega-Lite copies into an expression: use the axis's.
 """
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,25 @@ import altair as alt
 
 from privplat.storage.queries import Row
 
+COLUMN, SCREEN = 390, 980
+"""Whole widths, in pixels."""
 INK = "currentColor"
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#8C8C8C"]
 """Okabe and Ito's, with grey for their black and yellow, which each vanish on one of the two backgrounds."""
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross"]
 DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
+
+# The axis shortens a long name, which keeps two that differ in the middle apart.
+_SHORT = "(length(datum.label) > 56 ? slice(datum.label, 0, 27) + '…' + slice(datum.label, -28) : datum.label)"
+SHORT: Row = {"labelExpr": _SHORT, "labelLimit": 0}
+FOLDED: Row = {
+    "labelExpr": f"length(datum.label) > 30 ? [slice({_SHORT}, 0, 28), slice({_SHORT}, 28)] : datum.label",
+    "labelOffset": alt.ExprRef("length(datum.value) > 30 ? -6 : 0"),
+    "labelFontSize": 11,
+    "labelLineHeight": 12,
+    "labelLimit": 0,
+}
+"""For an axis of long names: in one line each, or in up to two."""
 
 _HEAT = alt.Scale(domain=[0, 0.5, 1], range=["#E8F1F8", "#56A0D3", "#08306B"], clamp=True, interpolate="lab")
 
@@ -24,7 +39,7 @@ _CONFIG = alt.Config(
     font="Helvetica, Arial, Liberation Sans, sans-serif",
     view=alt.ViewConfig(stroke=None),
     axis=alt.AxisConfig(domainColor=INK, tickColor=INK, gridColor=INK, gridOpacity=0.08, titlePadding=10, **_TEXT),
-    legend=alt.LegendConfig(labelLimit=420, symbolOpacity=1, orient="bottom", **_TEXT),
+    legend=alt.LegendConfig(labelLimit=0, symbolOpacity=1, orient="bottom", **_TEXT),
     title=alt.TitleConfig(color=INK, subtitleColor=INK, anchor="start", fontSize=14, subtitleFontSize=11, offset=10),
     text=alt.MarkConfig(color=INK, fontSize=11),
     rule=alt.MarkConfig(color=INK),
@@ -32,10 +47,22 @@ _CONFIG = alt.Config(
 
 
 class Figure:
+    """A `narrow` one is at most COLUMN wide in all, so that its words are legible in a paper's column."""
+
     def __init__(
-        self, title: str, layers: Sequence[alt.Chart], width: Any, height: Any, notes: Sequence[str] = (), **more: Any
+        self,
+        title: str,
+        layers: Sequence[alt.Chart],
+        width: Any,
+        height: Any,
+        notes: Sequence[str] = (),
+        narrow: bool = True,
+        **more: Any,
     ) -> None:
-        heading = alt.Title(title, subtitle=list(notes) or alt.Undefined)
+        room = (COLUMN if narrow else SCREEN) - 20
+        lines = [line for note in notes for line in wrapped(note, room, 11)]
+        top = wrapped(title, room, 15)  # Bold letters are as wide as larger ones.
+        heading = alt.Title(top[0] if len(top) == 1 else top, subtitle=lines or alt.Undefined, frame="bounds")
         frame: Row = {"autosize": {"type": "pad"}, "padding": dict.fromkeys(("left", "top", "right", "bottom"), 4)}
         whole = alt.layer(
             *layers, title=heading, width=width, height=height, background="transparent", config=_CONFIG, **frame | more
@@ -43,10 +70,31 @@ class Figure:
         # The tests check each chart against Vega-Lite's schema, which would double the time here.
         self.title, self.spec = title, _printable(whole.to_dict(validate=False))
 
-    def svg(self) -> str:
+    def svg(self, inline: bool = False) -> str:
+        """Unless it is `inline`, no page gives it a colour, and so it is black on white."""
         import vl_convert
 
-        return vl_convert.vegalite_to_svg(self.spec, allowed_base_urls=[])
+        spec = self.spec if inline else self.spec | {"background": "white"}
+        drawn = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+        return drawn if inline else drawn.replace(f'="{INK}"', '="black"')
+
+
+def text_width(words: str, size: float) -> float:
+    """In pixels, and rather too much than too little."""
+
+    def share(sign: str) -> float:
+        if sign in " .,:;'!|()[]/-fijlrt":
+            return 0.34
+        return 1.02 if sign in "mwMW@%" or sign > "\u024f" else 0.78 if sign.isupper() or sign == "&" else 0.59
+
+    return size * sum(map(share, words))
+
+
+def wrapped(words: str, width: float, size: float) -> list[str]:
+    letters = int(len(words) * width / max(1, text_width(words, size)))
+    while any(text_width(line, size) > width for line in textwrap.wrap(words, max(1, letters))):
+        letters -= 1
+    return textwrap.wrap(words, max(1, letters)) or [""]
 
 
 def _printable(value: Any) -> Any:

@@ -2,7 +2,7 @@ import streamlit as st
 
 from privplat.dashboard import tables, widgets
 from privplat.dashboard.charts import details
-from privplat.dashboard.results import Objective, SettingResults
+from privplat.storage.results import Objective, SettingResults
 
 
 def show(results: SettingResults) -> None:
@@ -23,6 +23,6 @@ def show(results: SettingResults) -> None:
     widgets.table(tables.differences(results, rows, first, second), "differences")
     figures = []
     for row in rows:
-        lines = [row | {"name": "each one's strongest"}, *(one | {"name": one["attack"]} for one in row["attackers"])]
+        lines = [row | {"name": "the strongest"}, *(one | {"name": one["attack"]} for one in row["attackers"])]
         figures.append(details.differences(lines, Objective(row["role"], row["target"]).title, first, second))
     widgets.charts(figures, "difference")

@@ -2,10 +2,12 @@ import json
 
 import streamlit as st
 
-from privplat.dashboard import gallery, tables, widgets, wording
+from privplat.conclusion.commands import repeating
+from privplat.conclusion.sentences import sentence
+from privplat.dashboard import gallery, tables, widgets
 from privplat.dashboard.charts import details
-from privplat.dashboard.results import UNDEFENDED, SettingResults
 from privplat.storage.queries import Row
+from privplat.storage.results import UNDEFENDED, SettingResults
 
 PICTURES = 6
 
@@ -24,7 +26,7 @@ def show(results: SettingResults) -> None:
         attack = widgets.choose("Attack, for the charts", "attack", choices)
     attack = attack if attack in finished else row["attack"]
 
-    widgets.note(wording.verdict(row), "warning" if row["verdict"] in ("leak", "inconclusive") else "")
+    widgets.note(sentence(results, row), "warning" if row["verdict"] in ("leak", "inconclusive") else "")
     widgets.table(tables.summary(results, rows), "summary")
     if (flags := tables.flags(rows)).rows:
         widgets.table(flags, "flags")
@@ -33,11 +35,13 @@ def show(results: SettingResults) -> None:
         widgets.table(groups, "groups")
     if len(results.members) > 1:
         widgets.remark(f"The names, pictures and curves below are those of seed {row['seed']}, the worst.")
-    widgets.title("What the attacker saw, worst leaks first" if row["role"] == "hide" else "What was released")
     try:
-        st.html(gallery.as_html(results, row, PICTURES))
+        pictures = gallery.as_html(results, row, PICTURES)
     except gallery.NoPictures as reason:
         widgets.remark(str(reason))
+    else:
+        widgets.title("What the attacker saw, worst leaks first" if row["role"] == "hide" else "What was released")
+        st.html(pictures)
     if exposed := tables.exposed(results, row):
         with st.expander("The most exposed subjects and files"):
             for number, table in enumerate(exposed):
@@ -55,9 +59,9 @@ def show(results: SettingResults) -> None:
         widgets.charts(figures, "training")
 
     widgets.title("How it was made")
-    for command in row["commands"]:
+    for command in repeating(results, row):
         if command:
-            st.code(command, "bash", wrap_lines=True)
+            st.code(str(command), "bash", wrap_lines=True)
         else:
             widgets.remark("Some of it was run from Python, with objects that no command can name.")
     widgets.table(tables.provenance(results, [row], measured), "provenance")
@@ -73,14 +77,15 @@ def _before_and_after(results: SettingResults, row: Row, measured: list[Row]) ->
     # A defense's own control, which has its models, comes before the plain one.
     single = [one for one in others if len(one["chain"]) == 1]
     alone = {(link["name"], link["variant"]): one for one in reversed(single) for link in one["chain"]}
-    for control in (alone.get((row["chain"][0]["name"], "off")), alone.get((UNDEFENDED, None))):
+    undefended = next((one for one in others if one["name"] == results.baseline(row["name"])), None)
+    for control in (alone.get((row["chain"][0]["name"], "off")), undefended):
         if control and control is not row and control["attack"] and not before:
             same = any(one["attack"] == attack and one["score"] is not None for one in control["attackers"])
             theirs = attack if same else control["attack"]
             before = {one["metric"]: one for one in results.reader.results(control["key"]) if one["attack"] == theirs}
             if not same:
                 widgets.remark(f"That attack did not run on undefended data, so {theirs} stands in.")
-    if not before and row["defense"] != UNDEFENDED:
+    if not before and row["defense"] != UNDEFENDED and row["name"] not in results.baselines and results.setting["size"]:
         widgets.remark(f"Add --defense {UNDEFENDED} to the study to see these before the defense too.")
     groups = []
     for result in measured:

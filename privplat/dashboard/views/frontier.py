@@ -1,38 +1,32 @@
 import streamlit as st
 
-from privplat.dashboard import tables, widgets, wording
+from privplat.dashboard import tables, widgets
 from privplat.dashboard.charts import frontier as chart
 from privplat.dashboard.frontier import SCORE, Axis, Frontier
-from privplat.dashboard.results import UNDEFENDED, SettingResults
-from privplat.errors import some
+from privplat.storage.results import UNDEFENDED, SettingResults
 
 ATTACKERS = {"strongest": "Strongest", "papers": "The papers'"}
 
 
 def show(results: SettingResults) -> None:
-    headline = st.container()
     columns = st.columns([3, 2, 3, 2, 3], vertical_alignment="bottom")
     x, y = _axis(results, "x", "Horizontal", columns[:2]), _axis(results, "y", "Vertical", columns[2:4])
     with columns[4]:
         papers = widgets.switch("Attackers", "attackers", ATTACKERS, show_label=True) == "papers"
-    objectives = {axis.objective.role: axis.objective for axis in (x, y)}
-    if len(objectives) == 2:
-        advice = wording.advice(results, objectives["hide"], objectives["keep"])
-        with headline:
-            widgets.note(advice.why, headline=": ".join(filter(None, [advice.headline, advice.defense])))
-
     frontier = Frontier(results, x, y, papers)
-    for warning in frontier.warnings:
-        widgets.note(warning, "warning")
-    if frontier.points:
+    if not frontier.points:
+        widgets.note(" ".join(frontier.warnings), "warning")
+    else:
         key = f"frontier-{st.session_state.get('visits', 0)}"
-        widgets.chart(chart.draw(frontier.plot), key, on_select=lambda: _open(key))
+        widgets.chart(
+            chart.draw(frontier.plot),
+            key,
+            {"SVG": lambda: chart.draw(frontier.plot, narrow=True)},
+            on_select=lambda: _open(key),
+        )
         widgets.table(tables.frontier(results, frontier), "points")
         widgets.remark("Click a point to see that defense in detail.")
-    for place, axis in enumerate(frontier.axes if papers else ()):
-        if fixed := some([point.name for point in frontier.points if point.stand_ins[place]]):
-            widgets.note(f"No paper's attacker ran on {axis.objective.target} of {fixed}: the strongest stands in.")
-    if UNDEFENDED not in results.defenses:
+    if not results.baselines and UNDEFENDED not in results.defenses and results.setting["size"]:
         widgets.remark(f"Add --defense {UNDEFENDED} to the study to draw the undefended lines.")
 
 

@@ -1,12 +1,12 @@
-import shlex
 from datetime import UTC, datetime
 from pathlib import Path
 
 import streamlit as st
 
+from privplat.conclusion.commands import first_command
 from privplat.dashboard import widgets
 from privplat.dashboard.formats import Table
-from privplat.errors import PrivplatError, printable, some
+from privplat.errors import PrivplatError, some
 from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
 from privplat.storage.store import has_store
@@ -62,8 +62,7 @@ def _first_command(store: Path) -> None:
     widgets.note(
         f"{store} holds no results. This takes under a minute, on generated images:", headline="Nothing here yet"
     )
-    command = "privplat run --defense colorspace:rgb-hsv --attack inversion --store"
-    st.code(f"{command} {shlex.quote(printable(str(store)))}", "bash", wrap_lines=True)
+    st.code(first_command(store), "bash", wrap_lines=True)
 
 
 def _state(run: Row) -> str:

@@ -16,9 +16,9 @@ from privplat import InputError
 from privplat.dashboard import tables
 from privplat.dashboard.charts import frontier as chart
 from privplat.dashboard.frontier import Axis, Frontier
-from privplat.dashboard.results import SettingResults
 from privplat.storage import seeds
 from privplat.storage.reader import Reader
+from privplat.storage.results import SettingResults
 from privplat.targets import KINDS
 from privplat.targets.pairs import gallery_lineup
 

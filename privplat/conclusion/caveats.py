@@ -1,0 +1,71 @@
+"""What stands beside a conclusion: the findings that bear on it, each once, and what was not tested."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from privplat.errors import some
+from privplat.storage.queries import Row
+from privplat.storage.results import SettingResults
+
+MOST_ALIKE = 3
+_UNTESTED = {"attack-lacked-input", "attack-unfit", "no-face-recogniser", "reduced-size", "stopped-at-leak"}
+_OF_ATTACKERS = {"attacker-silent", "informed-below-naive", "rises-with-data", "rises-with-photos"}
+"""They say that a better attacker may exist, which does not change a leak."""
+_USUAL = {"pixels": "whether the images can be rebuilt", "identity": "whether people can be told apart"}
+
+
+@dataclass(frozen=True)
+class Caveat:
+    code: str
+    message: str
+    remedy: str
+    where: str
+    """The defenses and targets that it is about. Empty if it is about all."""
+
+
+def findings(rows: Sequence[Row]) -> list[Caveat]:
+    """Many that differ only in their numbers are cut short."""
+    alike: dict[str, list[Caveat]] = {}
+    for one in _once_each(rows):
+        if one.code not in (*_UNTESTED, "partial-suite"):
+            alike.setdefault(re.sub(r"[\d.]+", "", one.message), []).append(one)
+    shown = []
+    for first, *others in alike.values():
+        if len(others) < MOST_ALIKE:
+            shown += [first, *others]
+        else:
+            where = f"{first.where}, and likewise {some([one.where for one in others], 2)}"
+            shown.append(Caveat(first.code, first.message, first.remedy, where))
+    return shown
+
+
+def not_tested(results: SettingResults, rows: Sequence[Row]) -> list[str]:
+    hidden, lines = [row for row in rows if row["role"] == "hide"], []
+    kinds = {row["kind"] for row in results.evaluations}
+    if usual := [question for kind, question in _USUAL.items() if kind not in kinds]:
+        lines.append(", ".join(usual))
+    for target in dict.fromkeys(row["target"] for row in hidden):
+        if short := [row for row in hidden if row["target"] == target and row["missing"] and not row["partial"]]:
+            count = max(len(row["missing"]) for row in short)
+            lines.append(f"{count} of the suite's attacks on {_where(short, rows, target)}, so it may leak more")
+    lines += [f"{one.where}: " * bool(one.where) + one.message for one in _once_each(hidden) if one.code in _UNTESTED]
+    return [*lines, "other targets, and attackers with more data or better methods"]
+
+
+def _once_each(rows: Sequence[Row]) -> Iterator[Caveat]:
+    found: dict[tuple[str, str, str], list[Row]] = {}
+    for row in rows:
+        for one in row["findings"]:
+            if one["code"] not in _OF_ATTACKERS or row["verdict"] in ("none-found", "inconclusive"):
+                found.setdefault((one["code"], one["message"], one["remedy"]), []).append(row)
+    for finding, own in found.items():
+        yield Caveat(*finding, _where(own, rows))
+
+
+def _where(own: Sequence[Row], rows: Sequence[Row], target: str = "") -> str:
+    def part(key: str) -> str:
+        values = list(dict.fromkeys(row[key] for row in own))
+        return some(values, 2) if len(values) < len({row[key] for row in rows}) else ""
+
+    return " of ".join(filter(None, [target or part("target"), part("name")]))

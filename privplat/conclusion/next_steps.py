@@ -1,0 +1,79 @@
+"""What to do next: complete the audit, or look for a remedy, and see the evidence."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from privplat.conclusion.commands import Command, on_store, repeating
+from privplat.storage.queries import Row
+from privplat.storage.results import OWN_RELEASES, UNDEFENDED, SettingResults
+
+EVIDENCE = "See the evidence"
+MOST_NAMED, LARGEST_BUDGET = 3, 0.6
+_NOT_FOR_TUNE = ("defense", "attack", "metric", "split", "folds", "seed", "unseen", "stop-at-leak", "max-leak")
+_ROOM = 3.5
+"""In smallest tolerances: the reserved victims are a third of all, and a score needs room for its interval."""
+
+
+@dataclass(frozen=True)
+class Step:
+    why: str
+    command: str | None
+
+
+def next_steps(results: SettingResults, names: Sequence[str]) -> list[Step]:
+    """`names` are the defenses that were audited, with the one that the conclusion is about first."""
+    steps = [Step(why, str(command) if command else None) for why, command in _steps(results, names)][:1]
+    return [*steps, Step(EVIDENCE, on_store("privplat dashboard", results.reader.path))]
+
+
+def _steps(results: SettingResults, names: Sequence[str]) -> Iterator[tuple[str, Command | None]]:
+    """The most pressing first."""
+    hidden = [row for row in results.of_defense(names[0]) if row["role"] == "hide"]
+    if not hidden or "choice" in results.tuning() or not (command := _latest(results, hidden[0])):
+        return
+    unfinished = any(row["verdict"] == "inconclusive" and (row["missing"] or row["score"] is None) for row in hidden)
+    if unfinished and (command.values("attack") or command.study):
+        yield "Run the whole suite", _unnamed(command, results).without("attack", "stop-at-leak")
+    for row in (row for name in names if len(results.defenses) > 1 for row in results.of_defense(name)):
+        if row["handicap"] and (own := _latest(results, row)):
+            whole = own.without("stop-at-leak")
+            attacks = whole.without("attack").adding("attack", *row["unfaced"]) if row["unfaced"] else whole
+            suite = len(row["unfaced"]) > MOST_NAMED and set(row["unfaced"]) <= set(row["missing"])
+            yield f"Let {row['name']} meet the others' attackers", whole.without("attack") if suite else attacks
+    first = hidden[0]["chain"][0]
+    source = hidden[0]["source"] if first["name"] in OWN_RELEASES else None
+    undefended = UNDEFENDED if results.setting["size"] else source
+    if undefended and undefended not in names and results.baseline(names[0]) is None and len(names) > 1:
+        yield "Measure the undefended data, to compare with", command.without("defense").adding("defense", undefended)
+    useful = any(row["role"] == "keep" for row in results.evaluations)
+    if not any(row["verdict"] == "leak" for row in hidden) or results.setting["demo"]:
+        return
+    if not useful:
+        yield "To look for a remedy, say with --keep what must stay useful", None
+    budget = float(next(iter(command.values("max-leak")), _budget(hidden)))
+    if budget > LARGEST_BUDGET and not command.values("max-leak"):
+        yield f"No remedy can be proven below {min(1, budget):g} on this data: add subjects, or keep less", None
+    tune = replace(_unnamed(command, results).without(*_NOT_FOR_TUNE), words=("privplat", "tune"))
+    tune = tune.adding("defense", *filter(None, [source])).adding("max-leak", f"{budget:g}")
+    yield f"Look for a remedy that leaks at most {budget:g}", tune.adding("out", "remedy.safetensors")
+
+
+def _latest(results: SettingResults, row: Row) -> Command | None:
+    return next(filter(None, reversed(repeating(results, row))), None)
+
+
+def _unnamed(command: Command, results: SettingResults) -> Command:
+    """With what a named study fixes spelled out."""
+    if not command.study:
+        return command
+    command = replace(command, words=command.words[:2]).adding("size", results.setting["size"])
+    for one in results.objectives.values():
+        command = command.adding(one.role, one.target)
+    return command
+
+
+def _budget(hidden: Sequence[Row]) -> float:
+    """A round one that these subjects can support, above what the kept labels alone reveal."""
+    least = max((row["kept_alone"] or {"score": 0})["score"] + _ROOM * row["smallest_tolerance"] for row in hidden)
+    return math.ceil(20 * least) / 20
