@@ -82,8 +82,11 @@ def data_of(setting: Mapping[str, Any]) -> str:
 
 
 def split_of(setting: Mapping[str, Any]) -> str:
-    seeds = f"seeds {'/'.join(map(str, setting['repeats']))}" if "repeats" in setting else f"seed {setting['seed']}"
-    return f"{setting['folds']} fold{'s' * (setting['folds'] > 1)} {_SPLITS[setting['split']]}, {seeds}"
+    return f"{setting['folds']} fold{'s' * (setting['folds'] > 1)} {_SPLITS[setting['split']]}, {seeds_of(setting)}"
+
+
+def seeds_of(setting: Mapping[str, Any]) -> str:
+    return f"seeds {'/'.join(map(str, setting['repeats']))}" if "repeats" in setting else f"seed {setting['seed']}"
 
 
 def remarks(row: Mapping[str, Any]) -> list[str]:

@@ -32,6 +32,10 @@ class Candidate:
         )
 
     @property
+    def hidden_rows(self) -> list[Row]:
+        return [row for key, row in self._rows.items() if key in self._hidden]
+
+    @property
     def leak(self) -> float:
         """Its worst score. One that is unknown counts as whole."""
         return max((self._rows[key]["score"] if key in self._rows else 1 for key in self._hidden), default=0)
@@ -123,7 +127,7 @@ def advise(results: SettingResults, among: Sequence[Candidate]) -> Advice | None
         key: max((row["score"] or 0 for row in results.of_objective(one).values()), default=0)
         for key, one in results.objectives.items()
     }
-    aside = f" Left out: {some(list(unjudged), 3)}. {_reasons(unjudged, 1)}" if unjudged else ""
+    aside = f" {len(unjudged)} could not be judged. {_reasons(unjudged, 1)}" if unjudged else ""
 
     def merit(one: Candidate) -> tuple[bool, float]:
         return one.cleared, -1 if one.useless() else one.share_kept(best) - one.share_leaked
@@ -143,7 +147,7 @@ def advise(results: SettingResults, among: Sequence[Candidate]) -> Advice | None
             why = (
                 "It is shown to leak less than the undefended data, and keeps most for what it leaks. "
                 "No useful defense here rules out a leak."
-            )
+            ) + " Only a part of the suite ran on it." * any(row["missing"] for row in one.hidden_rows)
             return Advice("Best trade-off", why + aside, one.name)
     nearest = {one.name: unprotected[one.name] for one in judged if one.name in unprotected}
     return Advice(UNDECIDED if poor else NO_PROTECTION, _reasons(poor | nearest) + aside)
@@ -154,7 +158,7 @@ def _reasons(reasons: Mapping[str, str], most: int = 2) -> str:
     names: dict[str, list[str]] = {}
     for name, why in reasons.items():
         names.setdefault(why, []).append(name)
-    return " ".join(f"For {some(own, 2)}, {why}." for why, own in list(names.items())[:most])
+    return " ".join(f"{some(own, 2)}: {why}." for why, own in list(names.items())[:most])
 
 
 def _scored(rows: Iterable[Row]) -> dict[str, Row]:

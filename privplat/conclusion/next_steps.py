@@ -53,7 +53,7 @@ def _steps(results: SettingResults, names: Sequence[str]) -> Iterator[tuple[str,
         yield "To look for a remedy, say with --keep what must stay useful", None
     budget = float(next(iter(command.values("max-leak")), _budget(hidden)))
     if budget > LARGEST_BUDGET and not command.values("max-leak"):
-        yield f"No remedy can be proven below {min(1, budget):g} on this data: add subjects, or keep less", None
+        yield "To prove a remedy, this data needs more subjects, or kept labels that reveal less by themselves", None
     tune = replace(_unnamed(command, results).without(*_NOT_FOR_TUNE), words=("privplat", "tune"))
     tune = tune.adding("defense", *filter(None, [source])).adding("max-leak", f"{budget:g}")
     yield f"Look for a remedy that leaks at most {budget:g}", tune.adding("out", "remedy.safetensors")

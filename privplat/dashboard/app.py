@@ -1,12 +1,16 @@
 """The frame around the pages: which store, which page, which data."""
 
+from collections import Counter
+
 import pandas  # noqa: F401  (Altair looks into it, and fails while another thread is still importing it.)
 import streamlit as st
 
 from privplat import text
 from privplat.dashboard import widgets
+from privplat.dashboard.charts.style import shortened
 from privplat.dashboard.views import compare, conclusion, defense, frontier, matrix, runs
 from privplat.errors import PrivplatError
+from privplat.storage.queries import Row
 from privplat.storage.reader import Reader
 from privplat.storage.results import SettingResults
 from privplat.storage.store import has_store, store_path
@@ -43,9 +47,8 @@ def _page() -> None:
     if page == "runs" or not settings:
         runs.show(reader, empty=not settings)
         return
-    names = {key: f"{text.data_of(setting)}, {text.split_of(setting)}" for key, setting in settings.items()}
     with bar:
-        chosen = widgets.choose("Dataset", "data", names, label_visibility="collapsed")
+        chosen = widgets.choose("Dataset", "data", _names(settings), label_visibility="collapsed")
     results = SettingResults(reader, settings[chosen])
     if len(settings) > 1:
         widgets.remark(
@@ -55,3 +58,15 @@ def _page() -> None:
     for note in results.setting["notes"] * (page != "conclusion"):  # That page has them itself.
         widgets.note(note, "warning")
     PAGES[page](results)
+
+
+def _names(settings: dict[str, Row]) -> dict[str, str]:
+    """Short enough for the box. The fingerprint is there only to tell two apart."""
+
+    def name(one: Row) -> str:
+        size, folds = [f"{one['size']} px"] * bool(one["size"]), [f"{one['folds']} folds"] * (one["folds"] > 1)
+        return ", ".join([shortened(one["dataset"], 26), *size, one["split"], *folds, text.seeds_of(one)])
+
+    names = {key: name(one) for key, one in settings.items()}
+    twins = Counter(names.values())
+    return {key: f"{settings[key]['fingerprint'][:6]}: " * (twins[own] > 1) + own for key, own in names.items()}

@@ -52,7 +52,7 @@ class Table:
             if isinstance(value, Interval):
                 shown, _, bounds = _shown(value).partition(" [")
                 return f'<td class="pp-number"><span>{shown}</span> <span class="pp-faint">[{bounds}</span></td>'
-            if isinstance(value, int | float):
+            if isinstance(value, int | float) or value in text.VERDICTS.values():
                 return f'<td class="pp-number"><span>{_shown(value)}</span></td>'
             return f"<td>{breakable(_shown(value))}</td>"
 

@@ -189,7 +189,8 @@ class Frontier:
             point.chosen = x.rows[point.name]["defense"] == results.tuning(x.objective, y.objective).get("choice")
         mark_pareto(self.points, scales := (x.scale, y.scale), papers)
         data = results.setting["dataset"] + " (demonstration data)" * results.setting["demo"]
-        baseline = next(iter(results.baselines)) if len(results.baselines) == 1 else UNDEFENDED
+        baselines = {results.baseline(point.name) or point.name for point in self.points}
+        baseline = baselines.pop() if len(baselines) == 1 and results.baselines else UNDEFENDED
         self.plot = Plot(data, results.caption, scales, self.points, papers, self.warnings, baseline)
 
     def _point(self, name: str) -> Point | None:

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-LINE = 78
-"""About how many letters of \\footnotesize fill the 345 pt of a standard article."""
-MOST_LINES = 44
-_GAP, _LONGEST_WORD = 2, 12
+LINE = 90
+"""About how many letters of \\scriptsize fill the 345 pt of a standard article."""
+MOST_LINES = 54
+_GAP, _LONGEST_WORD = 1.6, 12
 _SIGNS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -24,28 +24,33 @@ _SIGNS = {
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    """One that is too wide or too long goes on in further tables, which repeat its first column and its header."""
+    """One that is too wide or too long goes on in further tables, which repeat the header and the rows' names."""
     columns = list(zip(header, *rows, strict=True))
-    least = [max((len(piece) for cell in column for piece in _pieces(cell)), default=1) + 1 for column in columns]
+    least = [max((_length(piece) for cell in column for piece in _pieces(cell)), default=1) + 1 for column in columns]
+    keys = 1 if len(set(columns[0])) == len(columns[0]) else min(2, len(columns))
     parts = []
-    for group in _abreast(least):
-        widths = _widths([least[n] for n in group], [max(map(len, columns[n])) + 1 for n in group])
+    for group in _abreast(least, keys):
+        widths = _widths([least[n] for n in group], [max(map(_length, columns[n])) + 1 for n in group])
         head, *body = zip(*(columns[n] for n in group), strict=True)
         parts += [_tabular(head, page, widths) for page in _pages(body, widths)]
     parts += [rf"\noindent\raggedright {_cell(note)}\par" for note in notes]
-    return "\n".join([r"{\footnotesize\setlength{\tabcolsep}{3pt}", *parts, "}", ""])
+    return "\n".join([r"{\scriptsize\setlength{\tabcolsep}{3pt}", *parts, "}", ""])
 
 
-def _abreast(least: Sequence[int]) -> list[list[int]]:
-    groups = [[0]]
-    for column in range(1, len(least)):
+def _length(words: str) -> float:
+    return sum(1.9 if sign in "mMW@%&" else 1.6 if sign.isupper() or sign in "w<>=+#" else 1 for sign in words)
+
+
+def _abreast(least: Sequence[float], keys: int) -> list[list[int]]:
+    groups = [[*range(keys)]]
+    for column in range(keys, len(least)):
         if sum(least[n] + _GAP for n in [*groups[-1], column]) > LINE:
-            groups.append([0])
+            groups.append([*range(keys)])
         groups[-1].append(column)
     return groups
 
 
-def _widths(least: Sequence[int], whole: Sequence[int]) -> list[float]:
+def _widths(least: Sequence[float], whole: Sequence[float]) -> list[float]:
     """In letters. What is spare goes to the columns whose cells would otherwise be broken most."""
     lacking = [min(LINE / 2, max(0, want - have)) for have, want in zip(least, whole, strict=True)]
     share = min(1, max(0, LINE - sum(least) - _GAP * len(least)) / max(1, sum(lacking)))

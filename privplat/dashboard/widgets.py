@@ -12,7 +12,7 @@ from typing import Any
 
 import streamlit as st
 
-from privplat.dashboard.charts.style import Figure
+from privplat.dashboard.charts.style import COLUMN, Figure
 from privplat.dashboard.formats import FORMATS, Table, file_stem
 from privplat.errors import printable
 from privplat.storage.results import Objective
@@ -108,11 +108,11 @@ def chart(figure: Figure, key: str, exports: Mapping[str, Callable[[], Figure]] 
 
 
 def charts(figures: Sequence[Figure], key: str) -> None:
-    """Two abreast."""
-    for start in range(0, len(figures), 2):
-        for number, (column, figure) in enumerate(zip(st.columns(2), figures[start : start + 2], strict=False)):
-            with column:
-                chart(figure, f"{key}-{start + number}")
+    """As many abreast as fit."""
+    with st.container(horizontal=True, gap="medium"):
+        for number, figure in enumerate(figures):
+            with st.container(width=COLUMN - 20):
+                chart(figure, f"{key}-{number}")
 
 
 def _download(name: str, make: Callable[[], str], file: str, key: str) -> None:

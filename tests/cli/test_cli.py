@@ -20,8 +20,8 @@ QUICK += ["--hide", "pixels", "--keep", "grade"]
 
 
 def test_run_prints_leakage_and_utility_with_floors_and_results_repeats_them():
-    run = cli(*QUICK)
-    assert run.exit_code == 0
+    run = cli(*QUICK, "--verbose")
+    assert run.exit_code == 0 and run.stdout.startswith(cli(*QUICK).stdout)
     for part in ("Leakage of pixels", "Utility of grade", "floor", "95%", "Demonstration data", "leak"):
         assert part in run.stdout
     assert "computed" in run.stderr
@@ -44,7 +44,9 @@ def test_json_follows_the_contract():
         assert 0 <= one["low"] <= one["score"] <= one["high"] <= 1
     mse = row(output["results"], metric="mse")
     assert row(output["summary"], role="hide")["score"] == pytest.approx(1 - mse["value"] / mse["floor"])
-    assert json.loads(cli("results", "--json").stdout) == {name: output[name] for name in ("results", "summary")}
+    assert json.loads(cli("results", "--json").stdout) == {
+        name: output[name] for name in ("conclusions", "results", "summary")
+    }
 
 
 def test_users_text_stays_text():
@@ -138,7 +140,7 @@ from privplat import api
 from privplat.cli.main import main
 steps = dict.fromkeys(["computed", "cached", "failed"], 0)
 found = SimpleNamespace(results=[], summary=[], steps=steps, failures=[], warnings=["x" * 99999], exit_status=3)
-api.evaluate = lambda *study, **options: found
+api.evaluate, api.conclusions_of = lambda *study, **options: found, lambda found: []
 main()
 """
 
@@ -231,7 +233,7 @@ def test_plugins_lists_parameters_and_names_what_is_broken():
 
 def test_an_empty_store_suggests_a_first_command():
     run = cli("results", "--json")
-    assert (run.exit_code, json.loads(run.stdout)) == (0, {"results": [], "summary": []})
+    assert (run.exit_code, json.loads(run.stdout)) == (0, {"conclusions": [], "results": [], "summary": []})
     assert "privplat run" in run.stderr
 
 

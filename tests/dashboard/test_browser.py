@@ -1,6 +1,7 @@
-"""One whole path through the real server, in a real browser."""
+"""The real server and the exported figures, in a real browser."""
 
 import http.client
+import itertools
 import os
 import shutil
 import socket
@@ -18,6 +19,12 @@ import privplat
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 PATIENCE = 60_000
+CUT_OFF = """[...document.querySelectorAll('.pp-table, [data-testid=stMain]')]
+    .filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText.slice(0, 80))"""
+WORDS = """[...document.querySelectorAll('svg text')]
+    .filter(one => one.textContent && one.getAttribute('opacity') != '0')
+    .map(one => [one.textContent, parseFloat(getComputedStyle(one).fontSize), one.getBoundingClientRect().toJSON()])"""
+COLUMN_POINTS = 240
 
 
 @pytest.fixture
@@ -72,6 +79,8 @@ def test_from_the_frontier_to_a_defense_a_download_and_a_shared_link(browser, po
     page = context.new_page()
 
     page.goto(f"http://127.0.0.1:{port}/")
+    expect(page.get_by_text(privplat.conclusions(filled)[0]["headline"])).to_be_visible()
+    page.get_by_text("Frontier", exact=True).click()
     page.get_by_text("The papers'", exact=True).click()
     expect(page.get_by_text("against the papers' attackers")).to_be_visible()
     page.get_by_text("Strongest", exact=True).click()
@@ -87,10 +96,37 @@ def test_from_the_frontier_to_a_defense_a_download_and_a_shared_link(browser, po
 
     shared = context.new_page()
     shared.goto(page.url)
+    for before in (
+        "against the strongest attackers",
+        "against the papers' attackers",
+        "against the strongest",
+        "Not tested",
+    ):
+        page.go_back()
+        expect(page.get_by_text(before)).to_be_visible()
     expect(shared.get_by_text("privplat run --defense thumb:side=1")).to_be_attached()
     setting = privplat.summary(filled)["setting"][0][:12]
     for name, chart in (("matrix", "Leakage of =<img"), ("defense", "confusion: released")):
         shared.goto(f"http://127.0.0.1:{port}/?page={name}&data={setting}")
         expect(shared.get_by_role("cell", name=f"{HOSTILE} (hidden)")).to_be_visible()
         expect(shared.locator("svg").get_by_text(chart)).to_be_attached()
+        assert shared.evaluate(CUT_OFF) == []
     assert not strays and not shared.locator('img[src="x"], [data-testid="stException"]').count()
+
+
+def test_an_exported_figure_is_legible_in_a_column_with_no_label_cut_or_overlapping(browser, filled):
+    page = browser.new_page()
+    for figure in (file for file in privplat.report("r.html", filled, export="out") if file.suffix == ".svg"):
+        page.set_content(figure.read_text())
+        frame, words = page.locator("svg").bounding_box(), page.evaluate(WORDS)
+        for text, size, box in words:
+            assert size * COLUMN_POINTS / frame["width"] >= 6.5, (figure.name, text)
+            assert frame["x"] <= box["left"] and box["right"] <= frame["x"] + frame["width"], (figure.name, text)
+            assert frame["y"] <= box["top"] and box["bottom"] <= frame["y"] + frame["height"], (figure.name, text)
+        for (first, _, a), (second, _, b) in itertools.combinations(words, 2):
+            across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+            assert across < 1 or min(a["bottom"], b["bottom"]) - max(a["top"], b["top"]) < 2, (
+                figure.name,
+                first,
+                second,
+            )

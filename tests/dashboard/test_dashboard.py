@@ -10,7 +10,6 @@ import shlex
 import shutil
 import socket
 from pathlib import Path
-from types import SimpleNamespace
 
 import altair
 import numpy as np
@@ -24,17 +23,14 @@ from streamlit.testing.v1 import AppTest
 
 import privplat
 from privplat import Attack, PrivplatError
-from privplat.dashboard import wording
 from privplat.dashboard.charts import details
 from privplat.dashboard.frontier import Measurement, Point, pareto_set
 from privplat.dashboard.server import SCRIPT
 from privplat.plugins.datasets.phantom import photograph
-from privplat.scoring.suite import STANDARD
 from privplat.storage.reader import Reader
-from privplat.storage.results import Objective, SettingResults
 from privplat.storage.store import Store
 
-PAGES = ["frontier", "matrix", "defense", "compare", "runs"]
+PAGES = ["conclusion", "frontier", "matrix", "defense", "compare", "runs"]
 
 
 @pytest.fixture
@@ -42,7 +38,7 @@ def visit(filled, monkeypatch):
     def visit(store=filled, **address):
         monkeypatch.setenv("PRIVPLAT_STORE", str(store))
         app = AppTest.from_file(SCRIPT, default_timeout=60)
-        app.query_params.update(address)
+        app.query_params.update({"page": "frontier"} | address)
         assert not app.run().exception
         return app
 
@@ -50,7 +46,7 @@ def visit(filled, monkeypatch):
 
 
 def markup(app):
-    return "\n".join(element.proto.body for element in app.get("html"))
+    return "\n".join(element.proto.body for element in app.get("html")).replace("<wbr>", "")
 
 
 def charts(app):
@@ -60,7 +56,9 @@ def charts(app):
         spec = json.loads(element.proto.spec)
         rows = {one.name: pa.ipc.open_stream(one.data.data).read_all().to_pylist() for one in element.proto.datasets}
         altair.LayerChart.validate(spec)
-        found[spec["title"]["text"]] = [rows[(spec | layer)["data"]["name"]] for layer in spec["layer"]]
+        found[" ".join(np.atleast_1d(spec["title"]["text"]))] = [
+            rows[(spec | layer)["data"]["name"]] for layer in spec["layer"]
+        ]
     return found
 
 
@@ -85,7 +83,7 @@ def test_the_frontier_has_one_settings_scores_with_their_intervals_sweeps_and_li
         "thumb:side=1": 1, "thumb": 4, "thumb:side=2": 2,
     }  # fmt: skip
     (layers,) = charts(app).values()
-    lines = {mark["title"]: mark["x"] for mark in layers[0]}
+    lines = {title: mark["x"] for mark in layers[0] for title in mark["title"].split(" = ")}
     assert (lines["floor"], lines["undefended"]) == (0, drawn["none"]["x"])
     assert all(point["fill"] < 1 for point in drawn.values()) and "2 combinations of data" in markup(app)
 
@@ -122,38 +120,21 @@ def test_the_pareto_set_is_what_nothing_dominates(places, x_sign, y_sign):
     assert {point.name for point in pareto_set(everyone, x_sign, y_sign)} == free
 
 
-@pytest.mark.parametrize(
-    ("defenses", "expected"),
-    [
-        (
-            {"a": (0.3, 0.9, "leak", []), "b": (0.1, 0.5, "leak", []), "none": (0, 1, "leak", [])},
-            ("Best trade-off", "a"),
-        ),
-        ({"a": (0.1, 0.9, "leak", []), "b": (0.0, 0.3, "none-found", [])}, ("Best choice", "b")),
-        ({"a": (0.3, 0.9, "leak", []), "b": (0.0, 0.9, "inconclusive", ["x"])}, ("Best trade-off", "a")),
-        ({"a": (0.3, 0.9, "leak", []), "old": (0.0, 0.9, "none-found", [])}, ("Best trade-off", "a")),
-        ({"a": (0.97, 0.9, "leak", []), "b": (0.0, 0.05, "none-found", [])}, ("No defense to recommend", None)),
-    ],
-)
-def test_advice_never_rewards_a_useless_defense_or_one_that_dodged_attacks(defenses, expected):
-    rows = [
-        {"defense": name, "role": role, "target": role, "tuned_for": None, "missing": missing, "tolerance": 0.05}
-        | {
-            "key": name + role,
-            "commands": [],
-            "release": "one",
-            "kind": "label",
-            "suite": None if name == "old" else STANDARD,
-        }
-        | {"score": score, "low": score - 0.1, "high": score + 0.1, "verdict": verdict if role == "hide" else None}
-        for name, (leak, use, verdict, missing) in defenses.items()
-        for role, score in (("hide", leak), ("keep", use))
-    ]
-    reader = SimpleNamespace(evaluations=lambda setting: rows, tunings=dict)
-    advice = wording.advice(
-        SettingResults(reader, {"key": "", "seed": 0}), Objective("hide", "hide"), Objective("keep", "keep")
-    )
-    assert (advice.headline, advice.defense) == expected and "safe" not in advice.why
+def test_a_chart_says_only_what_it_draws_under_either_switch(visit):
+    def words(**address):
+        app = visit(**address)
+        title, (layers,) = json.loads(app.get("vega_lite_chart")[0].proto.spec)["title"], charts(app).values()
+        return " ".join([title["text"], *title["subtitle"]]), layers, points(app)
+
+    said, _, drawn = words()
+    assert "against the strongest attackers" in said and "dashes" not in said
+    assert "No ring for those that met fewer attackers: thumb:side=2" in said and not drawn["thumb:side=2"]["pareto"]
+    said, layers, drawn = words(attackers="papers")
+    assert "the papers' attackers, where they ran" in said and "No paper's attacker ran on eye" in said
+    assert next(line["x"] for line in layers[0] if "undefended" in line["title"]) == drawn["none"]["x"]
+    evaluate(defense=["none", "thumb"], attack="inversion:linear", store="s", folds=1)
+    said, *_ = words(store="s", attackers="papers")
+    assert "against the strongest attackers" in said and "dashes" not in said
 
 
 def test_two_versions_of_a_defense_never_make_one_point_and_a_missing_metric_is_marked(visit):
@@ -169,7 +150,7 @@ def test_two_versions_of_a_defense_never_make_one_point_and_a_missing_metric_is_
     evaluate(defense=version(0), attack="inversion:linear", store="s", folds=1)
     evaluate(defense=version(1), attack="attribute:linear", keep="eye", store="s", folds=1)
     page = markup(visit(store="s"))
-    assert "run on different versions: mine" in page and "No defense to recommend" in page
+    assert "run on different versions: mine" in page
 
     evaluate(defense="thumb", attack="inversion", metric="mse", store="t", folds=1)
     evaluate(defense="thumb", attack="inversion:nearest", store="t", folds=1)
@@ -179,13 +160,14 @@ def test_two_versions_of_a_defense_never_make_one_point_and_a_missing_metric_is_
 
 
 def test_the_matrix_tells_a_low_score_from_a_failure_and_from_a_gap(visit, filled):
-    ((scored, _, failed, _, blank, remarks),) = charts(visit(page="matrix")).values()
+    ((scored, _, failed, _, blank),) = charts(app := visit(page="matrix")).values()
     assert row(scored, defense="thumb", attack="grey:jam=False")["score"] < 0
     assert [(cell["defense"], cell["text"]) for cell in failed] == [("thumb:side=2", "failed")]
-    assert row(blank, defense="thumb", attack="grey:jam=True")["text"] == "not run"
+    assert row(blank, defense="thumb", attack="grey:jam=True")["text"] == "-"
     flags = row(summaries(filled), defense="thumb:side=2", target="pixels")["flags"]
-    assert row(remarks, defense="thumb:side=2")["text"] == f"▲ leak, {len(flags) + 1} flags"
-    ((*_, blank, _),) = charts(visit(page="matrix", target="hide:identity")).values()
+    assert f"met fewer attackers, {len(flags) + 1} flags" in markup(app)
+    assert [*dict.fromkeys(cell["column"] for cell in scored)][-1] == "thumb:side=2*"
+    ((*_, blank),) = charts(visit(page="matrix", target="hide:identity")).values()
     assert row(blank, defense="none", attack="matcher:learned,gallery=original")["text"] == "n/a"
 
 
@@ -257,7 +239,8 @@ def test_a_defense_shows_its_curves_before_and_after_and_a_third_partys_too(visi
 
 def test_the_command_that_is_shown_repeats_the_result(visit, filled):
     words = shlex.split(visit(page="defense", defense="thumb:side=1").code[-1].value)
-    again = json.loads(cli(*words[1:], "--json", "--store", "other").stdout)["summary"]
+    assert words[-2:] == ["--store", str(filled)]
+    again = json.loads(cli(*words[1:-2], "--json", "--store", "other").stdout)["summary"]
     assert [one["evaluation"] for one in again] == [
         s["evaluation"] for s in summaries(filled) if s["defense"] == "thumb:side=1"
     ]
@@ -291,7 +274,7 @@ def test_runs_shows_failures_progress_while_a_run_writes_and_an_interruption(vis
 
 @pytest.mark.parametrize("page", PAGES)
 def test_an_empty_store_shows_the_first_command_and_is_not_created(visit, page):
-    assert visit(store="no where", page=page).code[0].value.endswith("--attack inversion --store 'no where'")
+    assert visit(store="no where", page=page).code[0].value.endswith(" --store 'no where'")
     assert not Path("no where").exists()
 
 

@@ -1,6 +1,9 @@
 import csv
 import io
+import os
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -20,7 +23,7 @@ class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
         self.tags, self.addresses, self.texts = set(), [], []
-        self.feed(source)
+        self.feed(source.replace("<wbr>", ""))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
@@ -40,13 +43,40 @@ def test_the_report_says_everything_needs_nothing_and_shows_nobody(filled):
         row(privplat.summary(filled).to_dict("records"), defense="thumb", target="pixels"),
     )
     for part in (
-        f"An attacker can rebuild the images, with a score of {leak['score']:.2f}",
-        f"It leaks {HOSTILE}.",
+        f"an attacker rebuilds {leak['score']:.0%} of what sets an image apart",
+        f"It leaks {HOSTILE}:",
         *("Threat model", "against the papers' attackers", "out of ink", "Demonstration data", leak["fingerprint"]),
         "privplat run --defense thumb:side=1",
     ):
         assert part in text
     assert source.count("<h2>") == 2 and not re.search(r"\bsafe\b", text)
+
+
+def test_the_decision_comes_first_and_is_short_and_the_evidence_is_folded(filled):
+    (report,) = privplat.report("r.html", filled)
+    front, appendix = report.read_text().partition("<body>")[2].split('<details id="evidence">')
+    words = " ".join(Page(front).texts)
+    assert len(words.split()) < 700 and "<svg" not in front and "<svg" in appendix
+    for conclusion in privplat.conclusions(filled):
+        said = [conclusion["audited"], conclusion["headline"], *(one["text"] for one in conclusion["statements"])]
+        places = [words.index(part, words.index(said[0])) for part in [*said, conclusion["not_tested"][-1]]]
+        assert places == sorted(places)
+
+
+def test_exported_tables_compile_and_fit_the_text_width(filled):
+    if not shutil.which("pdflatex"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pdflatex and booktabs")
+    files = [file for file in privplat.report("r.html", filled, export="out") if file.suffix == ".tex"]
+    rows = [[f"m{n}" * 9 + ":a=1," * 5, "≤3 größer ñ 患者", *[Interval(-0.00123, -10, 10)] * 12] for n in range(60)]
+    Path("wide.tex").write_text(Table("", ["defense", HOSTILE, *["balanced-accuracy"] * 12], rows).latex())
+    inputs = "".join(rf"\input{{{file}}}" for file in [*files, "wide.tex"])
+    Path("paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}\end{{document}}"
+    )
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.tex"], capture_output=True)
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-2000:]
+    frontier = next(file for file in files if file.name == "eye-against-pixels.tex").read_text()
+    assert "Leakage of pixels &" in frontier and "Utility of eye &" in frontier
 
 
 def test_pictures_are_in_the_report_only_when_asked_for_and_then_it_is_private(filled):
@@ -109,5 +139,5 @@ def test_a_name_stays_text_in_every_format(name):
     assert line[0] == header[0] and line[0] in (name, f"'{name}") and line[0].lstrip(" ")[0] not in "=+-@"
     assert line[1:] == ["-0.5", "-1", "0"]
 
-    cell = table.latex().splitlines()[4].rpartition(" & ")[0]
-    assert not set(re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[\[\]*]\}", "", cell)) & set("\\&%$#_{}~^[*")
+    cell = table.latex().splitlines()[5].rpartition(" & ")[0].removeprefix(r"\raggedright ")
+    assert not set(re.sub(r"\\(text[a-z]+|allowbreak)\{\}|\\[&%$#_{}]|\{[\[\]*]\}", "", cell)) & set("\\&%$#_{}~^[*")

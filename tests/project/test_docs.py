@@ -36,7 +36,7 @@ def test_commands_on_the_examples_run(command):
     if "checkpoint=mine.pt" in command:
         torch.save(resnet18(num_classes=128).state_dict(), "mine.pt")
     run = cli(*arguments, "--size", 16, "--folds", 1)
-    assert run.exit_code == 0 and "Summary" in run.stdout
+    assert run.exit_code == 0 and "Audited: " in run.stdout
 
 
 def test_the_checkpoint_example_releases_what_the_checkpoint_computes():

@@ -58,7 +58,11 @@ def test_the_wheel_runs_the_main_job_and_finds_the_installed_example(scripts, re
 
     call(scripts / "privplat", "report", "--out", "report.html")
     page = "from streamlit.testing.v1 import AppTest; from privplat.dashboard.server import SCRIPT; "
-    call(scripts / "python", "-c", page + "assert AppTest.from_file(SCRIPT).run(timeout=60).get('vega_lite_chart')")
+    call(
+        scripts / "python",
+        "-c",
+        page + "assert 'It leaks' in str(AppTest.from_file(SCRIPT).run(timeout=60).get('html')[-1].proto)",
+    )
 
     example = shutil.copytree(ROOT / "examples" / "posterize", "example")
     install(scripts, f"./{example}")

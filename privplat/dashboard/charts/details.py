@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 
 from privplat import text
-from privplat.dashboard.charts.style import COLOURS, DASHES, FOLDED, Figure, chart, cycled, heat, shortened
+from privplat.dashboard.charts.style import COLOURS, DASHES, Figure, chart, cycled, folded, heat, names_axis, shortened
 from privplat.storage.queries import Row
 
 WIDTH, HEIGHT = 310, 210
@@ -59,7 +59,7 @@ def lines(title: str, curves: Mapping[str, Any], across: str, up: str, log: bool
         x=alt.X("x:Q")
         .scale(type="log" if log else "linear", nice=False)
         .axis(title=across, tickCount=5, format=".6~g"),
-        y=alt.Y("y:Q").scale(zero=False).axis(title=up, tickCount=5),
+        y=alt.Y("y:Q").scale(zero=False).axis(title=up, tickCount=5, format=".4~g"),
         order="order:Q",
         color=alt.Color("line:N", scale=cycled(names, COLOURS), legend=legend),
         strokeDash=alt.StrokeDash("line:N", scale=cycled(names, DASHES), legend=legend),
@@ -106,8 +106,9 @@ def training(steps: Sequence[Row]) -> list[Figure]:
 
 def differences(rows: Sequence[Row], title: str, first: str, second: str) -> Figure:
     """`rows` have a `name`, and a `difference` with its bounds."""
-    rows = [{key: row[key] for key in ("name", "difference", "low", "high")} for row in rows]
-    y = alt.Y("name:N", sort=None).axis(title=None, domain=False, ticks=False, labelPadding=8, **FOLDED)
+    rows = [{key: row[key] for key in ("difference", "low", "high")} | {"name": folded(row["name"])} for row in rows]
+    style, height = names_axis([row["name"] for row in rows])
+    y = alt.Y("name:N", sort=None).axis(**style)
     axis = alt.Axis(title="first less second", tickCount=4)
     x = alt.X("difference:Q", axis=axis)
     layers = [
@@ -118,7 +119,7 @@ def differences(rows: Sequence[Row], title: str, first: str, second: str) -> Fig
         chart(rows, y=y, x=x).mark_point(filled=True, color=COLOURS[0], size=80, opacity=1),
     ]
     notes = [f"First: {shortened(first)}", f"Second: {shortened(second)}", "With 95% intervals, paired by victim"]
-    return Figure(shortened(title), layers, WIDTH - 140, alt.Step(28), notes)
+    return Figure(shortened(title), layers, WIDTH - 130, alt.Step(height), notes)
 
 
 def _confusion(metric: str, when: str, table: Row) -> Figure:

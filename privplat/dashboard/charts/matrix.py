@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import altair as alt
 
 from privplat import text
-from privplat.dashboard.charts.style import COLOURS, FOLDED, INK, SHORT, Figure, chart, heat, shortened
+from privplat.dashboard.charts.style import COLOURS, INK, Figure, chart, folded, heat, names_axis, shortened
 from privplat.scoring.scores import counts
 from privplat.storage.queries import Row
 from privplat.storage.results import Objective, SettingResults
 
 STRONGEST = "strongest"
-ON_SCREEN, IN_COLUMN = 14, 4
+ON_SCREEN, IN_COLUMN = 12, 4
 """How many defenses fit abreast."""
 _LADDER = ["own-model", "naive", "informed"]
 _BLANKS = {"n/a": "n/a: does not fit that release", "-": "-: did not run"}
@@ -35,19 +35,23 @@ def parts(evaluations: Sequence[Row], size: int) -> dict[str, Sequence[Row]]:
 def draw(results: SettingResults, objective: Objective, evaluations: Sequence[Row], narrow: bool = False) -> Figure:
     """A `narrow` one fits a paper's column: it numbers the defenses, and names them in a key."""
     knows = {one["attack"]: one["knows"] for row in evaluations for one in row["attackers"]}
-    unrun = sorted({attack for row in evaluations for attack in row["missing"]} - knows.keys())
-    attacks = [STRONGEST, *sorted(knows, key=lambda attack: (_LADDER.index(knows[attack]), attack)), *unrun]
+    unrun = {attack for row in evaluations for attack in row["missing"]} - knows.keys()
+    attacks = [STRONGEST, *sorted(knows, key=lambda attack: (_LADDER.index(knows[attack]), attack))]
     names = [row["name"] + "*" * bool(row["handicap"]) for row in evaluations]
     columns = [f"({number})" for number in range(1, len(names) + 1)] if narrow else names
+    lines = {attack: folded(attack) if narrow else attack for attack in attacks}
     cells = [
-        cell | {"column": column}
+        cell | {"column": column, "line": lines[cell["attack"]]}
         for row, column in zip(evaluations, columns, strict=True)
         for cell in _cells(row, attacks)
     ]
-    width, height = (40, 28) if narrow else (42, 22)
-    axis: Row = {"title": None, "domain": False, "ticks": False, "labelPadding": 6}
-    x = alt.X("column:N").scale(domain=columns).axis(orient="top", labelAngle=0 if narrow else -40, **axis | SHORT)
-    y = alt.Y("attack:N").scale(domain=attacks).axis(**axis | (FOLDED if narrow else SHORT))
+    axis, height = names_axis([*lines.values()])
+    width, turned = (40, 0) if narrow else (42, -40)
+    # Long names are shortened by the axis, which keeps two that differ in the middle apart.
+    short = "length(datum.label) > 56 ? slice(datum.label, 0, 27) + '…' + slice(datum.label, -28) : datum.label"
+    top: Row = {"orient": "top", "labelAngle": turned, "labelExpr": short, "labelOffset": 0}
+    x = alt.X("column:N").scale(domain=columns).axis(**axis | top)
+    y = alt.Y("line:N").scale(domain=[*lines.values()]).axis(**axis)
     scored, failed, blank = (
         chart([one for one in cells if one["state"] == state], x=x, y=y, tooltip=["defense:N", "attack:N", "result:N"])
         for state in ("scored", "failed", "blank")
@@ -64,6 +68,7 @@ def draw(results: SettingResults, objective: Objective, evaluations: Sequence[Ro
     shown = {cell["text"] for cell in cells}
     keys = ["Scores from 0 (guessing) to 1 (perfect)", *(words for sign, words in _BLANKS.items() if sign in shown)]
     keys += [f"*: {text.HANDICAPPED}"] * any(row["handicap"] for row in evaluations)
+    keys += [f"{len(unrun)} more of the suite's attacks ran on none of these"] * bool(unrun)
     key = [f"{column} {name}" for column, name in zip(columns, names, strict=True) if narrow]
     title = Objective(objective.role, shortened(objective.target)).title
     notes = [*key, "; ".join(keys), results.caption]

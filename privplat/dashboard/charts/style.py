@@ -4,6 +4,7 @@ Users' names are data, or the text of a title. They never name a field, and neve
 Vega-Lite copies into an expression: use the axis's.
 """
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -20,17 +21,7 @@ COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#8
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross"]
 DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
 
-# The axis shortens a long name, which keeps two that differ in the middle apart.
-_SHORT = "(length(datum.label) > 56 ? slice(datum.label, 0, 27) + '…' + slice(datum.label, -28) : datum.label)"
-SHORT: Row = {"labelExpr": _SHORT, "labelLimit": 0}
-FOLDED: Row = {
-    "labelExpr": f"length(datum.label) > 30 ? [slice({_SHORT}, 0, 28), slice({_SHORT}, 28)] : datum.label",
-    "labelOffset": alt.ExprRef("length(datum.value) > 30 ? -6 : 0"),
-    "labelFontSize": 11,
-    "labelLineHeight": 12,
-    "labelLimit": 0,
-}
-"""For an axis of long names: in one line each, or in up to two."""
+_FOLD, _LETTERS, _LINE = "¦", 32, 12
 
 _HEAT = alt.Scale(domain=[0, 0.5, 1], range=["#E8F1F8", "#56A0D3", "#08306B"], clamp=True, interpolate="lab")
 
@@ -95,6 +86,26 @@ def wrapped(words: str, width: float, size: float) -> list[str]:
     while any(text_width(line, size) > width for line in textwrap.wrap(words, max(1, letters))):
         letters -= 1
     return textwrap.wrap(words, max(1, letters)) or [""]
+
+
+def folded(name: str) -> str:
+    """With marks where an axis of `names_axis` goes on in a new line."""
+    lines = [""]
+    for piece in re.findall(r"[^ :,+]{1,20}[ :,+]?|[ :,+]", name.replace(_FOLD, "|")):
+        lines += [""] * (len(lines[-1] + piece) > _LETTERS)
+        lines[-1] += piece
+    return _FOLD.join(lines)
+
+
+def names_axis(names: Sequence[str]) -> tuple[Row, int]:
+    """The style of a vertical axis of `folded` names, and the height that each needs."""
+    style = {
+        "labelExpr": f"split(datum.label, '{_FOLD}')",
+        "labelOffset": alt.ExprRef(f"{_LINE / 2} * (1 - length(split(datum.value, '{_FOLD}')))"),
+        "labelLineHeight": _LINE,
+    }
+    plain = {"title": None, "domain": False, "ticks": False, "labelPadding": 6, "labelFontSize": 11, "labelLimit": 0}
+    return plain | style, max(22, 4 + _LINE * max(name.count(_FOLD) + 1 for name in names))
 
 
 def _printable(value: Any) -> Any:
