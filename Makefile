@@ -6,7 +6,7 @@ PYTEST := pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 .PHONY: demo test test-quick test-lowest lint
 
 demo: .venv/.installed
-	$(BIN)/privplat run --defense colorspace:rgb-hsv --attack inversion
+	$(BIN)/privplat run --defense colorspace:rgb-hsv,code=8 --hide pixels --keep grade --dataset phantom:subjects=1500,photos=1 --size 32 --folds 1
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
@@ -25,6 +25,7 @@ lint: .venv/.installed-dev
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+	$(BIN)/python scripts/cpu_torch.py
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e .
@@ -40,7 +41,7 @@ $(LOWEST)/bin/uv:
 
 # Each bound is resolved alone, so two that conflict fail the install, and neither is quietly raised.
 $(LOWEST)/.installed: pyproject.toml | $(LOWEST)/bin/uv
-	$(LOWEST)/bin/uv pip compile pyproject.toml --python $(LOWEST) --extra cluster --extra dicom \
+	$(LOWEST)/bin/uv pip compile pyproject.toml --python $(LOWEST) --extra cluster --extra dicom --extra onnx-export \
 		--resolution lowest-direct --no-deps > $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/uv pip install --python $(LOWEST) --constraint $(LOWEST)/lowest.txt -e ".[test]"
 	touch $@

@@ -12,7 +12,10 @@ from privplat.storage.queries import Row
 from privplat.storage.results import SettingResults
 from privplat.storage.store import DEFAULT_STORE, store_path
 
-DEMO = "privplat run --defense colorspace:rgb-hsv --hide pixels --keep grade --dataset phantom:subjects=300"
+DEMO = (
+    "privplat run --defense colorspace:rgb-hsv,code=8 --hide pixels --keep grade "
+    "--dataset phantom:subjects=1500,photos=1 --size 32 --folds 1"
+)
 _SWITCHES = ("--skip-missing", "--stop-at-leak")
 
 

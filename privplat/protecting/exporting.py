@@ -7,6 +7,7 @@ from privplat.core.config.registry import Registry
 from privplat.core.config.study import Study
 from privplat.core.engine.graph import Hardware, Watcher
 from privplat.errors import InputError
+from privplat.extras import require_extra
 from privplat.protecting import files, programs, saved_defense
 
 
@@ -21,6 +22,8 @@ def export(study: Study, out: Path, watcher: Watcher) -> None:
 def require_target(out: Path, suffixes: Sequence[str]) -> None:
     if out.suffix.lower() not in suffixes:
         raise InputError(f"{out}: the name must end in {' or '.join(suffixes)}")
+    if out.suffix.lower() == ".onnx":
+        require_extra("onnx-export", f"writing {out}")
     files.require_new(out)
 
 

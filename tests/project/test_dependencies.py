@@ -6,10 +6,14 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
+import numpy as np
 import pytest
-from conftest import ROOT, python
+from conftest import ROOT, cli, make_folder, python
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from PIL import Image
+
+from privplat.extras import MODULES
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
@@ -30,7 +34,7 @@ def imported(folder):
 
 
 def test_every_imported_package_is_declared():
-    names = {canonicalize_name(one.name) for one in declared("cluster", "dicom")}
+    names = {canonicalize_name(one.name) for one in declared(*MODULES)}
     providers = packages_distributions()
     modules = set(imported("privplat")) - sys.stdlib_module_names - {"privplat"}
     assert {"xgboost", "cloudpickle", "PIL"} < modules
@@ -38,10 +42,24 @@ def test_every_imported_package_is_declared():
 
 
 def test_every_dependency_has_a_lowest_version_to_test():
-    bounded = {
-        one.name: {part.operator for part in one.specifier} & {">=", "=="} for one in declared("cluster", "dicom")
-    }
+    bounded = {one.name: {part.operator for part in one.specifier} & {">=", "=="} for one in declared(*MODULES)}
     assert [name for name, operators in bounded.items() if not operators] == []
+
+
+@pytest.mark.parametrize(
+    ("extra", "arguments"),
+    [
+        ("cluster", ["run", "--defense", "none", "--workers", 2]),
+        ("high-depth", ["run", "--defense", "none", "--dataset", "deep", "--hide", "pixels", "--size", 16]),
+        ("onnx-export", ["export", "--defense", "pca", "--out", "pca.onnx"]),
+    ],
+)
+def test_what_needs_an_extra_names_it(extra, arguments, monkeypatch):
+    Image.fromarray(np.eye(16, dtype=np.uint16) * 999).save(make_folder("deep") / "img" / "0_0.png")
+    monkeypatch.setitem(sys.modules, MODULES[extra][0], None)
+    run = cli(*arguments)
+    assert run.exit_code == 2 and f'pip install ".[{extra}]"' in run.stderr
+    assert MODULES[extra][0] in {one.name for one in declared(extra)} - {one.name for one in declared()}
 
 
 AS_ON_MACOS = """

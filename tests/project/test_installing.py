@@ -1,6 +1,8 @@
 """Real installs, into an environment that borrows this one's libraries but cannot import the checkout."""
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -10,8 +12,11 @@ from pathlib import Path
 import pytest
 from conftest import ROOT, python
 
+from privplat.conclusion import commands
+
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
 MAIN_JOB = ["run", "--defense", "colorspace:rgb-hsv", "--attack", "inversion", "--json"]
+DEMO = shlex.split(commands.DEMO)[1:]
 
 
 def call(*command):
@@ -46,15 +51,15 @@ def install(scripts, what):
     assert Path(where.strip()).is_relative_to(scripts.parent)
 
 
-def test_the_wheel_runs_the_main_job_and_finds_the_installed_example(scripts, repository, monkeypatch):
+def test_the_wheel_runs_the_demo_and_finds_the_installed_example(scripts, repository, monkeypatch):
     monkeypatch.setenv("HF_HOME", "no-models")
     python("-m", "pip", "wheel", *OFFLINE, "--wheel-dir", "wheels", repository, check=True)
     install(scripts, next(Path("wheels").glob("*.whl")))
-    output = json.loads(call(scripts / "privplat", *MAIN_JOB, "--size", 32))
-    pixels, _, grade = output["summary"]
-    assert (pixels["verdict"], pixels["demo"], len(pixels["attackers"]), grade["target"]) == ("leak", True, 7, "grade")
-    assert not Path("no-models").exists()
-    assert json.loads(call(scripts / "privplat", "results", "--json"))["results"] == output["results"]
+    printed = subprocess.check_output([scripts / "privplat", *DEMO], stderr=subprocess.STDOUT, text=True)
+    assert len(printed.splitlines()) <= 25 and not re.search("warning|inconclusive|settled|^!", printed, re.MULTILINE)
+    assert commands.DEMO in (ROOT / "Makefile").read_text() and not Path("no-models").exists()
+    pixels, grade = json.loads(call(scripts / "privplat", "results", "--json"))["summary"]
+    assert (pixels["verdict"], pixels["missing"], pixels["flags"] + grade["flags"]) == ("leak", [], [])
 
     call(scripts / "privplat", "report", "--out", "report.html")
     page = "from streamlit.testing.v1 import AppTest; from privplat.dashboard.server import SCRIPT; "

@@ -9,6 +9,7 @@ import numpy as np
 from privplat.core.data import high_depth
 from privplat.core.data.contrast import Picture
 from privplat.errors import InputError
+from privplat.extras import require_extra
 
 
 def is_dicom(path: Path) -> bool:
@@ -18,10 +19,9 @@ def is_dicom(path: Path) -> bool:
 
 
 def header(path: Path) -> Any:
-    try:
-        import pydicom
-    except ImportError:
-        raise InputError(f'{path} is a DICOM file. To read those, install the extra: pip install ".[dicom]"') from None
+    require_extra("dicom", f"the DICOM file {path}")
+    import pydicom
+
     try:
         return pydicom.dcmread(path, stop_before_pixels=True)
     except Exception as error:

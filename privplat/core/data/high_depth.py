@@ -10,6 +10,7 @@ from PIL.ExifTags import Base as Tag
 
 from privplat.core.data.contrast import Picture
 from privplat.core.interface.sources import Array
+from privplat.extras import require_extra
 
 
 def picture(values: Array, bits: int, inverted: bool = False) -> Picture:
@@ -34,9 +35,7 @@ def of_tiff(path: Path, tags: dict[int, Any]) -> Picture | None:
     bits = int(np.max(tags.get(Tag.BitsPerSample, 1)))
     if bits <= 8 and np.max(tags.get(Tag.SampleFormat, 1)) == 1:
         return None
-    import imagecodecs  # Slow to load, and rarely needed.
-
-    values = imagecodecs.tiff_decode(path.read_bytes())
+    values = _decoded(path, "tiff")
     if values.ndim == 3 and tags.get(Tag.PlanarConfiguration) == 2:
         values = values.transpose(1, 2, 0)
     if values.dtype.kind not in "uif" or np.atleast_3d(values).shape[2] > 4:
@@ -49,14 +48,19 @@ def of_image(path: Path, image: Image.Image) -> Picture | None:
     if image.format == "HEIF" and (bits := image.info["bit_depth"]) > 8:
         return picture(np.array(pillow_heif.open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)), bits)
     if image.format in ("PNG", "AVIF") and (bits := _declared_bits(path, image.format)) > 8:
-        import imagecodecs
-
-        values = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.avif_decode)(path.read_bytes())
+        values = _decoded(path, image.format.lower())
         return picture(values, bits) if values.itemsize > 1 else None
     if image.mode in ("I", "F"):  # A grey PGM or PFM. Pillow scales the first to 16 bits.
         values = np.asarray(image)
         return picture(values, 32) if image.mode == "F" else picture(values.astype(np.uint16), 16)
     return None
+
+
+def _decoded(path: Path, format: str) -> Array:
+    require_extra("high-depth", f"{path}, which has more than 8 bits,")
+    import imagecodecs
+
+    return getattr(imagecodecs, f"{format}_decode")(path.read_bytes())
 
 
 def _declared_bits(path: Path, format: str) -> int:

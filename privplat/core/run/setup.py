@@ -1,7 +1,6 @@
 """Checks a study and plans it, before anything is computed or stored."""
 
 from contextlib import ExitStack
-from importlib.util import find_spec
 from typing import Any
 
 from privplat.core.config.study import Study
@@ -16,6 +15,7 @@ from privplat.core.plan.planner import Planner
 from privplat.core.plan.selection import Selection
 from privplat.core.run.opening import OpenedStudy
 from privplat.errors import InputError
+from privplat.extras import require_extra
 from privplat.storage.artifacts import Cache
 
 
@@ -24,8 +24,8 @@ class PreparedStudy:
 
     def __init__(self, opened: OpenedStudy, stack: ExitStack) -> None:
         study, watcher, registry = opened.study, opened.watcher, opened.registry
-        if (study.workers > 1 or study.scheduler) and not (find_spec("distributed") and find_spec("cryptography")):
-            raise InputError('--workers and --scheduler need Dask: in the project\'s folder, pip install ".[cluster]"')
+        if study.workers > 1 or study.scheduler:
+            require_extra("cluster", "--scheduler" if study.scheduler else "--workers")
         self.study, self.registry, self.warnings = study, registry, opened.warnings
         self.watcher = watcher
         self._client: Any = None
