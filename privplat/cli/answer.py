@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from privplat import text
 from privplat.cli import render
 from privplat.cli.render import Row
+from privplat.errors import some
 
 WIDEST = 120
 
@@ -48,13 +49,21 @@ def show(conclusion: Row, summary: Sequence[Row], results: Sequence[Row] | None)
     render.say()
     render.breakdowns(summary, conclusion["defense"] if results is None else None)
     _paragraph(" ".join([f"Audited: {conclusion['audited']}.", *conclusion["notes"], text.SCALE]))
-    _paragraph(f"Not tested: {'; '.join(conclusion['not_tested'])}.")
+    render.say("\nNot tested:")
+    for line in conclusion["not_tested"]:
+        _paragraph(line, "- ")
     for step in conclusion["next"]:
         render.say(f"\n{step['why']}:\n  {step['command']}" if step["command"] else f"\n{step['why']}.")
     if results is not None:
         render.say()
         said = [one["text"] for one in conclusion["statements"]] + [one["message"] for one in conclusion["findings"]]
         render.evidence(results, summary, " ".join(said + conclusion["not_tested"]))
+
+
+def gate(summary: Sequence[Row]) -> None:
+    """Why the exit status is 3. The undefended data counts for that too, though no conclusion is about it."""
+    failed = [row for row in summary if row["role"] == "hide" and row["verdict"] != "none-found"]
+    render.message(f"--max-leak is not met by {some(['{target} of {defense}'.format(**row) for row in failed], 3)}")
 
 
 def _paragraph(words: str, mark: str = "") -> None:

@@ -88,6 +88,8 @@ def run(
         print_json({"conclusions": conclusions} | rest)
     else:
         answer.show(conclusions[0], found.summary, found.results if verbose else None)
+        if found.exit_status == 3:
+            answer.gate(found.summary)
     render.steps(found.steps, found.failures)
     raise typer.Exit(found.exit_status)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from privplat import text
 from privplat.errors import some
 from privplat.storage.queries import Row
 from privplat.storage.results import SettingResults, one_release
@@ -23,7 +24,8 @@ class Advice:
 class Candidate:
     """One defense, beside the undefended data."""
 
-    def __init__(self, results: SettingResults, name: str) -> None:
+    def __init__(self, results: SettingResults, name: str, tolerances: Mapping[str, float]) -> None:
+        self._tolerances = tolerances
         self.name, self._results, self.baseline = name, results, results.baseline(name)
         self._rows, self._undefended = (_scored(results.of_defense(one)) for one in (name, self.baseline))
         self._hidden, self._kept = (
@@ -42,12 +44,17 @@ class Candidate:
 
     @property
     def cleared(self) -> bool:
-        return all(key in self._rows and self._rows[key]["verdict"] == "none-found" for key in self._hidden)
+        return all(map(self._is_clear, self._hidden))
+
+    def _is_clear(self, key: str) -> bool:
+        """At the strictest tolerance that any defense here was held to, so that a lenient run gains nothing."""
+        row = self._rows.get(key)
+        return row is not None and row["verdict"] == "none-found" and row["high"] < self._tolerances[key]
 
     @property
     def share_leaked(self) -> float:
         """Of the undefended score, on the target where that is largest."""
-        leaking = (key for key in self._hidden if self._rows[key]["verdict"] != "none-found")
+        leaking = (key for key in self._hidden if not self._is_clear(key))
         return max((self._rows[key]["score"] / max(self._undefended[key]["score"], 1e-9) for key in leaking), default=0)
 
     def share_kept(self, best: Mapping[str, float]) -> float:
@@ -73,7 +80,7 @@ class Candidate:
         """A target that it is not shown to hide better. One of which it is cleared needs no drop, if another has it."""
         short = [key for key in self._hidden if not self._drops(key)]
         if len(short) < len(self._hidden):
-            short = [key for key in short if self._rows[key]["verdict"] != "none-found"]
+            short = [key for key in short if not self._is_clear(key)]
         if not short:
             return None
         ours, theirs = self._rows[short[0]], self._undefended[short[0]]
@@ -104,7 +111,9 @@ class Candidate:
 def candidates(results: SettingResults) -> list[Candidate]:
     """The fairly attacked come first, and of those the ones that leak least."""
     names = [name for name in results.defenses if name not in results.baselines]
-    found = [Candidate(results, name) for name in names]
+    rows = text.grouped((row for name in names for row in results.of_defense(name)), lambda row: row["objective"].key)
+    tolerances = {str(key): min(row["tolerance"] for row in own) for key, own in rows.items()}
+    found = [Candidate(results, name, tolerances) for name in names]
     return sorted(found, key=lambda one: (results.is_handicapped(one.name), not one.cleared, one.leak))
 
 
@@ -139,14 +148,14 @@ def advise(results: SettingResults, among: Sequence[Candidate]) -> Advice | None
         elif loss := one.useless():
             poor[one.name] = f"it leaks less than the undefended data, but {loss}"
         elif one.cleared:
-            why = "Of the defenses in which no leak was found, it keeps most."
+            why = "Of the defenses in which no leak above the tolerance was found, it keeps most."
             return Advice("Best choice", why + aside, one.name)
         elif one.share_kept(best) <= one.share_leaked + LEAST_DROP:
             poor[one.name] = "it gives up about as much of what is kept as of what is hidden"
         else:
             why = (
                 "It is shown to leak less than the undefended data, and keeps most for what it leaks. "
-                "No useful defense here rules out a leak."
+                "No useful defense here rules out a leak at the strictest tolerance used."
             ) + " Only a part of the suite ran on it." * any(row["missing"] for row in one.hidden_rows)
             return Advice("Best trade-off", why + aside, one.name)
     nearest = {one.name: unprotected[one.name] for one in judged if one.name in unprotected}

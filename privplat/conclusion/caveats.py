@@ -9,7 +9,7 @@ from privplat.storage.queries import Row
 from privplat.storage.results import SettingResults
 
 MOST_ALIKE = 3
-_UNTESTED = {"attack-lacked-input", "attack-unfit", "no-face-recogniser", "reduced-size", "stopped-at-leak"}
+_UNTESTED = {"attack-lacked-input", "attack-unfit", "reduced-size", "stopped-at-leak"}
 _OF_ATTACKERS = {"attacker-silent", "informed-below-naive", "rises-with-data", "rises-with-photos"}
 """They say that a better attacker may exist, which does not change a leak."""
 _USUAL = {"pixels": "whether the images can be rebuilt", "identity": "whether people can be told apart"}
@@ -25,14 +25,14 @@ class Caveat:
 
 
 def findings(rows: Sequence[Row]) -> list[Caveat]:
-    """Many that differ only in their numbers are cut short."""
+    """Where many defenses have one that differs only in its figures, the first stands for them."""
     alike: dict[str, list[Caveat]] = {}
     for one in _once_each(rows):
         if one.code not in (*_UNTESTED, "partial-suite"):
-            alike.setdefault(re.sub(r"[\d.]+", "", one.message), []).append(one)
+            alike.setdefault(re.sub(r"\d+\.\d+", "", one.message), []).append(one)
     shown = []
     for first, *others in alike.values():
-        if len(others) < MOST_ALIKE:
+        if len({one.where for one in others} - {first.where}) < MOST_ALIKE:
             shown += [first, *others]
         else:
             where = f"{first.where}, and likewise {some([one.where for one in others], 2)}"
@@ -40,16 +40,21 @@ def findings(rows: Sequence[Row]) -> list[Caveat]:
     return shown
 
 
-def not_tested(results: SettingResults, rows: Sequence[Row]) -> list[str]:
+def not_tested(results: SettingResults, name: str, rows: Sequence[Row]) -> list[str]:
+    """`name` is the defense that the conclusion is about."""
     hidden, lines = [row for row in rows if row["role"] == "hide"], []
-    kinds = {row["kind"] for row in results.evaluations}
+    own = results.of_defense(name)
+    kinds, keys = {row["kind"] for row in own}, {row["objective"].key for row in own}
+    others = (one for key, one in results.objectives.items() if key not in keys and one.target not in _USUAL)
+    lines += [f"{one.target} of {name}" for one in others if one.role == "hide"]
     if usual := [question for kind, question in _USUAL.items() if kind not in kinds]:
         lines.append(", ".join(usual))
     for target in dict.fromkeys(row["target"] for row in hidden):
         if short := [row for row in hidden if row["target"] == target and row["missing"] and not row["partial"]]:
             count = max(len(row["missing"]) for row in short)
             lines.append(f"{count} of the suite's attacks on {_where(short, rows, target)}, so it may leak more")
-    lines += [f"{one.where}: " * bool(one.where) + one.message for one in _once_each(hidden) if one.code in _UNTESTED]
+    for one in (one for one in _once_each(hidden) if one.code in _UNTESTED):
+        lines.append(f"{one.where}: " * bool(one.where) + f"{one.message} ({one.remedy[0].lower()}{one.remedy[1:]})")
     return [*lines, "other targets, and attackers with more data or better methods"]
 
 

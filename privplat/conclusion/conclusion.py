@@ -78,7 +78,7 @@ def conclude(results: SettingResults) -> Conclusion:
         statements=statements,
         standings=[_standing(results, name, advice) for name in every] if len(every) > 1 else [],
         findings=caveats.findings(rows),
-        not_tested=caveats.not_tested(results, rows),
+        not_tested=caveats.not_tested(results, names[0], rows),
         next=next_steps(results, names),
     )
 
@@ -103,7 +103,9 @@ def _of_one(name: str, rows: Sequence[Row]) -> str:
         return f"Leak: {name} gives away {leaks}."
     if open_:
         return f"Not settled: {name} may leak {open_}."
-    return f"No leak of {clear} was found in {name}." if clear else f"There is no verdict on {name}."
+    if clear:
+        return f"No leak of {clear} above {max(row['tolerance'] for row in rows):g} was found in {name}."
+    return f"There is no verdict on {name}."
 
 
 def _of_several(verdicts: Sequence[str | None]) -> str:
@@ -113,7 +115,7 @@ def _of_several(verdicts: Sequence[str | None]) -> str:
     parts = {
         "leak": f"a leak in {count['leak']}",
         "inconclusive": f"not settled in {count['inconclusive']}",
-        "none-found": f"no leak found in {count['none-found']}",
+        "none-found": f"no leak above the tolerance found in {count['none-found']}",
         None: f"no verdict on {count[None]}",
     }
     return f"{total} defenses: {', '.join(words for verdict, words in parts.items() if count[verdict])}."

@@ -32,29 +32,30 @@ def _steps(results: SettingResults, names: Sequence[str]) -> Iterator[tuple[str,
     hidden = [row for row in results.of_defense(names[0]) if row["role"] == "hide"]
     if not hidden or "choice" in results.tuning() or not (command := _latest(results, hidden[0])):
         return
+    whole = _spelled_out(command, results, names[0])
     unfinished = any(row["verdict"] == "inconclusive" and (row["missing"] or row["score"] is None) for row in hidden)
     if unfinished and (command.values("attack") or command.study):
-        yield "Run the whole suite", _unnamed(command, results).without("attack", "stop-at-leak")
+        yield "Run the whole suite", whole.without("attack", "stop-at-leak")
     for row in (row for name in names if len(results.defenses) > 1 for row in results.of_defense(name)):
         if row["handicap"] and (own := _latest(results, row)):
-            whole = own.without("stop-at-leak")
-            attacks = whole.without("attack").adding("attack", *row["unfaced"]) if row["unfaced"] else whole
+            own = own.without("stop-at-leak")
+            attacks = own.without("attack").adding("attack", *row["unfaced"]) if row["unfaced"] else own
             suite = len(row["unfaced"]) > MOST_NAMED and set(row["unfaced"]) <= set(row["missing"])
-            yield f"Let {row['name']} meet the others' attackers", whole.without("attack") if suite else attacks
+            yield f"Let {row['name']} meet the others' attackers", own.without("attack") if suite else attacks
     first = hidden[0]["chain"][0]
     source = hidden[0]["source"] if first["name"] in OWN_RELEASES else None
     undefended = UNDEFENDED if results.setting["size"] else source
     if undefended and undefended not in names and results.baseline(names[0]) is None and len(names) > 1:
-        yield "Measure the undefended data, to compare with", command.without("defense").adding("defense", undefended)
-    useful = any(row["role"] == "keep" for row in results.evaluations)
+        alike = command if command.study else whole
+        yield "Measure the undefended data, to compare with", alike.without("defense").adding("defense", undefended)
     if not any(row["verdict"] == "leak" for row in hidden) or results.setting["demo"]:
         return
-    if not useful:
+    if not whole.values("keep"):
         yield "To look for a remedy, say with --keep what must stay useful", None
     budget = float(next(iter(command.values("max-leak")), _budget(hidden)))
     if budget > LARGEST_BUDGET and not command.values("max-leak"):
         yield "To prove a remedy, this data needs more subjects, or kept labels that reveal less by themselves", None
-    tune = replace(_unnamed(command, results).without(*_NOT_FOR_TUNE), words=("privplat", "tune"))
+    tune = replace(whole.without(*_NOT_FOR_TUNE), words=("privplat", "tune"))
     tune = tune.adding("defense", *filter(None, [source])).adding("max-leak", f"{budget:g}")
     yield f"Look for a remedy that leaks at most {budget:g}", tune.adding("out", "remedy.safetensors")
 
@@ -63,13 +64,15 @@ def _latest(results: SettingResults, row: Row) -> Command | None:
     return next(filter(None, reversed(repeating(results, row))), None)
 
 
-def _unnamed(command: Command, results: SettingResults) -> Command:
-    """With what a named study fixes spelled out."""
-    if not command.study:
-        return command
-    command = replace(command, words=command.words[:2]).adding("size", results.setting["size"])
-    for one in results.objectives.values():
-        command = command.adding(one.role, one.target)
+def _spelled_out(command: Command, results: SettingResults, name: str) -> Command:
+    """With every target that this defense was run on, in whichever run, and with what a named study fixes."""
+    if command.study:
+        command = replace(command, words=command.words[:2]).adding("size", results.setting["size"])
+    named, command = {one.casefold() for one in command.values("unseen")}, command.without("hide", "keep")
+    for row in results.of_defense(name):
+        if row["target"].casefold() not in named:
+            named.add(row["target"].casefold())
+            command = command.adding(row["role"], row["target"])
     return command
 
 

@@ -20,7 +20,8 @@ def sentence(results: SettingResults, row: Row) -> str:
             return f"It is not shown to keep {target} useful. {score}"
         return f"It keeps {target}: an honest user {deed}. {score}"
     if row["verdict"] == "none-found":
-        return f"No leak of {target} was found: {row['reason']}. A better attacker might find one."
+        small = f" A smaller leak is there: an attacker {deed}. {score}" * (row["low"] > 0)
+        return f"No leak of {target} above {row['tolerance']:g} was found: {row['reason']}.{small}"
     if row["verdict"] == "inconclusive":
         return f"Whether it leaks {target} is not settled: {text.bound(row)}. The best attacker {deed}. {score}"
     if row["verdict"] is None:

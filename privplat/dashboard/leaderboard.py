@@ -86,7 +86,7 @@ class Stored:
         whole = len(hidden) >= len(self._study["fixed"]["hide"]) and not any(row["missing"] for row in hidden)
         remarks = [PARTIAL] * (not whole or any(row["score"] is None for row in hidden))
         remarks += [OLDER] * any(is_older(row["suite"]) for row in rows)
-        remarks += [text.HANDICAPPED] * (not remarks and any(row["handicap"] for row in hidden))
+        remarks += [text.HANDICAPPED] * any(row["handicap"] for row in hidden)
         remarks += ["of different versions"] * (not all(one_release(rows[0], row) for row in rows))
         remarks += [f"{row['target']}: {row['verdict']}" for row in hidden if row["verdict"] not in ("leak", None)]
         return remarks

@@ -8,7 +8,7 @@ from privplat.errors import some
 from privplat.scoring.suite import is_older
 
 Row = Mapping[str, Any]
-"""One defense's result on a hidden target, with its `attackers`, `unfit`, `missing`, `partial`, `suite` and `score`."""
+"""A result on a hidden target, with its `attackers`, `unfit`, `missing`, `partial`, `suite` and `findings`."""
 
 _NOTICEABLE = 0.01
 
@@ -29,7 +29,7 @@ def faced(row: Row) -> set[str]:
 
 
 def unfaced(rows: Sequence[Row]) -> list[list[str]]:
-    """For each, the attacks that another faced and it did not.
+    """For each, the attacks that it did not face, though another did, or though they broke an earlier version of it.
 
     One that can never run on it, as when it needs the encoder behind stored vectors, counts only where another's score
     rests on it.
@@ -39,7 +39,8 @@ def unfaced(rows: Sequence[Row]) -> list[list[str]]:
     for row, own in zip(rows, each, strict=True):
         impossible = (every - own) & (row["unfit"].keys() - set(row["missing"]))
         decisive = {label for other in (rows if impossible else ()) for label in _rests_on(other, impossible)}
-        found.append(sorted(every - own - impossible | decisive))
+        earlier = {one["attack"] for one in row["findings"] if "attack" in one} - own - row["unfit"].keys()
+        found.append(sorted(every - own - impossible | decisive | earlier))
     return found
 
 
@@ -54,7 +55,7 @@ def handicaps(rows: Sequence[Row]) -> list[str | None]:
             return f"{some(failed, 2)} did not finish on it"
         if current and is_older(row["suite"]):
             return "an older suite measured it"
-        return f"it did not meet {some(lacking, 2)}, which others did" if lacking else None
+        return f"it did not meet {some(lacking, 2)}" if lacking else None
 
     return list(map(handicap, rows, unfaced(rows)))
 

@@ -16,6 +16,8 @@ class Finding(TypedDict):
     """Whether it bars `none-found`."""
     files: NotRequired[list[str]]
     """Those that it is about. Its message ends in the first few."""
+    attack: NotRequired[str]
+    """One that scored higher in an earlier run."""
 
 
 CONDITIONS = {

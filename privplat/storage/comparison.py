@@ -1,14 +1,12 @@
 """Compares two stored defenses on the same victims, so that what makes a person easy or hard cancels out."""
 
 import itertools
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from sqlalchemy import literal_column, select
 from sqlalchemy.orm import Session
 
-from privplat import text
 from privplat.errors import InputError, some
 from privplat.scoring import fairness
 from privplat.scoring.scores import Scorer, counts
@@ -46,11 +44,11 @@ def comparable(first: schema.Evaluation, second: schema.Evaluation) -> bool:
 
 
 def difference(first: schema.Evaluation, second: schema.Evaluation, each_attacker: bool = True) -> dict[str, Any]:
-    """A hidden target is compared on the attackers that both faced, so that neither gains by having met fewer."""
-    paired, sides, flags = scorer(first), {"first": first, "second": second}, []
+    """A side that is `handicapped` met fewer attackers, so its lower score shows nothing."""
+    paired, flags = scorer(first), []
     if first.tuned_for != second.tuned_for:
         flags += [f"{one.defense} was fitted to {one.tuned_for}" for one in (first, second) if one.tuned_for]
-    rows = list(map(_as_attacked, sides.values()))
+    rows = [_as_attacked(first), _as_attacked(second)]
     lacking = fairness.unfaced(rows)
     for one, other, unfaced in ((first, second, lacking[1]), (second, first, lacking[0])):
         if failed := [attempt.attack for attempt in one.attempts if attempt.error]:
@@ -59,23 +57,16 @@ def difference(first: schema.Evaluation, second: schema.Evaluation, each_attacke
             flags.append(f"the attacks on {one.defense} stopped at a leak, so it may score far too low")
         if unfaced:
             flags.append(f"{some(unfaced, 3)} ran on {one.defense} only, so {other.defense} may score too low")
-    ours, theirs, handicapped = attackers(first), attackers(second), []
-    scores = [first.score, second.score]
-    if first.role == "hide":
-        handicapped = [side for side, why in zip(sides, fairness.handicaps(rows), strict=True) if why]
-        shared = attackers(first, but=lacking[1]), attackers(second, but=lacking[0])
-        if all(shared) and (len(shared[0]), len(shared[1])) != (len(ours), len(theirs)):
-            ours, theirs = shared
-            scores = [paired.strongest(one).score for one in shared]
-            flags.append("these scores are by the attackers that both met")
+    ours, theirs = attackers(first), attackers(second)
+    handicaps = zip(("first", "second"), fairness.handicaps(rows), strict=True)
     return {
         "first": first.defense,
         "second": second.defense,
         "tuned_for": [first.tuned_for, second.tuned_for],
         "target": first.target,
         "role": first.role,
-        "first_score": scores[0],
-        "second_score": scores[1],
+        "first_score": first.score,
+        "second_score": second.score,
         **_numbers(paired.difference(list(ours.values()), list(theirs.values()))),
         "attackers": [
             {"attack": name} | _numbers(paired.difference([ours[name]], [theirs[name]]))
@@ -83,7 +74,7 @@ def difference(first: schema.Evaluation, second: schema.Evaluation, each_attacke
             if name in theirs and each_attacker
         ],
         "flags": flags,
-        "handicapped": handicapped,
+        "handicapped": [side for side, why in handicaps if why and first.role == "hide"],
         **queries.setting_row(first.setting),
     }
 
@@ -100,9 +91,8 @@ def scorer(evaluation: schema.Evaluation) -> Scorer:
     return Scorer(KINDS[evaluation.kind].score, subjects, evaluation.worth, setting.seed, evaluation.smallest_tolerance)
 
 
-def attackers(evaluation: schema.Evaluation, but: Collection[str] = ()) -> dict[str, Array]:
+def attackers(evaluation: schema.Evaluation) -> dict[str, Array]:
     attempts = [one for one in evaluation.attempts if counts(one.knows, evaluation.role)]
-    attempts = [one for one in attempts if text.label_of(one.spec) not in but]
     return {one.attack: one.values for one in attempts if one.values is not None}
 
 

@@ -47,7 +47,7 @@ def one_release(first: Row, second: Row) -> bool:
 class SettingResults:
     def __init__(self, reader: Reader, setting: Row, run: Sequence[Row] = ()) -> None:
         """Given the summary rows of a `run`, it holds only those evaluations, and the undefended ones beside them."""
-        self.reader, self.setting = reader, setting
+        self.reader, self.setting, self._of_run = reader, setting, bool(run)
         self.members = setting.get("members", [setting])
         """Its settings, which are several if it was repeated with several seeds."""
         alike, own = defaultdict(list), {row["evaluation"]: row for row in run}
@@ -118,7 +118,8 @@ class SettingResults:
 
     @cached_property
     def _tuning(self) -> Row:
-        return self.reader.tunings().get(self.setting["key"], {})
+        found = {} if self._of_run else self.reader.tunings().get(self.setting["key"], {})
+        return found if found.get("choice") in (None, *(row["defense"] for row in self.evaluations)) else {}
 
     @cached_property
     def defenses(self) -> list[str]:
@@ -165,6 +166,9 @@ def _of_run(rows: Sequence[Row], run: Mapping[str, Row]) -> list[Row]:
         judged = run[row["key"]]
         if not (row["verdict"] == "leak" and row["low"] > judged["tolerance"]):
             row |= {name: judged[name] for name in _JUDGED}
+            if row["verdict"] and row["high"] != judged["high"]:
+                bound = f"the score may be as high as {row['high']:.3f}, and the tolerance is {row['tolerance']:g}"
+                row["reason"] = f"with the attacks of earlier runs, {bound}"
     objectives = {row["objective"].key for row in own}
     sources = {row["source"] for row in own if row["chain"][0]["name"] in OWN_RELEASES}
     others = [row for row in rows if row["objective"].key in objectives]

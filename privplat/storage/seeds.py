@@ -74,6 +74,7 @@ def summary(rows: Sequence[Row], seeds: Collection[int]) -> Row:
         numbers(ordered, "score")
         | {name: _optional([row[name] for row in ordered]) for name in ("kept_alone", "detail", "masked")}
         | {
+            "attack": next(filter(None, (row["attack"] for row in ordered)), None),
             "verdict": verdict,
             "reason": reason,
             "seeds": [{name: row[name] for name in _OF_EACH} for row in rows],

@@ -22,6 +22,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import Session
 
+from privplat import text
 from privplat.errors import InputError, PrivplatError, printable, unwritable
 from privplat.scoring.findings import Finding, finding
 from privplat.storage import schema
@@ -259,8 +260,9 @@ def _strongest_other_release(session: Session, evaluation: schema.Evaluation) ->
 def _higher(earlier: schema.Evaluation | None, now: schema.Evaluation, what: str) -> list[Finding]:
     if earlier is None or round(earlier.score or 0, 2) <= round(now.score or 0, 2):
         return []
+    strongest = next(one for one in earlier.attempts if one.attack == earlier.attack)
     message = f"in an earlier run on {what}, {earlier.attack} scored higher: {earlier.score:.3f}"
-    return [finding("earlier-higher", message)]
+    return [finding("earlier-higher", message) | {"attack": text.label_of(strongest.spec)}]
 
 
 def _higher_curves(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

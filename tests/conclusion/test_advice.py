@@ -53,10 +53,10 @@ def audit():
     study |= {"hide": ["sex", "age"], "keep": "grade", "attack": LINEAR, "metric": "balanced-accuracy", "size": None}
     study |= {"folds": 1, "plugins_dir": write_plugin("plugins", "smudge", SMUDGE)}
 
-    def audit(*smudges, undefended=True, **options):
+    def audit(*smudges, undefended=True, may_fail=False, **options):
         defenses = [VECTORS] * undefended + [f"{VECTORS}+smudge:{one}" for one in smudges]
         found = evaluate(**study | options | {"defense": defenses})
-        assert not found.failures
+        assert may_fail or not found.failures
         return found
 
     return audit
@@ -92,6 +92,29 @@ def test_only_what_leaks_less_of_every_hidden_target_and_stays_useful_is_recomme
 def test_a_defense_in_which_the_whole_suite_finds_no_leak_is_the_best_choice(audit):
     audit("sex=50", "sex=1", attack=[], hide="sex", max_leak=0.4)
     assert advised() == ("Best choice", "sex=50")
+
+
+def test_a_lenient_run_clears_no_defense_over_one_that_leaks_less_and_names_its_tolerance(audit):
+    (lenient,) = api.conclusions_of(audit("sex=1.5", attack=[], hide="sex", max_leak=0.8))
+    assert "above 0.8" in lenient["headline"] and "reads sex correctly in 7" in lenient["statements"][0]["text"]
+    audit("sex=4", attack=[], hide="sex", undefended=False)
+    assert advised() == ("Best trade-off", "sex=4")
+
+
+def test_a_new_version_must_meet_the_attacker_that_broke_the_old(audit):
+    audit("square=true", hide="sex", attack=NEAREST, undefended=False)
+    write_plugin("plugins", "smudge", SMUDGE.replace("return vectors", "return 2 * vectors"))
+    audit("square=true", hide="sex")
+    (conclusion,) = privplat.conclusions()
+    assert conclusion["advice"]["defense"] is None and f"did not meet {NEAREST}" in conclusion["advice"]["why"]
+
+
+def test_a_seed_that_fails_is_told_and_bars_a_recommendation(audit):
+    fit = "def fit(self, data): Path('fitted').touch(exist_ok=False)\n    def release"
+    write_plugin("plugins", "smudge", "from pathlib import Path" + SMUDGE.replace("def release", fit))
+    found = audit("sex=2", hide="sex", seed=[0, 1], may_fail=True)
+    assert sorted(one["score"] is None for one in found.summary[-2]["seeds"]) == [False, True]
+    assert "did not finish" in api.conclusions_of(found)[0]["advice"]["why"]
 
 
 def test_without_the_undefended_data_nothing_is_recommended_and_the_next_command_measures_it(audit, monkeypatch):
@@ -143,7 +166,8 @@ def test_dropping_an_attacker_never_promotes_a_defense(audit, dropped):
 def attacked(scores, unfit=(), missing=(), suite=STANDARD):
     spec = {"variant": None, "positional": None, "settings": {}}
     attackers = [{"attack": a, "score": s, "error": None, "spec": spec | {"name": a}} for a, s in scores.items()]
-    return {"attackers": attackers, "unfit": dict(unfit), "missing": list(missing), "suite": suite, "partial": False}
+    own = {"attackers": attackers, "unfit": dict(unfit), "missing": list(missing), "suite": suite}
+    return own | {"partial": False, "findings": []}
 
 
 @given(st.lists(st.dictionaries(st.sampled_from("abcd"), st.floats(0, 1)), min_size=2, max_size=4))
@@ -195,11 +219,13 @@ def test_everyday_terms_are_the_measured_rates():
 
 
 def test_after_a_leak_the_next_command_is_a_search_that_tune_accepts(audit, monkeypatch):
-    (conclusion,) = api.conclusions_of(audit(store="s", hide="sex"))
+    for target in ("sex", "age"):
+        audit(store="s", hide=target)
+    (conclusion,) = privplat.conclusions("s")
     asked = {}
     monkeypatch.setattr("privplat.tuning.job._searched", lambda runner, *rest: asked.update(runner.study.chosen()))
     assert cli(*shlex.split(conclusion["next"][0]["command"])[1:]).exit_code == 3
-    assert (asked["hide"], asked["keep"], asked["store"]) == (["sex"], ["grade"], "s") and 0.05 < asked[
+    assert (asked["hide"], asked["keep"], asked["store"]) == (["sex", "age"], ["grade"], "s") and 0.05 < asked[
         "max_leak"
     ] <= 0.6
 
