@@ -155,7 +155,7 @@ def advise(results: SettingResults, among: Sequence[Candidate]) -> Advice | None
         else:
             why = (
                 "It is shown to leak less than the undefended data, and keeps most for what it leaks. "
-                "No useful defense here rules out a leak at the strictest tolerance used."
+                "No useful defense here is shown to stay within the tolerance."
             ) + " Only a part of the suite ran on it." * any(row["missing"] for row in one.hidden_rows)
             return Advice("Best trade-off", why + aside, one.name)
     nearest = {one.name: unprotected[one.name] for one in judged if one.name in unprotected}

@@ -48,13 +48,14 @@ def not_tested(results: SettingResults, name: str, rows: Sequence[Row]) -> list[
     others = (one for key, one in results.objectives.items() if key not in keys and one.target not in _USUAL)
     lines += [f"{one.target} of {name}" for one in others if one.role == "hide"]
     if usual := [question for kind, question in _USUAL.items() if kind not in kinds]:
-        lines.append(", ".join(usual))
+        lines.append(", and ".join(usual))
     for target in dict.fromkeys(row["target"] for row in hidden):
         if short := [row for row in hidden if row["target"] == target and row["missing"] and not row["partial"]]:
             count = max(len(row["missing"]) for row in short)
             lines.append(f"{count} of the suite's attacks on {_where(short, rows, target)}, so it may leak more")
     for one in (one for one in _once_each(hidden) if one.code in _UNTESTED):
-        lines.append(f"{one.where}: " * bool(one.where) + f"{one.message} ({one.remedy[0].lower()}{one.remedy[1:]})")
+        remedy = one.remedy[0].lower() + one.remedy[1:]
+        lines.append(f"{one.where}: " * bool(one.where) + one.message + f" ({remedy})" * (remedy not in one.message))
     return [*lines, "other targets, and attackers with more data or better methods"]
 
 

@@ -39,7 +39,7 @@ def of_attacks(record: schema.Evaluation, named: Sequence[str], problems: Sequen
         if reason and all(one.attack != label for one in record.attempts):  # Another run may have had what it lacked.
             by_reason[reason].append(label)
     for reason, labels in by_reason.items():
-        yield finding("attack-lacked-input", f"{some(labels, 3)} did not run: {reason}")
+        yield finding("attack-lacked-input", f"{some(labels, 1)} did not run: {reason}")
     if problems and record.role == "hide":
         yield finding("plugin-broken", f"an attacker may be missing: {some(problems, 2)}")
 

@@ -59,6 +59,12 @@ def test_a_named_study_has_the_whole_built_in_suite_and_its_defenses_exist(name)
         assert {attack.label for attack in selection.owed(target, "hide")} <= ran
 
 
+def test_deid_downloads_no_face_recogniser_so_that_its_rows_are_the_same_on_every_machine():
+    selection = Selection(make_study(Path("deid"), {"dataset": "anything"}), Registry())
+    attacks = selection.attacks(privplat.Target("identity", "identity", faces=True), "hide")
+    assert attacks and not [one for one in attacks if "facenet" in one.plugin.label or "arcface" in one.plugin.label]
+
+
 def test_a_researchers_row_appears_on_the_leaderboard_with_the_command_that_repeats_it(real_data, monkeypatch):
     options_of = named.options_of
 
