@@ -1,10 +1,13 @@
 """What to do next: complete the audit, or look for a remedy, and see the evidence."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from privplat.conclusion.commands import Command, on_store, repeating
+from privplat.errors import some
 from privplat.storage.queries import Row
 from privplat.storage.results import OWN_RELEASES, UNDEFENDED, SettingResults
 
@@ -54,10 +57,14 @@ def _steps(results: SettingResults, names: Sequence[str]) -> Iterator[tuple[str,
         yield "To look for a remedy, say with --keep what must stay useful", None
     budget = float(next(iter(command.values("max-leak")), _budget(hidden)))
     if budget > LARGEST_BUDGET and not command.values("max-leak"):
-        yield "To prove a remedy, this data needs more subjects, or kept labels that reveal less by themselves", None
+        yield _obstacle(hidden), None
     tune = replace(whole.without(*_NOT_FOR_TUNE), words=("privplat", "tune"))
     tune = tune.adding("defense", *filter(None, [source])).adding("max-leak", f"{budget:g}")
-    yield f"Look for a remedy that leaks at most {budget:g}", tune.adding("out", "remedy.safetensors")
+    files = (f"remedy{f'-{n}' * (n > 1)}.safetensors" for n in itertools.count(1))
+    out = next(
+        file for file in files if not any((folder / file).exists() for folder in (Path(), tune.folder or Path()))
+    )
+    yield f"Look for a remedy that leaks at most {budget:g}", tune.adding("out", out)
 
 
 def _latest(results: SettingResults, row: Row) -> Command | None:
@@ -78,5 +85,18 @@ def _spelled_out(command: Command, results: SettingResults, name: str) -> Comman
 
 def _budget(hidden: Sequence[Row]) -> float:
     """A round one that these subjects can support, above what the kept labels alone reveal."""
-    least = max((row["kept_alone"] or {"score": 0})["score"] + _ROOM * row["smallest_tolerance"] for row in hidden)
-    return math.ceil(20 * least) / 20
+    return math.ceil(20 * max(_unavoidable(row) + _ROOM * row["smallest_tolerance"] for row in hidden)) / 20
+
+
+def _obstacle(hidden: Sequence[Row]) -> str:
+    row = max(hidden, key=_unavoidable)
+    if _unavoidable(row) < LARGEST_BUDGET / 2:
+        return "Audit with more subjects: these are too few to prove a remedy"
+    return (
+        f"Whatever keeps {some(row['kept_alone']['labels'], 2)} in full leaks about {_unavoidable(row):.2f} of "
+        f"{row['target']}. Share less, or let tune look for a remedy with a --max-leak above that"
+    )
+
+
+def _unavoidable(row: Row) -> float:
+    return row["kept_alone"]["score"] if row["kept_alone"] else 0

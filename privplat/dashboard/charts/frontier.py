@@ -33,7 +33,8 @@ def draw(frontier: Plot, narrow: bool = False) -> Figure:
     ]
     x: Callable[..., alt.X] = partial(alt.X, **styles[0])
     y: Callable[..., alt.Y] = partial(alt.Y, **styles[1])
-    rows = [_row(point, frontier.papers) for point in frontier.points]
+    start = _shared_start(frontier.points)
+    rows = [_row(point, frontier.papers, bool(start)) for point in frontier.points]
     references = _references(frontier)
     labels = _labels(rows, references, domains, size, narrow)
     series = list(dict.fromkeys(row["series"] for row in rows))
@@ -88,18 +89,30 @@ def draw(frontier: Plot, narrow: bool = False) -> Figure:
         "hollow: part of the suite ran": any(point.partial for point in frontier.points),
         "dashes lead to the strongest attackers": moves,
     }
-    notes = ["; ".join(words for words, drawn in keys.items() if drawn), frontier.caption, *frontier.warnings]
+    notes = ["; ".join(words for words, drawn in keys.items() if drawn), frontier.caption]
+    notes += [f"All start from {start}."] * bool(start)
+    notes += [one.replace(f"{start}+", "+") if start else one for one in frontier.warnings]
     resolve = alt.Resolve(scale={"stroke": "independent"})
     title = f"{shortened(frontier.title, 70)}, against {frontier.attackers}"
     return Figure(title, layers, *size, notes, narrow, resolve=resolve)
 
 
-def _row(point: Point, papers: bool) -> Row:
+def _shared_start(points: Sequence[Point]) -> str | None:
+    """The first link of several chains, which would crowd out what tells them apart."""
+    starts = {point.name.partition("+")[0] for point in points}
+    return starts.pop() if len(starts) == 1 and sum("+" in point.name for point in points) > 1 else None
+
+
+def _row(point: Point, papers: bool, without_start: bool) -> Row:
+    def short(name: str, most: int = 48) -> str:
+        return shortened("".join(name.partition("+")[1:]) or name if without_start else name, most)
+
     (x, y), (other_x, other_y) = point.at(papers), point.at(not papers)
     return {
         "defense": point.name,
-        "series": shortened(point.series),
-        "label": shortened(point.label, 36),
+        "series": short(point.series),
+        "own_series": short(point.name),
+        "label": short(point.label, 36),
         "order": point.order,
         "pareto": point.pareto,
         "chosen": point.chosen,
@@ -169,5 +182,5 @@ def _labels(
         places = [(across(row["x"]) + side * _GAP, down(row["y"]) + level * _GAP, side) for side, level in _CORNERS]
         swept = row["order"] is not None
         if not ((swept or not narrow) and labels.add(row["label"], places)) and not swept:
-            row["series"] = shortened(row["defense"])
+            row["series"] = row["own_series"]
     return labels
