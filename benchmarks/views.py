@@ -33,6 +33,7 @@ STUDY = {
     "folds": 1,
 }
 VIEWS = [
+    {"page": "conclusion"},
     {"page": "frontier"},
     {"page": "frontier", "attackers": "papers"},
     {"page": "frontier", "x_measure": "ssim", "y_measure": "macro-f1"},

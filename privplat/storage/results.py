@@ -1,7 +1,7 @@
 """The results of one setting. Nothing in a figure or a table comes from more than one."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -127,7 +127,12 @@ class SettingResults:
 
     def of_objective(self, objective: Objective) -> dict[str, Row]:
         """By the defense's name."""
-        return {row["name"]: row for row in self.evaluations if row["objective"].key == objective.key}
+        return self._by_objective.get(objective.key, {})
+
+    @cached_property
+    def _by_objective(self) -> dict[Hashable, dict[str, Row]]:
+        groups = text.grouped(self.evaluations, lambda row: row["objective"].key)
+        return {key: {row["name"]: row for row in rows} for key, rows in groups.items()}
 
     def of_defense(self, name: str | None) -> list[Row]:
         """Its hidden targets first."""
