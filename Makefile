@@ -1,21 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv-lowest
+# The tests' own plugins are written for the CPU. test-gpu has those that need a card.
+ON_CPU := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1
 PYTEST := pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-quick test-lowest lint
+.PHONY: demo test test-quick test-gpu test-lowest lint
 
 demo: .venv/.installed
 	$(BIN)/privplat run --defense colorspace:rgb-hsv,code=8 --hide pixels --keep grade --dataset phantom:subjects=1500,photos=1 --size 32 --folds 1
 
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+	$(ON_CPU) $(BIN)/$(PYTEST)
 
 test-quick: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m quick tests/core tests/scoring
+	$(ON_CPU) $(BIN)/$(PYTEST) -m quick tests/core tests/scoring
+
+test-gpu: .venv/.installed-dev
+	$(BIN)/pytest tests/core/engine/test_devices.py
 
 test-lowest: $(LOWEST)/.installed
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/$(PYTEST)
+	$(ON_CPU) $(LOWEST)/bin/$(PYTEST)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

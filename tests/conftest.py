@@ -19,13 +19,16 @@ from typer.testing import CliRunner
 
 from privplat import api
 from privplat.cli.main import app
+from privplat.plugins.datasets import phantom
 from privplat.plugins.models.pretrained import Foundation
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests" / "support" / "planted"
 SAVED = ROOT / "tests" / "saved"
-DEVICE = os.environ.get("PRIVPLAT_TEST_DEVICE", "cpu")
 HOSTILE = "=<img src=x onerror=alert(1)>*a*|$b$ \\input{c}:red[d]"
+
+# Most tests draw the same few people, which would take a sixth of their time.
+phantom.photograph = functools.lru_cache(2000)(phantom.photograph)
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -109,7 +112,7 @@ def filled(tmp_path_factory):
 
 def evaluate(**options):
     """A small, quick study, with the planted plugins at hand."""
-    small = {"dataset": "phantom:subjects=30,photos=2", "size": 16, "plugins_dir": PLANTED, "device": DEVICE}
+    small = {"dataset": "phantom:subjects=30,photos=2", "size": 16, "plugins_dir": PLANTED, "device": "cpu"}
     if "keep" not in options:
         small["hide"] = "pixels"
     return api.evaluate(progress=False, **small | options)

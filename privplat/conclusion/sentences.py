@@ -21,9 +21,10 @@ def sentence(results: SettingResults, row: Row) -> str:
         return f"It keeps {target}: an honest user {deed}. {score}"
     if row["verdict"] == "none-found":
         small = f" A smaller leak is there: an attacker {deed}. {score}" * (row["low"] > 0)
-        return f"No leak of {target} above {row['tolerance']:g} was found: {row['reason']}.{small}"
+        return f"No leak of {target} above {row['tolerance']:g} was found (none-found): {row['reason']}.{small}"
     if row["verdict"] == "inconclusive":
-        return f"Whether it leaks {target} is not settled: {text.bound(row)}. The best attacker {deed}. {score}"
+        unsettled = f"Whether it leaks {target} is not settled (inconclusive): {text.bound(row)}."
+        return f"{unsettled} The best attacker {deed}. {score}"
     if row["verdict"] is None:
         return f"On {target}, an attacker {deed}. {score} There is no verdict, since the roles overlap."
     more = ""

@@ -35,7 +35,9 @@ def test_commands_on_the_examples_run(command):
     arguments = [ROOT / word if word.startswith("examples/") else word for word in shlex.split(command)]
     if "checkpoint=mine.pt" in command:
         torch.save(resnet18(num_classes=128).state_dict(), "mine.pt")
-    run = cli(*arguments, "--size", 16, "--folds", 1)
+    if "--attack" not in command and ".toml" not in command:  # The whole suite has tests of its own.
+        arguments += ["--attack", "inversion:linear", "--attack", "attribute:linear"]
+    run = cli(*arguments, *["--size", 16] * ("--size" not in arguments), "--folds", 1)
     assert run.exit_code == 0 and "Audited: " in run.stdout
 
 

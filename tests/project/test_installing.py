@@ -66,7 +66,7 @@ def test_the_wheel_runs_the_demo_and_finds_the_installed_example(scripts, reposi
     call(
         scripts / "python",
         "-c",
-        page + "assert 'It leaks' in str(AppTest.from_file(SCRIPT).run(timeout=60).get('html')[-1].proto)",
+        page + "assert 'It leaks' in AppTest.from_file(SCRIPT).run(timeout=60).get('html')[-1].proto.body",
     )
 
     example = shutil.copytree(ROOT / "examples" / "posterize", "example")

@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 
 import privplat
 from privplat import InputError, Rows, Target
+from privplat.conclusion.conclusion import conclude
 from privplat.core.config.registry import Registry
 from privplat.core.data import splits
-from privplat.dashboard import wording
 from privplat.dashboard.frontier import Axis, Frontier
 from privplat.storage.reader import Reader
 from privplat.storage.results import Objective, SettingResults
@@ -66,7 +66,7 @@ def test_the_remedy_holds_on_new_people_and_a_second_search_comes_from_the_store
     frontier = Frontier(tried, *(Axis(tried, one) for one in objectives))
     assert len(frontier.points) == len(found.trials) and frontier.axes[0].budget == 0.25
     assert [one.name for one in frontier.points if one.chosen] == [found.defense]
-    assert wording.advice(tried, *objectives).defense == found.defense
+    assert conclude(tried).advice.defense == found.defense
 
     assert not tried.tuning(Objective("hide", "grade"))
 

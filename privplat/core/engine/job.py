@@ -1,6 +1,7 @@
 """Computes one step, in whichever process it was given to."""
 
 import gc
+import re
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -55,6 +56,7 @@ class JobResult:
         return replace(self.outcome, content=standing["content"])
 
 
+_ON_GPU = ". Its inputs are on the GPU: put your own tensors and networks there too, or give --device cpu"
 _REMEMBERED = ("status", "note", "seconds", "device", "finished", "curves", "weights")
 
 
@@ -84,7 +86,8 @@ def compute(job: Job, read: Callable[[str], Artifact], scratch: Path, progress: 
             if isinstance(error, OSError) and error.errno in FULL:
                 raise unwritable(scratch, error) from None
             if not memory.ran_out(error):
-                return failure(describe(error))
+                mixed = device.type != "cpu" and re.search("same device|to host memory|should be the same", str(error))
+                return failure(describe(error) + _ON_GPU * bool(mixed))
             if shrink == SHRINKS[-1]:
                 advice = f"Lower --size or --limit ({describe(error).splitlines()[0]})"
                 return failure(f"out of GPU memory, even with batches {shrink} times smaller. {advice}")

@@ -97,7 +97,7 @@ def test_dicom_that_cannot_be_read_is_named(monkeypatch):
     with pytest.raises(InputError, match="150,000,000 pixels"):
         read_image(dicom("huge.dcm", PICTURE, "RGB", 8, Rows=60_000, Columns=60_000))
     monkeypatch.setitem(sys.modules, "pydicom", None)
-    with pytest.raises(InputError, match="install the extra"):
+    with pytest.raises(InputError, match='needs the extra "dicom"'):
         read_image(path)
 
 

@@ -117,7 +117,8 @@ def test_asking_for_a_gpu_that_is_not_there_is_a_clear_error():
     [lambda x: x + torch.ones(x.shape), lambda x: torch.tensor(x.numpy()), lambda x: torch.ones(256)[x.long()]],
 )
 def test_a_mix_up_of_devices_is_caught(device, mistake):
-    assert evaluate(defense=mistake, attack="as-is", device=device, **SMALL).failures
+    failure, *_ = evaluate(defense=mistake, attack="as-is", device=device, **SMALL).failures
+    assert device != "cuda" or "--device cpu" in failure
 
 
 def test_every_defense_runs_on_the_device(device, brief_training):

@@ -31,7 +31,7 @@ BUILT_IN = [
 @pytest.mark.parametrize(
     ("kind", "plugin"), [*BUILT_IN, ("dataset", REGISTRY.one("dataset", "phantom:subjects=15"))], ids=str
 )
-def test_the_built_ins_keep_the_contract(kind, plugin):
+def test_the_built_ins_keep_the_contract(kind, plugin, brief_training):
     getattr(testing, f"check_{kind}")(plugin)
 
 

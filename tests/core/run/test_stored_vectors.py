@@ -208,7 +208,7 @@ def test_rows_that_do_not_join_are_named_and_stored_with_the_result():
     )
     (summary,) = privplat.summary().to_dict("records")
     assert (run.exit_code, summary["images"]) == (0, 23) and "1 vectors match no file" in summary["reason"]
-    assert all(name in text for name in ("stray.png", "img/0_0.png") for text in (run.stderr, str(summary["flags"])))
+    assert all(name in text for name in ("stray.png", "img/0_0.png") for text in (run.stdout, str(summary["flags"])))
 
 
 def test_a_table_without_images_is_attacked_for_labels_and_linkage():

@@ -209,7 +209,7 @@ def test_a_trained_matcher_links_retinas():
         defense="none",
         attack=["matcher:trained", "matcher:informed"],
         hide="identity",
-        size=48,
+        size=32,
         folds=1,
     ).summary
     assert {one["attack"].partition(",")[0] for one in summary["attackers"]} == {"matcher:trained", "matcher:informed"}

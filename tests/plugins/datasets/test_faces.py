@@ -128,7 +128,7 @@ def muct(london):
     return "muct"
 
 
-def test_the_papers_experiment_runs_with_dlib_as_a_black_box_judge(muct):
+def test_the_papers_experiment_runs_with_dlib_as_a_black_box_judge(muct, brief_training):
     command = ["reproduce", "k-attribute", "--dataset", muct, "--size", 48, "--plugins-dir", DLIB]
     run = cli(*command, "--matcher", f"matcher:dlib,gallery=original,weights={DLIB_WEIGHTS}", "--json")
     output = json.loads(run.stdout)

@@ -221,7 +221,7 @@ def test_on_real_faces_the_own_model_is_fooled_and_the_other_attackers_are_not(r
     study = {
         "dataset": real_data / "fairface",
         "limit": 600,
-        "size": 48,
+        "size": 32,
         "folds": 1,
         "hide": "gender",
         "keep": "pixels",
