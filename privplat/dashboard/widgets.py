@@ -18,7 +18,7 @@ from privplat.errors import printable
 from privplat.storage.results import Objective
 
 MOST_ROWS = 200
-OPENED, _SHOWN = "opened", "shown"
+OPENED, _SHOWN, _ADDRESS = "opened", "shown", "address"
 _PAGE = """
 [data-testid="stMainBlockContainer"] { max-width: 1240px; padding: 1.6rem 2.5rem; }
 [data-testid="stHeader"] { background: none; pointer-events: none; }
@@ -30,7 +30,7 @@ _PAGE = """
 
 
 def start() -> None:
-    st.session_state[_SHOWN] = {}
+    st.session_state[_SHOWN], st.session_state[_ADDRESS] = {}, st.query_params.to_dict()
     st.html(f"<style>{resources.files(__package__).joinpath('style.css').read_text()}{_PAGE}</style>")
 
 
@@ -39,7 +39,9 @@ def go(**parameters: str) -> None:
 
     It spells out the choices that were shown, so that a link means the same after later runs.
     """
-    st.query_params.update(st.session_state[_SHOWN] | parameters)
+    # If the URL has moved, Back was pressed, and a widget that still held its old value only seems to have changed.
+    if st.query_params.to_dict() == st.session_state[_ADDRESS]:
+        st.query_params.update(st.session_state[_SHOWN] | parameters)
 
 
 def choose(label: str, key: str, options: Mapping[str, str], **more: Any) -> str:

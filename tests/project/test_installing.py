@@ -63,11 +63,8 @@ def test_the_wheel_runs_the_demo_and_finds_the_installed_example(scripts, reposi
 
     call(scripts / "privplat", "report", "--out", "report.html")
     page = "from streamlit.testing.v1 import AppTest; from privplat.dashboard.server import SCRIPT; "
-    call(
-        scripts / "python",
-        "-c",
-        page + "assert 'It leaks' in AppTest.from_file(SCRIPT).run(timeout=60).get('html')[-1].proto.body",
-    )
+    page += "print([one.proto.body for one in AppTest.from_file(SCRIPT).run(timeout=60).get('html')])"
+    assert "It leaks pixels" in call(scripts / "python", "-c", page)
 
     example = shutil.copytree(ROOT / "examples" / "posterize", "example")
     install(scripts, f"./{example}")
