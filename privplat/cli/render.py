@@ -146,7 +146,7 @@ def tuning(found: Row) -> None:
         say()
         heading(rows[0])
         _groups(rows := _told_apart(rows))
-        _summary(rows)
+        _summary(rows, " ".join(cause["message"] for cause in found["causes"]))
     if found["saved"]:
         say(f"Next: {found['next']}")
 

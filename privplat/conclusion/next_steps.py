@@ -89,9 +89,9 @@ def _budget(hidden: Sequence[Row]) -> float:
 
 
 def _obstacle(hidden: Sequence[Row]) -> str:
-    row = max(hidden, key=_unavoidable)
-    if _unavoidable(row) < LARGEST_BUDGET / 2:
+    if _ROOM * max(row["smallest_tolerance"] for row in hidden) > LARGEST_BUDGET / 2:
         return "Audit with more subjects: these are too few to prove a remedy"
+    row = max(hidden, key=_unavoidable)
     return (
         f"Whatever keeps {some(row['kept_alone']['labels'], 2)} in full leaks about {_unavoidable(row):.2f} of "
         f"{row['target']}. Share less, or let tune look for a remedy with a --max-leak above that"
