@@ -164,9 +164,7 @@ def advise(results: SettingResults, among: Sequence[Candidate]) -> Advice | None
 
 def _reasons(reasons: Mapping[str, str], most: int = 2) -> str:
     """Defenses that share a reason are named together."""
-    names: dict[str, list[str]] = {}
-    for name, why in reasons.items():
-        names.setdefault(why, []).append(name)
+    names = text.grouped(reasons, reasons.__getitem__)
     return " ".join(f"{some(own, 2)}: {why}." for why, own in list(names.items())[:most])
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from privplat.errors import some
 from privplat.storage.queries import Row
 from privplat.storage.results import SettingResults
+from privplat.text import grouped
 
 MOST_ALIKE = 3
 _UNTESTED = {"attack-lacked-input", "attack-unfit", "reduced-size", "stopped-at-leak"}
@@ -26,10 +27,8 @@ class Caveat:
 
 def findings(rows: Sequence[Row]) -> list[Caveat]:
     """Where many defenses have one that differs only in its figures, the first stands for them."""
-    alike: dict[str, list[Caveat]] = {}
-    for one in _once_each(rows):
-        if one.code not in (*_UNTESTED, "partial-suite"):
-            alike.setdefault(re.sub(r"\d+\.\d+", "", one.message), []).append(one)
+    tested = (one for one in _once_each(rows) if one.code not in (*_UNTESTED, "partial-suite"))
+    alike = grouped(tested, lambda one: re.sub(r"\d+\.\d+", "", one.message))
     shown = []
     for first, *others in alike.values():
         if len({one.where for one in others} - {first.where}) < MOST_ALIKE:

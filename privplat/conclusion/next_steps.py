@@ -26,7 +26,8 @@ class Step:
 
 def next_steps(results: SettingResults, names: Sequence[str]) -> list[Step]:
     """`names` are the defenses that were audited, with the one that the conclusion is about first."""
-    steps = [Step(why, str(command) if command else None) for why, command in _steps(results, names)][:1]
+    pressing = itertools.islice(_steps(results, names), 1)
+    steps = [Step(why, str(command) if command else None) for why, command in pressing]
     return [*steps, Step(EVIDENCE, on_store("privplat dashboard", results.reader.path))]
 
 

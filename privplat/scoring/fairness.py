@@ -5,12 +5,11 @@ from typing import Any
 
 from privplat import text
 from privplat.errors import some
+from privplat.scoring.scores import NOTICEABLE
 from privplat.scoring.suite import is_older
 
 Row = Mapping[str, Any]
 """A result on a hidden target, with its `attackers`, `unfit`, `missing`, `partial`, `suite` and `findings`."""
-
-_NOTICEABLE = 0.01
 
 
 def finished(row: Row) -> dict[str, float]:
@@ -63,4 +62,4 @@ def handicaps(rows: Sequence[Row]) -> list[str | None]:
 def _rests_on(row: Row, attacks: set[str]) -> set[str]:
     scores = finished(row)
     without = max((score for label, score in scores.items() if label not in attacks), default=0)
-    return {label for label in attacks & scores.keys() if scores[label] > max(0, without) + _NOTICEABLE}
+    return {label for label in attacks & scores.keys() if scores[label] > max(0, without) + NOTICEABLE}

@@ -7,6 +7,8 @@ import numpy as np
 
 from privplat.scoring.statistics import Array, Estimate, intervals, resampled_sums
 
+NOTICEABLE = 0.01
+"""A score, or a gap between two, that is worth a remark."""
 UNSEEN_PEOPLE = 3
 """The rule of three: a share 3 / n of a population is missed by one sample of n in twenty."""
 

@@ -139,11 +139,8 @@ class SettingResults:
         return self._by_name.get(name, [])
 
     @cached_property
-    def _by_name(self) -> dict[str | None, list[Row]]:
-        rows: dict[str | None, list[Row]] = {}
-        for row in sorted(self.evaluations, key=lambda row: row["role"] != "hide"):
-            rows.setdefault(row["name"], []).append(row)
-        return rows
+    def _by_name(self) -> dict[Hashable, list[Row]]:
+        return text.grouped(sorted(self.evaluations, key=lambda row: row["role"] != "hide"), lambda row: row["name"])
 
     def baseline(self, name: str) -> str | None:
         """The undefended data to set it beside: the images, or else the vectors that it was applied to."""
@@ -183,12 +180,10 @@ def _of_run(rows: Sequence[Row], run: Mapping[str, Row]) -> list[Row]:
 
 def _with_handicaps(rows: Sequence[Row]) -> Sequence[Row]:
     """Each gets the attacks that it has `unfaced`, and its `handicap`. A kept target gains nothing by either."""
-    peers = defaultdict(list)
     for row in rows:
         row |= {"unfaced": [], "handicap": None}
-        if row["role"] == "hide":
-            peers[row["objective"].key].append(row)
-    for own in peers.values():
+    hidden = (row for row in rows if row["role"] == "hide")
+    for own in text.grouped(hidden, lambda row: row["objective"].key).values():
         for row, unfaced, handicap in zip(own, fairness.unfaced(own), fairness.handicaps(own), strict=True):
             row |= {"unfaced": unfaced, "handicap": handicap}
     return rows

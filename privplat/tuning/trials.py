@@ -9,9 +9,9 @@ from privplat.core.config.chain import Chain
 from privplat.core.config.suite import screens, tier
 from privplat.core.interface.classes import Attack
 from privplat.core.plan.evaluation import Evaluation
-from privplat.core.run.findings import NOTICEABLE
 from privplat.core.run.results import values_of
 from privplat.core.run.runner import Runner
+from privplat.scoring.scores import NOTICEABLE
 
 MARGIN = 1.4
 """In half-widths of the interval that the reserved victims will give: one for that interval, and the rest for luck."""

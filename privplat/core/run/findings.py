@@ -15,10 +15,9 @@ from privplat.core.plan.evaluation import Evaluation
 from privplat.core.steps.views import enlarged
 from privplat.errors import some
 from privplat.scoring.findings import Finding, finding
+from privplat.scoring.scores import NOTICEABLE
 from privplat.scoring.verdicts import FEW_SUBJECTS, Evidence
 from privplat.storage import schema
-
-NOTICEABLE = 0.01
 
 
 def without_weights(record: schema.Evaluation, planned: Evaluation) -> set[str]:

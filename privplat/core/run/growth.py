@@ -10,9 +10,9 @@ from privplat.core.engine.executor import Executor
 from privplat.core.engine.graph import Step
 from privplat.core.interface.classes import ThreatModel
 from privplat.core.plan.evaluation import Evaluation, PlannedAttack
-from privplat.core.run.findings import NOTICEABLE
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring.findings import Finding, finding
+from privplat.scoring.scores import NOTICEABLE
 from privplat.storage import schema
 from privplat.text import GROWTH
 

@@ -18,6 +18,7 @@ from privplat.core.run.growth import Growth, plan_growth, rises
 from privplat.core.run.results import strongest, values_of
 from privplat.scoring import verdicts
 from privplat.scoring.findings import Finding, finding
+from privplat.scoring.scores import NOTICEABLE
 from privplat.storage import judging, schema
 
 STRONGEST = 3
@@ -119,7 +120,7 @@ class Judge:
                 yield finding("check-failed", "the defense's check of itself did not finish")
             yield from (finding("defense-doubt", doubt) for doubt in executor.meta(step).get("doubts", ()))
         for kept in planned.kept:
-            if (strongest(kept, executor).low or 0) <= findings.NOTICEABLE:
+            if (strongest(kept, executor).low or 0) <= NOTICEABLE:
                 name = kept.victims.target.name
                 message = f"the kept target {name} is at its floor, so the join or the pipeline may be broken"
                 yield finding("kept-at-floor", message)
