@@ -23,7 +23,7 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Scores:
     """One defense among several."""
 
     defense: str
@@ -47,7 +47,7 @@ class Conclusion:
     defense: str
     """The one that the statements are about: the recommended one, or else the one that leaks least."""
     statements: list[Statement]
-    standings: list[Standing]
+    standings: list[Scores]
     findings: list[caveats.Caveat]
     not_tested: list[str]
     next: list[Step]
@@ -67,16 +67,19 @@ def conclude(results: SettingResults) -> Conclusion:
         for row in results.of_defense(names[0])
     ]
     every = [*names, *(name for name in results.defenses if name not in names)]
+    headline = _of_one(names[0], rows) if len(names) == 1 else _of_several(verdicts)
+    if set(verdicts) != {"leak"}:
+        headline += "".join(_of_baseline(results, name) for name in every[len(names) :])
     return Conclusion(
         setting=results.setting["key"],
-        headline=_of_one(names[0], rows) if len(names) == 1 else _of_several(verdicts),
+        headline=headline,
         verdict=max(verdicts, key=SEVERITY.__getitem__),
         audited=f"{text.data_of(results.setting)}, {text.split_of(results.setting)}",
         notes=results.setting["notes"] + [text.OVER_SEEDS] * (len(results.members) > 1),
         advice=advice,
         defense=names[0],
         statements=statements,
-        standings=[_standing(results, name, advice) for name in every] if len(every) > 1 else [],
+        standings=[_scores(results, name, advice) for name in every] if len(every) > 1 else [],
         findings=caveats.findings(rows),
         not_tested=caveats.not_tested(results, names[0], rows),
         next=next_steps(results, names),
@@ -108,6 +111,12 @@ def _of_one(name: str, rows: Sequence[Row]) -> str:
     return f"There is no verdict on {name}."
 
 
+def _of_baseline(results: SettingResults, name: str) -> str:
+    """Whoever might share these vectors as they are must not take a remedy's verdict for theirs."""
+    leaks = text.joined([row["target"] for row in results.of_defense(name) if row["verdict"] == "leak"])
+    return f" Undefended, {name} gives away {leaks}." if leaks and name != UNDEFENDED else ""
+
+
 def _of_several(verdicts: Sequence[str | None]) -> str:
     count, total = Counter(verdicts), len(verdicts)
     if count["leak"] == total:
@@ -121,7 +130,7 @@ def _of_several(verdicts: Sequence[str | None]) -> str:
     return f"{total} defenses: {', '.join(words for verdict, words in parts.items() if count[verdict])}."
 
 
-def _standing(results: SettingResults, name: str, advice: Advice | None) -> Standing:
+def _scores(results: SettingResults, name: str, advice: Advice | None) -> Scores:
     own = {row["objective"].key: row["score"] for row in results.of_defense(name)}
     remarks = {
         advice.headline.lower() if advice else "": advice is not None and advice.defense == name,
@@ -129,4 +138,4 @@ def _standing(results: SettingResults, name: str, advice: Advice | None) -> Stan
         text.HANDICAPPED: results.is_handicapped(name),
     }
     scores = {str(one): own.get(key) for key, one in results.objectives.items()}
-    return Standing(name, _verdict(results, name), scores, ", ".join(word for word, so in remarks.items() if so))
+    return Scores(name, _verdict(results, name), scores, ", ".join(word for word, so in remarks.items() if so))

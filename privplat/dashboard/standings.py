@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 from privplat import text
 from privplat.dashboard.formats import Cell, Interval, Table
 from privplat.dashboard.frontier import Measurement, Plot, Point, Scale, mark_pareto
-from privplat.dashboard.tables import SCALE
 
 PUBLISHED = resources.files("privplat") / "studies" / "leaderboard.json"
 PARTIAL, OLDER = "only a part of the suite ran", "by an older suite"
@@ -56,7 +55,7 @@ class Standing:
             [line.defense, *(cell(line, column) for column in self.columns), "; ".join(self._remarks(line))]
             for line in sorted(self.lines, key=order)
         ]
-        return Table(self.title, ["defense", *self.columns, "remarks"], rows, [SCALE, *self._captions])
+        return Table(self.title, ["defense", *self.columns, "remarks"], rows, [text.SCALE, *self._captions])
 
     def plots(self) -> Iterator[tuple[str, Plot]]:
         for across, up in self.frontiers:

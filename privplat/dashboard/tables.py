@@ -14,8 +14,6 @@ from privplat.storage.results import SettingResults
 from privplat.targets import KINDS
 from privplat.text import VERDICTS
 
-SCALE = "Scores run from 0 (guessing with no release) to 1 (perfect). Brackets are 95% intervals over subjects."
-
 
 def summary(results: SettingResults, rows: Sequence[Row]) -> Table:
     masked = any(row["masked"] for row in rows)
@@ -42,7 +40,7 @@ def summary(results: SettingResults, rows: Sequence[Row]) -> Table:
         "kept labels alone",
         "flags",
     ]
-    return Table("Summary", header, lines, [SCALE, *results.notes])
+    return Table("Summary", header, lines, [text.SCALE, *results.notes])
 
 
 def groups(results: SettingResults, rows: Sequence[Row]) -> Table:
@@ -59,7 +57,7 @@ def groups(results: SettingResults, rows: Sequence[Row]) -> Table:
         for one in row["groups"] or ()
     ]
     header = ["defense", "target", "group", "subjects", "score", "strongest attack"]
-    return Table("By group", header, lines, [SCALE, *results.notes])
+    return Table("By group", header, lines, [text.SCALE, *results.notes])
 
 
 def exposed(results: SettingResults, row: Row) -> list[Table]:
@@ -109,7 +107,7 @@ def frontier(results: SettingResults, chart: Frontier) -> Table:
         lines.append([*cells, ", ".join(filter(None, remarks))])
     title = f"{y.objective.target} against {x.objective.target}" + ", papers" * chart.papers
     who = f"By {chart.plot.attackers}." + " Verdicts are still the strongest's." * chart.papers
-    scale = SCALE if SCORE in (x.measure, y.measure) else "Brackets are 95% intervals over subjects."
+    scale = text.SCALE if SCORE in (x.measure, y.measure) else "Brackets are 95% intervals."
     titles = [axis.objective.title + f" ({axis.measure})" * (axis.measure != SCORE) for axis in chart.axes]
     titles += [name.replace("strongest less papers'", "gain on the papers' attackers") for name in header[3:]]
     notes = [who, *chart.warnings, scale, *results.notes]

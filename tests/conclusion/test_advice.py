@@ -192,6 +192,13 @@ def test_a_run_concludes_from_earlier_attacks_too_and_at_its_own_tolerance(audit
     assert (lenient["verdict"], lenient["standings"]) == ("inconclusive", [])
 
 
+def test_a_headline_on_a_remedy_says_that_the_vectors_behind_it_leak(audit):
+    (remedied,) = api.conclusions_of(audit("sex=99", hide="sex"))
+    assert remedied["verdict"] != "leak" and remedied["headline"].endswith(f" Undefended, {VECTORS} gives away sex.")
+    (leaking,) = api.conclusions_of(audit("sex=1", hide="sex"))
+    assert leaking["headline"] == f"Leak: {VECTORS}+smudge:sex=1.0 gives away sex."
+
+
 def test_the_terminal_the_json_and_the_report_say_the_same_with_each_finding_once(audit):
     audit("age=2,sex=2")
     np.savez("vectors.npz", **np.load("vectors.npz"), twice=np.load("vectors.npz")["embeddings"][:, 0] * 2)
