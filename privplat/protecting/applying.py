@@ -115,7 +115,7 @@ def _released(
                     f"the names would be shared, and their folders tell {target.name}: {some(telling)}. Rename them"
                 )
         watcher.started(label := f"{done.written + len(done.failed) + len(names):,} rows")
-        values, ok = defense.release(rows)
+        values, ok = defense.release(rows, names)
         done.written += int(ok.sum())
         done.failed += compress(names, ~ok)
         watcher.finished(label, Outcome("computed"))

@@ -18,7 +18,7 @@ from privplat.core.interface.in_memory import InMemory
 from privplat.core.interface.sources import Array, ImageSource
 from privplat.core.steps.decode import decoded
 from privplat.core.steps.defense import release_batch
-from privplat.errors import InputError, PrivplatError
+from privplat.errors import InputError, PrivplatError, some
 from privplat.protecting.saved_defense import Fitted
 
 VECTORS_AT_ONCE = 4096
@@ -56,16 +56,17 @@ class LoadedDefense:
         inputs = self._fitted.trial_inputs(8).numpy()
         return not np.array_equal(self.release(inputs)[0], self.release(inputs)[0])
 
-    def release(self, rows: Array) -> tuple[Array, Array]:
+    def release(self, rows: Array, names: Sequence[str] = ()) -> tuple[Array, Array]:
         """Of vectors, or of images [N, 3, size, size]: float32 releases, and a mask of those that did not fail."""
         given = "images" if rows.ndim > 2 else f"vectors of {rows.shape[1]} numbers" if rows.ndim == 2 else "one row"
         if given != self.takes or not len(rows):
             raise InputError(f"{self.label} was fitted on {self.takes}, and is given {given if len(rows) else 'none'}")
         if rows.ndim == 2:
             with np.errstate(over="ignore"):
-                rows = rows.astype(np.float32) if rows.dtype.kind in "biuf" else np.array(np.nan)
-            if not np.isfinite(rows).all():
-                raise InputError("the vectors must be finite numbers that float32 can hold")
+                rows = rows.astype(np.float32) if rows.dtype.kind in "biuf" else np.full((len(rows), 1), np.nan)
+            if broken := np.flatnonzero(~np.isfinite(rows).all(axis=1)).tolist():
+                where = some([names[row] if names else f"row {row}" for row in broken])
+                raise InputError(f"the vectors must be finite numbers that float32 can hold. These are not: {where}")
         size = VECTORS_AT_ONCE if rows.ndim == 2 else release_batch(self._context.device)
         # A plugin's own noise must not follow from a seed that the caller has set.
         with seeded(secrets.randbits(32), self._context.device), true_fp32():

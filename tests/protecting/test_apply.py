@@ -68,7 +68,7 @@ def test_load_gives_the_same_defense_as_a_callable(remedy):
     ("given", "out", "message"),
     [
         ({"embeddings": NEW[:, :5]}, "o.npz", "fitted on vectors of 6 numbers, and is given vectors of 5"),
-        ({"embeddings": np.vstack([NEW[:49], np.full(6, np.nan)])}, "o.npz", "must be finite"),
+        ({"embeddings": np.vstack([NEW[:49], np.full(6, np.nan)])}, "o.npz", "are not: new/49.png"),
         ({"embeddings": NEW[:49]}, "o.npz", "50 file names"),
         ({"embeddings": NEW}, "o.csv", "must end in .npz"),
         ({"embeddings": NEW}, "in.npz", "never overwritten"),
