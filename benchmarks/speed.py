@@ -161,6 +161,15 @@ def verbs(values):
         print(f"| {verb} | {' | '.join(map(shown, cells))} |", flush=True)
 
 
+def applying(values):
+    """One remedy, on few vectors and on many."""
+    fit = "export --dataset usual.csv --defense embeddings:file=usual.npz+erase --hide sex --out erase.safetensors"
+    fresh(fit, values)
+    for name in ("usual", "many"):
+        measured = fresh(f"apply {name}.npz --defense erase.safetensors --out {{store}}/shared.npz", values)
+        print(f"apply, on {SHAPES[name][0]:,} vectors: {shown(measured)}", flush=True)
+
+
 def shown(measured):
     return "{:.1f} s, {:.1f} GB".format(*measured)
 
@@ -169,7 +178,7 @@ def main():
     arguments = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for data in ("retinas", "faces", "photos", "celeba"):
         arguments.add_argument(f"--{data}", type=lambda text: Path(text).resolve(), required=True)
-    everything = [*JOBS, "wide-vectors", "verbs", "audit"]
+    everything = [*JOBS, "wide-vectors", "verbs", "apply", "audit"]
     arguments.add_argument("--only", action="append", choices=everything)
     arguments.add_argument("--folds", type=int, default=3, help="of the 100,000 vectors")
     options = arguments.parse_args()
@@ -185,6 +194,8 @@ def main():
             print(f"1,500 vectors of 20,000: {shown(wide)}, {wide[0] / usual[0]:.1f} times 3,000 of 512", flush=True)
         if "verbs" in names:
             verbs(values)
+        if "apply" in names:
+            applying(values)
         if "audit" in names:
             print(f"A default audit of the encoder, at 224 px: {shown(fresh(ENCODER, values))}")
 
