@@ -1,6 +1,7 @@
 """`privplat apply`: a saved defense on a folder of images or a file of vectors, a batch at a time."""
 
 import io
+import re
 import shutil
 import tempfile
 import zipfile
@@ -24,6 +25,8 @@ from privplat.toolkit.faces import aligned_face, crop_face
 from privplat.toolkit.files import is_photo, photos_below
 
 BATCH_PIXELS = 2**22
+_WORD = re.compile(r"[^\W\d_]{3,}")
+"""Shorter ones, and numbers, turn up in any name by chance."""
 CROPS: dict[str | None, Callable[[Array], Array | None] | None] = {
     None: None,
     "crop_face": crop_face,
@@ -106,13 +109,14 @@ def _vectors(given: Path, names: Path | None, header: Sequence[str], registry: R
 def _released(
     batches: Iterable[Batch], defense: LoadedDefense, done: Applied, watcher: ProgressDisplay
 ) -> Iterator[Batch]:
-    folders: set[str] = set()
+    words: set[str] = set()
     for names, rows in batches:
-        folders |= {part for name in names for part in PureWindowsPath(name.casefold()).parts[:-1]}
+        words |= {part for name in names for part in PureWindowsPath(name.casefold()).parts[:-1]}
+        words.update(_WORD.findall(" ".join(names).casefold()))
         for target in defense.origin.hide:
-            if len(telling := [one for one in target.classes if one.casefold() in folders]) > 1:
+            if len(telling := [one for one in target.classes if one.casefold() in words]) > 1:
                 raise InputError(
-                    f"the names would be shared, and their folders tell {target.name}: {some(telling)}. Rename them"
+                    f"the names would be shared, and they tell {target.name}: {some(telling)}. Rename them"
                 )
         watcher.started(label := f"{done.written + len(done.failed) + len(names):,} rows")
         values, ok = defense.release(rows, names)

@@ -147,8 +147,22 @@ def test_named_columns_are_found_by_their_names_and_a_label_among_them_is_left_o
 
 def test_names_whose_folders_are_the_hidden_classes_are_not_written(remedy):
     np.savez("new.npz", files=[f"{number % 2}/{number}.png" for number in range(50)], embeddings=NEW)
-    with pytest.raises(InputError, match="their folders tell sex"):
+    with pytest.raises(InputError, match="they tell sex"):
         privplat.apply("new.npz", "shared.npz", defense="r.safetensors")
+
+
+@pytest.mark.parametrize("name", ["{sex}_{n}.png", "scans/{n}-{sex}.png", "{sex}{n}.png", "all {sex}/{n}.png"])
+def test_names_that_spell_out_the_hidden_classes_are_not_written(name):
+    sex = np.resize(["Male", "Female"], 50)
+    np.savez("old.npz", files=NAMES, embeddings=NEW)
+    pd.DataFrame({"sex": sex}, NAMES).to_csv("labels.csv", index_label="file")
+    privplat.export("r.safetensors", dataset="labels.csv", defense="embeddings:file=old.npz+none", hide="sex")
+    np.savez("new.npz", files=[name.format(sex=one.lower(), n=n) for n, one in enumerate(sex)], embeddings=NEW)
+    with pytest.raises(InputError, match="they tell sex"):
+        privplat.apply("new.npz", "shared.npz", defense="r.safetensors")
+    assert not Path("shared.npz").exists()
+    np.savez("new.npz", files=[name.format(sex="female", n=n) for n in range(50)], embeddings=NEW)
+    assert privplat.apply("new.npz", "shared.npz", defense="r.safetensors").written == 50
 
 
 def test_a_scan_gets_the_scale_of_the_fitted_set_whatever_it_comes_with():
