@@ -38,7 +38,7 @@ def random_nodes(model: Any) -> list[Any]:
     return [node for node in model.graph.node if node.op_type.startswith(DRAWING)]
 
 
-def take_noise(model: Any, draws: Sequence[Tensor], rows: int) -> Tensor:
+def take_noise(model: Any, draws: Sequence[Tensor]) -> Tensor:
     """Makes all its draws from one input of standard normal numbers, and returns the value that repeats `draws`.
 
     ONNX Runtime would draw the same noise in every session of a process.
@@ -57,14 +57,20 @@ def take_noise(model: Any, draws: Sequence[Tensor], rows: int) -> Tensor:
             nodes.append(node)
             continue
         drawn, start = next(waiting), sum(part.shape[1] for part in parts)
-        if drawn.shape[:1] != (rows,):
-            raise InputError("it draws noise that is not one part for each row")
-        parts.append(drawn.reshape(rows, -1).double())
+        stated = {one.name: one.f for one in node.attribute}
+        if uniform := node.op_type.startswith("RandomUniform"):
+            shift, scale = stated.get("low", 0), stated.get("high", 1) - stated.get("low", 0)
+        elif node.op_type.startswith("RandomNormal"):
+            shift, scale = stated.get("mean", 0), stated.get("scale", 1)
+        else:
+            raise InputError(f"its noise is neither normal nor uniform, but {node.op_type}")
+        parts.append((drawn.reshape(len(drawn), -1).double() - shift) / scale)
         value = add("Slice", "noise", *np.array([[start], [start + parts[-1].shape[1]], [1]], np.int64))
         value = add("Reshape", value, np.array([-1, *drawn.shape[1:]], np.int64))
-        if node.op_type.startswith("RandomUniform"):
+        if uniform:
             half, parts[-1] = np.array(0.5, np.float32), torch.special.ndtri(parts[-1])
             value = add("Add", half, add("Mul", half, add("Erf", add("Mul", value, np.sqrt(half[None])))))
+        value = add("Add", np.array(shift, np.float32), add("Mul", np.array(scale, np.float32), value))
         nodes.append(
             helper.make_node("Cast", [value], node.output, to=helper.np_dtype_to_tensor_dtype(drawn.numpy().dtype))
         )

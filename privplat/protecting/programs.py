@@ -90,7 +90,7 @@ def _torch(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
     module = torch.export.load(file).module()
     with seeded(0, _CPU), Draws() as again:
         reached = module(inputs)
-    _require_same_count(len(again.values), draws)
+    _require_own_noise(len(again.values), draws)
     return file.getvalue(), reached
 
 
@@ -99,9 +99,9 @@ def _onnx(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
 
     exported: Any = torch.onnx.export(program, input_names=["inputs"], output_names=["embeddings"], verbose=False)
     model, feeds = onnx_graphs.with_files(exported.model_proto), {"inputs": inputs.numpy()}
-    _require_same_count(len(onnx_graphs.random_nodes(model)), draws)
+    _require_own_noise(len(onnx_graphs.random_nodes(model)), draws)
     if draws:
-        feeds["noise"] = onnx_graphs.take_noise(model, draws, len(inputs)).numpy()
+        feeds["noise"] = onnx_graphs.take_noise(model, draws).numpy()
     for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
         del part.metadata_props[:]  # They hold this machine's paths.
     onnxruntime.disable_telemetry_events()
@@ -111,10 +111,12 @@ def _onnx(program: Any, inputs: Tensor, draws: list[Tensor]) -> Written:
     return data, torch.from_numpy(np.asarray(session.run(None, feeds)[0]))
 
 
-def _require_same_count(count: int, draws: list[Tensor]) -> None:
+def _require_own_noise(count: int, draws: list[Tensor]) -> None:
     """Faint noise could be lost with no change in the trial's outputs."""
     if count != len(draws):
         raise InputError(f"the defense draws noise {len(draws)} times, and the program would {count} times")
+    if any(drawn.shape[:1] != (ROWS,) for drawn in draws):
+        raise InputError("it draws noise that the rows of a batch would share")
 
 
 @contextmanager

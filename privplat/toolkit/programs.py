@@ -48,6 +48,10 @@ class Input:
 
     def in_batches(self, run: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
+            if len(self.batches) == 1:
+                raise InputError(
+                    f"its model takes batches of {self.batches[0]} only. Export that with a free batch size"
+                )
             return run(self._laid_out(images))
         outputs = []
         for part in images.split(min(self.batches[-1], len(images))):

@@ -81,6 +81,48 @@ def test_a_users_own_program_goes_in_whole_with_its_remedy(own, suffix):
     assert b"own." not in Path(f"program{suffix}").read_bytes()
 
 
+class Scaled(Defense):
+    name = "scaled"
+
+    def release(self, images):
+        return (colours := images.mean((2, 3))) + torch.empty_like(colours).normal_(15, 7)
+
+
+@SUFFIXES
+def test_noise_that_is_scaled_as_it_is_drawn_keeps_its_strength(suffix):
+    privplat.export(f"a{suffix}", defense=Scaled(), size=16, progress=False)
+    noise = program(f"a{suffix}")(np.zeros((2000, 3, 16, 16), "f"))
+    assert stats.kstest(noise.ravel(), stats.norm(15, 7).cdf).statistic < 0.04
+
+
+class Noisy(torch.nn.Module):
+    def __init__(self, shared=False):
+        super().__init__()
+        self.shared = shared
+
+    def forward(self, images):
+        colours = images.mean((2, 3))
+        return colours + 3 * torch.randn_like(colours[0] if self.shared else colours)
+
+
+def own_encoder(model, free=True):
+    shapes = [{0: torch.export.Dim.DYNAMIC}] if free else None
+    torch.export.save(torch.export.export(model, (torch.rand(4, 3, 32, 32),), dynamic_shapes=shapes), "own.pt2")
+    return {"defense": "encoder:own.pt2,normalize=none,random=true", "size": 32, "progress": False}
+
+
+@SUFFIXES
+def test_a_users_random_encoder_keeps_its_noise(suffix):
+    privplat.export(f"a{suffix}", **own_encoder(Noisy()))
+    assert program(f"a{suffix}")(np.zeros((1000, 3, 32, 32), "f")).std(0) == pytest.approx(3, abs=0.4)
+
+
+@pytest.mark.parametrize(("shared", "message"), [(True, "rows of a batch would share"), (False, "batches of 4 only")])
+def test_an_encoder_that_cannot_take_each_row_on_its_own_is_refused(shared, message):
+    with pytest.raises(InputError, match=message):
+        privplat.export("a.pt2", **own_encoder(Noisy(shared), free=shared))
+
+
 class Changes(Defense):
     name = "changes"
 

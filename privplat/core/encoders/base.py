@@ -76,7 +76,7 @@ class OwnEncoder(Defense):
         return {"encoder": self.encode}
 
     def encode(self, images: Tensor) -> Tensor:
-        if self.meant_random() and not torch.compiler.is_exporting() and not self._needs_batch(images):
+        if self.meant_random() and not self.context.exported and not self._needs_batch(images):
             # In a call of its own, an image shares no draw with another.
             return torch.cat([self.outputs(image) for image in images.split(1)]).float()
         return self.outputs(images).float()
