@@ -154,6 +154,13 @@ def test_names_that_were_sorted_apart_from_their_vectors_are_noticed_with_no_kep
     assert "taken in the dataset's order" in obstacle
 
 
+@pytest.mark.parametrize("split", ["development", "final"])
+def test_shuffled_rows_are_not_taken_for_sorted_names_when_the_study_leaves_some_out(split):
+    order, study = np.random.default_rng(0).permutation(PEOPLE), {"keep": "task", "max_leak": 0.1, "split": split}
+    summary = audit(LEAKY, order=order, more="+bottleneck:vectors", **study)
+    assert not any("taken in" in one["message"] for one in summary["findings"])
+
+
 @pytest.mark.parametrize("filler", [0, -1, NOISE[0]], ids=["zeros", "constant", "one vector"])
 def test_failed_rows_are_counted_and_the_others_are_the_headline(filler):
     failed = np.random.default_rng(0).random(PEOPLE) < 0.7

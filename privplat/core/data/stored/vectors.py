@@ -104,8 +104,9 @@ def _other_joins(joined: Joined[Vectors], rows: Array, files: Sequence[str]) -> 
     for name, order in orders.items():
         place = np.zeros(len(files), int)
         place[order] = places
-        # A vector that the study leaves out is stood in for by the image's own.
-        join = np.where(row_at[place[rows]] < 0, np.arange(len(rows)), row_at[place[rows]])
+        join = row_at[place[rows]]
+        # A spare one stands in for a vector that the study leaves out. The image's own would tell in any order.
+        join[join < 0] = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(rows)), join))
         if not any(np.array_equal(join, other) for other in (np.arange(len(rows)), *found.values())):
             found[name] = join
     return found
