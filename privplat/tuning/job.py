@@ -77,7 +77,7 @@ def tune(study: Study, out: Path, watcher: Watcher) -> Tuning:
         goals = [[one.role, one.victims.target.name] for one in reserved.evaluations]
         search_run, noted = runner.heartbeat.run_id, {"budget": study.max_leak, "goals": goals}
         runner.heartbeat.store.annotate(search_run, tuning=noted)
-        bench = Bench(runner, {one.victims.target.name: one.victims.effective_subjects for one in hidden})
+        bench = Bench(runner, {one.victims.target.name: one.victims.effective_subjects for one in hidden}, len(start))
         best = _searched(runner, bench, start, plain, named, registry)
     trials, report = list(map(_as_row, bench.trials.values())), runner.report
     found = Tuning(
@@ -125,15 +125,8 @@ def _searched(
         raise PrivplatError(runner.report.failures[0])
     given = rows_of(Context(), runner.executor.result(planned.releases[0]), planned.folds[0].hide.learn[:SAMPLE])
     candidates.require_fitting(named, registry, given, cohort)
-
-    def tell(trial: Trial) -> None:
-        scores = ", ".join(f"{row['target']} {row['score']:.2f}" for row in trial.rows if row["score"] is not None)
-        runner.heartbeat.tell(
-            f"tried {Chain.of(trial.chain.links[len(start) :] or plain).label}: {scores or 'it failed'}"
-        )
-
-    tell(*bench.screen([Chain.of(plain)]))
-    search(bench, start, named or list(candidates.usual(registry, given, cohort)), given, runner.study.seed, tell)
+    bench.screen([Chain.of(plain)])
+    search(bench, start, named or list(candidates.usual(registry, given, cohort)), given, runner.study.seed)
     useful = [one for one in bench.trials.values() if one.useful]
     for _ in range(MOST_CONFIRMED if useful else 0):
         if any(one.whole and one.holds for one in useful) or (nearest := max(useful, key=lambda one: one.merit)).whole:

@@ -1,7 +1,7 @@
 """Proposes strengths with Optuna. Its choices follow from the seed, so a second run retraces them from the cache."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import optuna
 
@@ -9,7 +9,7 @@ from privplat.core.config.chain import Chain
 from privplat.core.interface.data import Rows
 from privplat.core.interface.plugin import Plugin
 from privplat.tuning.candidates import Candidate
-from privplat.tuning.trials import Bench, Trial
+from privplat.tuning.trials import Bench
 
 FIRST_PLACES = (0.25, 0.55, 0.85)
 """Where each candidate is tried first, between the weakest and the strongest end of its ranges."""
@@ -20,14 +20,7 @@ WORTH_CONFIRMING = 0.01
 """Of utility, beyond the best so far."""
 
 
-def search(
-    bench: Bench,
-    start: Sequence[Plugin],
-    candidates: Sequence[Candidate],
-    given: Rows,
-    seed: int,
-    tell: Callable[[Trial], None],
-) -> None:
+def search(bench: Bench, start: Sequence[Plugin], candidates: Sequence[Candidate], given: Rows, seed: int) -> None:
     """Its results are the bench's trials."""
     ranges = [candidate.ranges(given) for candidate in candidates]
     searched = [number for number, own in enumerate(ranges) if own]
@@ -40,7 +33,6 @@ def search(
         return Chain.of([*start, *candidates[number].at(values)])
 
     def settle(chains: Sequence[Chain]) -> None:
-        known = set(bench.trials)
         bench.screen(chains)
         for _ in range(MOST_CONFIRMED):
             best = max((one.utility for one in bench.trials.values() if one.whole and one.holds), default=-1)
@@ -48,8 +40,6 @@ def search(
             if not waiting:
                 break
             bench.confirm(max(waiting, key=lambda one: one.utility))
-        for label in (label for label in bench.trials if label not in known):
-            tell(bench.trials[label])
 
     settle([Chain.of([*start, *one.defenses]) for one, own in zip(candidates, ranges, strict=True) if not own])
     for round_ in range(ROUNDS + 1) if searched else ():

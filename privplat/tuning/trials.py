@@ -45,10 +45,13 @@ class Trial:
 
 
 class Bench:
-    """`reserved` has, for each hidden target, how many subjects the reserved victims are worth."""
+    """`reserved` has, for each hidden target, how many subjects the reserved victims are worth.
 
-    def __init__(self, runner: Runner, reserved: Mapping[str, float]) -> None:
-        self._runner, self._reserved = runner, reserved
+    `shared` is how many links all chains start with.
+    """
+
+    def __init__(self, runner: Runner, reserved: Mapping[str, float], shared: int) -> None:
+        self._runner, self._reserved, self._shared = runner, reserved, shared
         self._plans: dict[str, list[Evaluation]] = {}
         self.trials: dict[str, Trial] = {}
 
@@ -69,6 +72,7 @@ class Bench:
             trial.utility = fmean(row["score"] or 0 for row in kept)
             trial.useful = all((row["low"] or 0) > NOTICEABLE for row in kept)
             trial.excess = self._excess(own)
+            self._tell(trial, "quick attackers")
         return [self.trials[chain.label] for chain in chains]
 
     def confirm(self, trial: Trial, whatever: bool = False) -> None:
@@ -80,6 +84,7 @@ class Bench:
         trial.excess = self._excess(part)
         if trial.excess > 0 and not whatever:
             trial.rows = [*(self._runner.finish(one, thorough=False) for one in part), *kept]
+            self._tell(trial, "more attackers")
             return
         whole = [replace(one, kept=own.kept) for one, own in zip(hidden, part, strict=True)]
         trial.rows, trial.whole = [*map(self._runner.finish, whole), *kept], True
@@ -91,6 +96,13 @@ class Bench:
         trial.obstacles = list(
             dict.fromkeys(one["message"] for one in found if one["blocks"] and one["code"] not in _OF_SAMPLE_SIZE)
         )
+        self._tell(trial, "whole suite")
+
+    def _tell(self, trial: Trial, attackers: str) -> None:
+        own = trial.chain.links[self._shared :]
+        scores = ", ".join(f"{row['target']} {row['score']:.2f}" for row in trial.rows if row["score"] is not None)
+        name = Chain.of(own).label if own else "none"
+        self._runner.heartbeat.tell(f"tried {name}: {scores or 'it failed'} ({attackers})")
 
     def _excess(self, planned: Sequence[Evaluation]) -> float:
         found = []

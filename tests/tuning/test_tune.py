@@ -1,6 +1,7 @@
 """The search for a remedy, on vectors whose leaks are planted."""
 
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -75,10 +76,13 @@ def test_the_remedy_holds_on_new_people_and_a_second_search_comes_from_the_store
     assert Path("again.safetensors").read_bytes() == Path("r.safetensors").read_bytes()
 
 
-def test_a_candidate_that_passes_the_cheap_attackers_alone_is_not_chosen(monkeypatch):
+def test_a_candidate_that_passes_the_cheap_attackers_alone_is_not_chosen(monkeypatch, capsys):
     monkeypatch.setattr("privplat.tuning.trials.screens", lambda attack: attack.full_name() == "attribute:linear")
-    found = privplat.tune("r.safetensors", **study("erase", "bottleneck:vectors,epsilon=3", count=2400, spread=6))
+    options = study("erase", "bottleneck:vectors,epsilon=3", count=2400, spread=6)
+    found = privplat.tune("r.safetensors", **options | {"progress": True})
     assert found.saved and found.defense.endswith("+bottleneck:vectors")
+    (first, quick), (second, more) = re.findall(r"tried erase: sex ([\d.]+).*\((\w+)", capsys.readouterr().err)
+    assert (quick, more) == ("quick", "more") and float(first) < 0.25 < float(second)
 
 
 def test_the_reserved_people_do_not_steer_the_search_and_can_overturn_it():
