@@ -5,7 +5,8 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, compress
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -58,9 +59,7 @@ def apply(
     if bool(photos) == bool(defense.origin.width):
         held = "holds images" if photos else "holds no images"
         raise InputError(f"{defense.label} was fitted on {defense.takes}, and {given} {held}")
-    batches = (
-        _images(photos, given, defense, watcher) if photos else _vectors(given, names, defense.origin.header, registry)
-    )
+    batches = _images(photos, given, defense, watcher) if photos else _vectors(given, names, defense, registry)
     done = Applied(defense.label, str(out))
     released = _released(batches, defense, done, watcher)
     first = next(released)
@@ -91,26 +90,27 @@ def _images(photos: list[Path], given: Path, defense: LoadedDefense, watcher: Pr
         yield [photo.relative_to(root).as_posix() for photo in part], values
 
 
-def _vectors(given: Path, names: Path | None, header: Sequence[str], registry: Registry) -> Iterator[Batch]:
+def _vectors(given: Path, names: Path | None, defense: LoadedDefense, registry: Registry) -> Iterator[Batch]:
     (reader,) = registry.load([one for one in registry.entries("defense") if one.name == "embeddings"])
     for batch in of_type([reader(file=given, files=names)], Stored)[0].in_batches():
         assert isinstance(batch, Vectors) and batch.files is not None
         values = np.asarray(batch.values)
         if values.ndim == 0 or len(values) != len(batch.files) or not values.size:
             raise InputError(f"{given} has {len(batch.files)} file names, but vectors of shape {list(values.shape)}")
-        values, places = values.reshape(len(values), -1), {name.casefold(): n for n, name in enumerate(batch.header)}
-        if header and places:
-            if absent := [name for name in header if name.casefold() not in places]:
-                raise InputError(f"{given} lacks columns that the defense was fitted on: {some(absent)}")
-            values = values[:, [places[name.casefold()] for name in header]]
+        values = values.reshape(len(values), -1)
+        if batch.header:
+            values = values[:, defense.columns(batch.header, str(given))]
         yield list(batch.files), values
 
 
 def _released(
     batches: Iterable[Batch], defense: LoadedDefense, done: Applied, watcher: ProgressDisplay
 ) -> Iterator[Batch]:
-    words: set[str] = set()
+    words, listed = set[str](), Counter[str]()
     for names, rows in batches:
+        listed.update(names)
+        if twice := [name for name in dict.fromkeys(names) if listed[name] > 1]:
+            raise InputError(f"several releases of an image tell more than one. These are listed twice: {some(twice)}")
         words |= {part for name in names for part in PureWindowsPath(name.casefold()).parts[:-1]}
         words.update(_WORD.findall(" ".join(names).casefold()))
         for target in defense.origin.hide:
@@ -155,6 +155,9 @@ def _write_images(batches: Iterable[Batch], out: Path) -> None:
                 picture = Image.fromarray((image * 255).round().astype(np.uint8).transpose(1, 2, 0))
                 picture.save(png, "png", compress_level=1)
                 stem = path.stem if path.suffix[1:].isalpha() else path.name
-                files.write_beside_others(whole / path.parent, stem, ".png", png.getvalue())
+                if (file := whole / path.parent / f"{stem}.png").exists():
+                    raise InputError(f"{name} and another image would both become {file.name}. Rename one")
+                file.parent.mkdir(parents=True, exist_ok=True)
+                files.write_new(file, png.getvalue())
         files.require_new(out)
         whole.rename(out)

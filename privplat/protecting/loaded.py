@@ -1,6 +1,7 @@
 """A saved defense, ready to be called on new images or vectors."""
 
 import functools
+import re
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,7 +39,13 @@ class LoadedDefense:
         self._chain = defense.live(self._context)
 
     def __call__(self, inputs: Any) -> Any:
-        data = InMemory.wrapping(inputs if isinstance(inputs, Tensor) else np.asarray(inputs), named=False)
+        if any(isinstance(name, str) for name in getattr(inputs, "columns", ())):
+            inputs = inputs.iloc[:, self.columns(list(map(str, inputs.columns)), "the table")]
+        try:
+            data = InMemory.wrapping(inputs if isinstance(inputs, Tensor) else np.asarray(inputs), named=False)
+            len(data.value)
+        except (TypeError, ValueError):
+            raise InputError(f"{self.label} takes an array of {self.takes}, all of one shape") from None
         values, ok = self.release(self._sized(data) if data.holds_images else data.value)
         if not ok.all():
             raise PrivplatError(f"{self.label} failed on {(~ok).sum()} of {len(ok)} images")
@@ -55,6 +62,19 @@ class LoadedDefense:
     def random(self) -> bool:
         inputs = self._fitted.trial_inputs(8).numpy()
         return not np.array_equal(self.release(inputs)[0], self.release(inputs)[0])
+
+    def columns(self, header: Sequence[str], table: str) -> list[int]:
+        """Where in a table's header the columns are that it was fitted on."""
+        if not (own := self.origin.header):
+            return list(range(len(header)))
+        places = {name.casefold(): n for n, name in enumerate(header)} | {name: n for n, name in enumerate(header)}
+        found = [places.get(name, places.get(name.casefold(), -1)) for name in own]
+        if absent := [name for name, place in zip(own, found, strict=True) if place < 0]:
+            raise InputError(f"{table} lacks columns that the defense was fitted on: {some(absent)}")
+        series, others = set(map(_series, own)), sorted(set(range(len(header))) - set(found))
+        if more := [header[place] for place in others if _series(header[place]) in series]:
+            raise InputError(f"{self.label} was fitted on {self.takes}, and {table} also has {some(more)}")
+        return found
 
     def release(self, rows: Array, names: Sequence[str] = ()) -> tuple[Array, Array]:
         """Of vectors, or of images [N, 3, size, size]: float32 releases, and a mask of those that did not fail."""
@@ -92,3 +112,7 @@ class LoadedDefense:
         if size:
             return self.decoded(data.images(), size)[0]
         return np.stack([images.shown(images.load(one)).transpose(2, 0, 1) for one in data.images()])
+
+
+def _series(column: str) -> str:
+    return re.sub(r"\d+", "#", column.casefold())

@@ -62,6 +62,17 @@ def test_load_gives_the_same_defense_as_a_callable(remedy):
     assert torch.equal(defense(torch.from_numpy(NEW)), torch.from_numpy(defense(NEW.tolist())))
     with pytest.raises(InputError, match="fitted on vectors of 6 numbers, and is given images"):
         defense(np.zeros((2, 8, 8, 3), np.uint8))
+    for wrong in ("new.npz", None, [NEW[0], NEW[0, :3]]):
+        with pytest.raises(InputError, match="takes an array of vectors of 6 numbers"):
+            defense(wrong)
+
+
+def test_an_image_that_is_listed_twice_is_not_released_twice(remedy, monkeypatch):
+    monkeypatch.setattr(streams, "BATCH_BYTES", 400)
+    np.savez("new.npz", files=[*NAMES, NAMES[0]], embeddings=[*NEW, NEW[0]])
+    with pytest.raises(InputError, match=r"listed twice: new/0\.png"):
+        privplat.apply("new.npz", "shared.npz", defense="r.safetensors")
+    assert not Path("shared.npz").exists()
 
 
 @pytest.mark.parametrize(
@@ -110,12 +121,17 @@ def test_a_folder_of_images_keeps_its_paths_and_none_of_its_metadata():
     privplat.export("r.safetensors", defense="pixelate:block=8", size=16, progress=False)
     folder, exif = make_folder("photos", 2), Image.Exif()
     exif[0x013B] = "Ada"
-    Image.new("RGB", (16, 16), "red").save(folder / "img" / "0_0.jpg", exif=exif)
+    Image.new("RGB", (16, 16), "red").save(folder / "img" / "ada.jpg", exif=exif)
     assert privplat.apply(folder, "shared", defense="r.safetensors", progress=False).written == 5
     made = sorted(Path("shared").rglob("*.*"))
     assert len(made) == 5 and not any(b"Ada" in path.read_bytes() for path in made)
     blocks = np.asarray(Image.open(folder / "img" / "1_1.png")).reshape(2, 8, 2, 8, 3).mean((1, 3))
     assert np.asarray(Image.open("shared/img/1_1.png"))[::8, ::8] == pytest.approx(blocks, abs=1)
+
+    (folder / "img" / "ada.jpg").rename(folder / "img" / "0_0.jpg")
+    with pytest.raises(InputError, match=r"would both become 0_0\.png"):
+        privplat.apply(folder, "again", defense="r.safetensors", progress=False)
+    assert not Path("again").exists()
 
 
 def test_an_encoder_gives_new_images_the_vectors_that_a_study_of_them_would():
@@ -143,6 +159,26 @@ def test_named_columns_are_found_by_their_names_and_a_label_among_them_is_left_o
     table.rename(columns={"area": "size"}).to_csv("new.csv", index_label="file")
     with pytest.raises(InputError, match="lacks columns that the defense was fitted on: area"):
         privplat.apply("new.csv", "other.npz", defense="r.safetensors")
+
+
+def fitted_on(columns):
+    table = pd.DataFrame(NEW, NAMES, columns).reset_index(names="file")
+    table.to_parquet("old.parquet")
+    pd.DataFrame({"sex": np.arange(50) % 2}, NAMES).to_csv("labels.csv", index_label="file")
+    privplat.export("r.safetensors", dataset="labels.csv", defense="embeddings:file=old.parquet+none", hide="sex")
+    return table
+
+
+def test_a_frames_columns_are_found_by_their_names():
+    table, defense = fitted_on(["radius", "area", "tone", "d", "a", "A"]), privplat.load("r.safetensors")
+    assert np.array_equal(defense(table.iloc[:, ::-1]), NEW)
+    assert np.array_equal(defense(pd.DataFrame(NEW)), NEW)
+
+
+def test_the_table_of_a_wider_encoder_is_refused():
+    fitted_on([f"e{number}" for number in range(6)]).assign(e6=0.5).to_parquet("wide.parquet")
+    with pytest.raises(InputError, match="also has e6"):
+        privplat.apply("wide.parquet", "shared.npz", defense="r.safetensors")
 
 
 def test_names_whose_folders_are_the_hidden_classes_are_not_written(remedy):
