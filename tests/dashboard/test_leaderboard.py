@@ -4,8 +4,9 @@ from importlib import resources
 from conftest import ROOT, evaluate, scores
 
 import privplat
+from privplat.dashboard.charts import frontier
 from privplat.dashboard.leaderboard import Stored
-from privplat.dashboard.standings import PUBLISHED, Line, Standing
+from privplat.dashboard.standings import PUBLISHED, Line, Standing, published
 from privplat.storage.reader import Reader
 
 
@@ -44,3 +45,11 @@ def test_a_stores_line_replaces_a_published_one_only_on_the_same_data():
     shown = [(name, cell.value, remarks) for name, cell, remarks in table.rows]
     assert shown == [("b", 0.2, "published; data 1"), ("a", 0.3, "data 1"), ("b", 0.4, "data 2")]
     assert table.notes[1:] == ["Data 1: X", "Data 2: Y"]
+
+
+def test_a_legend_that_names_one_point_of_a_series_names_the_others_too():
+    lines = [Line(f"blur:sigma={n}", {"sex": (0.5, 0.4, 0.6), "smile": (0.5, 0.4, 0.6)}, "X") for n in range(9)]
+    scale = next(iter(published()[0].scales.values()))
+    ((_, plot),) = Standing("faces", ["sex"], [("sex", "smile")], {"sex": scale, "smile": scale}, lines).plots()
+    spec = frontier.draw(plot).spec
+    assert [one["series"] for one in spec["datasets"][spec["layer"][-1]["data"]["name"]]] == [one.defense for one in lines]

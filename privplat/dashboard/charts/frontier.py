@@ -178,9 +178,13 @@ def _labels(
     for line in references[1]:
         starts = range(int(0.2 * width), int(width), 20)
         labels.add(line["title"], [(start, down(line["y"]) + level, 1) for level in (-8, 8) for start in starts], True)
+    crowded = set()
     for row in sorted(rows, key=lambda row: (not row["chosen"], not row["pareto"])):
         places = [(across(row["x"]) + side * _GAP, down(row["y"]) + level * _GAP, side) for side, level in _CORNERS]
         swept = row["order"] is not None
         if not ((swept or not narrow) and labels.add(row["label"], places)) and not swept:
-            row["series"] = row["own_series"]
+            crowded.add(row["series"])
+    # The rest of that series too: beside a full name, the series' own would read as one more defense.
+    for row in (row for row in rows if row["series"] in crowded and row["order"] is None):
+        row["series"] = row["own_series"]
     return labels
