@@ -45,14 +45,11 @@ class Stored:
         return Standing(self._title, list(self._axes), frontiers, scales, lines, own=lines)
 
     def _lines(self) -> Iterator[Line]:
-        results, columns = self._results, self._study["columns"]
-        first = results.reader.results(results.evaluations[0]["key"])
-        devices = {f" On {row['device']}, trained in {row['precision']}." for row in first}
-        data = results.caption + "".join(sorted(devices))
+        results, columns, data = self._results, self._study["columns"], self._results.caption
         for name in results.defenses:
             found = {column["title"]: self._measurement(name, column) for column in columns}
             cells = {title: _rounded(one.value, one.low, one.high) for title, one in found.items() if one}
-            yield Line(name, cells, data, self._remarks(name))
+            yield Line(name, cells, data, self._device(name), self._remarks(name))
         if alone := {row["target"]: row["kept_alone"] for row in results.evaluations if row["kept_alone"]}:
             scores = {
                 one["title"]: alone[one["target"]] for one in columns if one["target"] in alone and "by" not in one
@@ -79,6 +76,10 @@ class Stored:
         if by in (None, "papers"):
             return axis.measurement(name, papers=bool(by))
         return axis.strongest_among(name, lambda one: _items(one["spec"]).issuperset(by.split(",")))
+
+    def _device(self, name: str) -> str:
+        rows = (row for one in self._results.of_defense(name) for row in self._results.reader.results(one["key"]))
+        return " and ".join(sorted({f"{row['device']}, trained in {row['precision']}" for row in rows}))
 
     def _remarks(self, name: str) -> list[str]:
         rows = self._results.of_defense(name)

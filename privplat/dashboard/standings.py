@@ -23,6 +23,8 @@ class Line:
     """By the column's title: the value and its interval."""
     data: str
     """What it was measured on, with the pixels' fingerprint."""
+    device: str = ""
+    """With the precision of training. It moves a score no more than a seed does, so it is no part of `data`."""
     remarks: Sequence[str] = ()
     reference: bool = False
     """It is what the kept labels alone reveal, and no defense."""
@@ -70,11 +72,17 @@ class Standing:
 
     @property
     def _captions(self) -> list[str]:
-        return [f"Data {n}: " * (len(self._data) > 1) + data for n, data in enumerate(self._data, 1)]
+        captions = [f"Data {n}: " * (len(self._data) > 1) + data for n, data in enumerate(self._data, 1)]
+        usual, unless = self.lines[0].device, ", unless a remark says otherwise"
+        return captions + [f"On {usual}{unless * any(map(self._other_device, self.lines))}."] * bool(usual)
+
+    def _other_device(self, line: Line) -> list[str]:
+        return [f"on {line.device}"] * (line.device not in ("", self.lines[0].device))
 
     def _remarks(self, line: Line) -> list[str]:
         published = ["published"] * bool(self.own and line not in self.own)
-        return [*line.remarks, *published, *[f"data {self._data.index(line.data) + 1}"] * (len(self._data) > 1)]
+        data = [f"data {self._data.index(line.data) + 1}"] * (len(self._data) > 1)
+        return [*line.remarks, *published, *data, *self._other_device(line)]
 
     def _is_handicapped(self, line: Line) -> bool:
         """By a remark that not all have."""

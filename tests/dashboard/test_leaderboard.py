@@ -47,9 +47,22 @@ def test_a_stores_line_replaces_a_published_one_only_on_the_same_data():
     assert table.notes[1:] == ["Data 1: X", "Data 2: Y"]
 
 
+def test_a_line_from_another_device_says_so_and_is_still_of_the_same_data():
+    def standing(device, *names):
+        return Standing("faces", ["sex"], [], {}, [Line(name, {"sex": (0.5, 0, 1)}, "X", device) for name in names])
+
+    ours = standing("cpu", "a", "b")
+    assert ours.table().notes[1:] == ["X", "On cpu."]
+    table = ours.joined(standing("cuda", "b", "c")).table()
+    assert [(row[0], row[-1]) for row in table.rows] == [("a", ""), ("b", "on cuda"), ("c", "on cuda")]
+    assert table.notes[1:] == ["X", "On cpu, unless a remark says otherwise."]
+
+
 def test_a_legend_that_names_one_point_of_a_series_names_the_others_too():
     lines = [Line(f"blur:sigma={n}", {"sex": (0.5, 0.4, 0.6), "smile": (0.5, 0.4, 0.6)}, "X") for n in range(9)]
     scale = next(iter(published()[0].scales.values()))
     ((_, plot),) = Standing("faces", ["sex"], [("sex", "smile")], {"sex": scale, "smile": scale}, lines).plots()
     spec = frontier.draw(plot).spec
-    assert [one["series"] for one in spec["datasets"][spec["layer"][-1]["data"]["name"]]] == [one.defense for one in lines]
+    assert [one["series"] for one in spec["datasets"][spec["layer"][-1]["data"]["name"]]] == [
+        one.defense for one in lines
+    ]
