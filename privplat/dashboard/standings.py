@@ -57,7 +57,9 @@ class Standing:
             [line.defense, *(cell(line, column) for column in self.columns), "; ".join(self._remarks(line))]
             for line in sorted(self.lines, key=order)
         ]
-        return Table(self.title, ["defense", *self.columns, "remarks"], rows, [text.SCALE, *self._captions])
+        usual, unless = self.lines[0].device, ", unless a remark says otherwise"
+        device = [f"On {usual}{unless * any(map(self._other_device, self.lines))}."] * bool(usual)
+        return Table(self.title, ["defense", *self.columns, "remarks"], rows, [text.SCALE, *self._captions, *device])
 
     def plots(self) -> Iterator[tuple[str, Plot]]:
         for across, up in self.frontiers:
@@ -72,9 +74,7 @@ class Standing:
 
     @property
     def _captions(self) -> list[str]:
-        captions = [f"Data {n}: " * (len(self._data) > 1) + data for n, data in enumerate(self._data, 1)]
-        usual, unless = self.lines[0].device, ", unless a remark says otherwise"
-        return captions + [f"On {usual}{unless * any(map(self._other_device, self.lines))}."] * bool(usual)
+        return [f"Data {n}: " * (len(self._data) > 1) + data for n, data in enumerate(self._data, 1)]
 
     def _other_device(self, line: Line) -> list[str]:
         return [f"on {line.device}"] * (line.device not in ("", self.lines[0].device))
