@@ -78,7 +78,7 @@ class Stored:
         return axis.strongest_among(name, lambda one: _items(one["spec"]).issuperset(by.split(",")))
 
     def _device(self, name: str) -> str:
-        rows = (row for one in self._results.of_defense(name) for row in self._results.reader.results(one["key"]))
+        rows = (row for one in self._results.of_defense(name) for row in self._results.measured(one))
         return " and ".join(sorted({f"{row['device']}, trained in {row['precision']}" for row in rows}))
 
     def _remarks(self, name: str) -> list[str]:

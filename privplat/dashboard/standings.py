@@ -24,7 +24,7 @@ class Line:
     data: str
     """What it was measured on, with the pixels' fingerprint."""
     device: str = ""
-    """With the precision of training. It moves a score no more than a seed does, so it is no part of `data`."""
+    """What it ran on, with the precision of training. Lines from different devices can be of the same `data`."""
     remarks: Sequence[str] = ()
     reference: bool = False
     """It is what the kept labels alone reveal, and no defense."""
